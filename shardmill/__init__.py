@@ -1,0 +1,47 @@
+"""Checked, versioned training datasets on object storage."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from shardmill._errors import (
+    DatasetError,
+    QualityError,
+    ShardmillError,
+    SourceError,
+    StorageError,
+    UsageError,
+)
+
+if TYPE_CHECKING:
+    from shardmill._api import (
+        ConvertResult,
+        PublishResult,
+        convert_parquet_to_imagenet_folder,
+        publish,
+    )
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "ConvertResult",
+    "DatasetError",
+    "PublishResult",
+    "QualityError",
+    "ShardmillError",
+    "SourceError",
+    "StorageError",
+    "UsageError",
+    "convert_parquet_to_imagenet_folder",
+    "publish",
+]
+
+
+def __getattr__(name: str) -> Any:
+    # Lazy, so that a trainer who imports shardmill.loaders does not pay for the writing side.
+    if name in __all__:
+        return getattr(import_module("shardmill._api"), name)
+    raise AttributeError(f"module 'shardmill' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

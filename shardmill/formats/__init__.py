@@ -1,0 +1,3 @@
+"""Codecs that writers and readers share. Internal."""
+
+__all__: list[str] = []

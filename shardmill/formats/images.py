@@ -1,0 +1,144 @@
+"""The form in which an image is stored: one that OpenCV and Pillow read as the same picture."""
+
+import io
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from shardmill.formats import jpeg
+
+MAX_PIXELS = 178_956_970  # Pillow refuses to open more, so trainers could not.
+NEARLY_FLAT = "nearly flat"
+
+# Pillow's other plugins include ones that run outside programs.
+_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "JPEG2000", "PPM")
+_ORIENTATION_TAG = 0x0112
+_PNG_DEPTH_AT = 24
+_JPEG_QUALITY = 95
+_FLAT_LEVELS = 8
+
+
+class BadImageError(ValueError):
+    """The bytes are not a whole image."""
+
+
+class StoredImage(NamedTuple):
+    data: bytes
+    extension: str
+    width: int
+    height: int
+    changed: str | None = None  # Why `data` is not the source's bytes.
+
+
+def prepare(data: bytes, *, decode: bool, resize: int | None) -> StoredImage:
+    """Check an image, and keep its bytes unless it must be turned into upright 8-bit RGB."""
+    if not data:
+        raise BadImageError("the image is empty")
+    try:
+        return _plain_jpeg(data, decode, resize) or _any_image(data, decode, resize)
+    except (BadImageError, MemoryError):
+        raise
+    except UnidentifiedImageError as error:
+        raise BadImageError(f"not an image: it starts with {data[:12]!r}") from error
+    except Exception as error:  # Decoders raise almost any type on damaged input.
+        raise BadImageError(f"the image is damaged or truncated ({error})") from error
+
+
+def _plain_jpeg(data: bytes, decode: bool, resize: int | None) -> StoredImage | None:
+    header = jpeg.plain_header(data)
+    if header is None or _too_large(header.width, header.height, resize):
+        return None
+    if header.may_be_rotated and _is_rotated(Image.open(io.BytesIO(data), formats=["JPEG"])):
+        return None
+    _check_jpeg(data, header.scan_start, decode)
+    return StoredImage(data, "jpg", header.width, header.height)
+
+
+def _check_jpeg(data: bytes, scan_start: int, decode: bool) -> None:
+    if not jpeg.has_end(data, scan_start):
+        raise BadImageError("the JPEG is truncated: it has no end marker")
+    if decode and not jpeg.decodes_cleanly(data):
+        Image.open(io.BytesIO(data), formats=["JPEG"]).load()
+
+
+def _any_image(data: bytes, decode: bool, resize: int | None) -> StoredImage:
+    stream = io.BytesIO(data)
+    image = Image.open(stream, formats=_FORMATS)
+    is_jpeg = image.format in ("JPEG", "MPO")  # Both decoders read an MPO's first picture.
+    header_end = stream.tell()
+    reasons = _reasons_to_change(image, data, is_jpeg, resize)
+    if is_jpeg:
+        _check_jpeg(data, header_end, decode or bool(reasons))
+    elif image.format == "PNG":
+        Image.open(io.BytesIO(data)).verify()  # Decoding skips the CRCs, which OpenCV checks.
+    if reasons:
+        return _normalised(image, is_jpeg, resize, reasons)
+    if decode and not is_jpeg:
+        image.load()
+    return StoredImage(data, "jpg" if is_jpeg else "png", *image.size)
+
+
+def _reasons_to_change(
+    image: Image.Image, data: bytes, is_jpeg: bool, resize: int | None
+) -> list[str]:
+    is_png = image.format == "PNG"
+    resized = _too_large(*image.size, resize)
+    # Asking a PNG for its EXIF decodes it.
+    may_be_rotated = not is_png or any(mark in data for mark in (b"eXIf", b"exif", b"Orientation"))
+    reasons = {
+        str(image.format): not (is_jpeg or is_png),
+        "CMYK": image.mode == "CMYK",
+        "animated": not is_jpeg and getattr(image, "is_animated", False),
+        "not 8-bit": data[_PNG_DEPTH_AT] != 8 if is_png else _is_deep(image),
+        "rotated": may_be_rotated and _is_rotated(image),
+        "resized": resized,
+    }
+    return [reason for reason, applies in reasons.items() if applies]
+
+
+def _too_large(width: int, height: int, resize: int | None) -> bool:
+    if width * height > MAX_PIXELS:
+        raise BadImageError(f"{width:,} x {height:,} is over the limit of {MAX_PIXELS:,} pixels")
+    return resize is not None and min(width, height) > resize
+
+
+def _is_rotated(image: Image.Image) -> bool:
+    try:
+        return image.getexif().get(_ORIENTATION_TAG) in range(2, 9)
+    except (SyntaxError, ValueError):  # Unreadable EXIF rotates nothing in either decoder.
+        return False
+
+
+def _is_deep(image: Image.Image) -> bool:
+    return image.mode.startswith(("I", "F"))
+
+
+def _normalised(
+    image: Image.Image, is_jpeg: bool, resize: int | None, reasons: list[str]
+) -> StoredImage:
+    if "rotated" in reasons:
+        image = ImageOps.exif_transpose(image)
+    if _is_deep(image):
+        values = np.asarray(image, np.float32)
+        full_range = 1 if image.mode == "F" else 65535
+        levels = np.rint(np.clip(values / full_range, 0, 1) * 255).astype(np.uint8)
+        if np.ptp(levels) < _FLAT_LEVELS and np.ptp(values) > 0:
+            reasons = [*reasons, NEARLY_FLAT]
+        image = Image.fromarray(levels)
+    if image.mode == "P":
+        image = image.convert("RGBA")
+    image = image.convert("RGB")
+    if resize is not None and "resized" in reasons:
+        scale = resize / min(image.size)
+        size = (round(image.width * scale), round(image.height * scale))
+        image = image.resize(size, Image.Resampling.BICUBIC)
+
+    image.info.clear()  # A profile or transparent colour would describe the old pixels.
+    encoded = io.BytesIO()
+    if is_jpeg:
+        image.save(encoded, "JPEG", quality=_JPEG_QUALITY)
+    else:
+        image.save(encoded, "PNG")
+    extension = "jpg" if is_jpeg else "png"
+    return StoredImage(encoded.getvalue(), extension, *image.size, ", ".join(reasons))

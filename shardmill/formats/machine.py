@@ -1,0 +1,86 @@
+"""What the Numba kernels are built from: the compiler's settings, and unaligned words."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.cpython.unsafe.numbers import leading_zeros, trailing_zeros
+from numba.extending import intrinsic as numba_intrinsic
+from numpy.typing import NDArray
+
+__all__ = [
+    "Bytes",
+    "intrinsic",
+    "kernel",
+    "leading_zeros",
+    "load32",
+    "load64",
+    "piece",
+    "store32",
+    "store64",
+    "trailing_zeros",
+]
+
+Bytes = NDArray[np.uint8]
+F = TypeVar("F", bound=Callable[..., Any])
+
+# No kernel allocates, so reference counting is off: it would cost more than the work.
+_SETTINGS = {"nogil": True, "error_model": "numpy", "_nrt": False}
+
+
+def kernel(function: F) -> F:
+    """Compile a function that Python calls. It releases the GIL and is cached on disk."""
+    try:
+        return cast(F, numba.njit(cache=True, **_SETTINGS)(function))
+    except RuntimeError:  # Neither the install folder nor the user's cache is writable.
+        return cast(F, numba.njit(**_SETTINGS)(function))
+
+
+def piece(function: F) -> F:
+    """Compile a function that only kernels call."""
+    return cast(F, numba.njit(forceinline=True, no_cpython_wrapper=True, **_SETTINGS)(function))
+
+
+def intrinsic(definition: Callable[..., Any]) -> Callable[..., Any]:
+    return cast(Callable[..., Any], numba_intrinsic(definition))
+
+
+def _address(context: Any, builder: Any, signature: Any, arguments: Any, bits: int) -> Any:
+    array = context.make_array(signature.args[0])(context, builder, arguments[0])
+    first = arguments[1]
+    if context.enable_boundscheck:
+        for byte in (first, builder.add(first, first.type(bits // 8 - 1))):
+            cgutils.do_boundscheck(context, builder, byte, array.nitems)
+    return builder.bitcast(builder.gep(array.data, [first]), ir.IntType(bits).as_pointer())
+
+
+def _loader(bits: int) -> Callable[[Bytes, int], int]:
+    def load(_: Any, buffer: Any, at: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            word = builder.load(_address(context, builder, signature, arguments, bits), align=1)
+            return builder.zext(word, ir.IntType(64))
+
+        return types.int64(buffer, types.int64), emit
+
+    return intrinsic(load)
+
+
+def _storer(bits: int) -> Callable[[Bytes, int, int], None]:
+    def store(_: Any, buffer: Any, at: Any, value: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            word = builder.trunc(arguments[2], ir.IntType(bits))
+            builder.store(word, _address(context, builder, signature, arguments, bits), align=1)
+            return context.get_dummy_value()
+
+        return types.none(buffer, types.int64, types.int64), emit
+
+    return intrinsic(store)
+
+
+# Little-endian, like the formats and every CPU that Numba supports.
+load32, load64 = _loader(32), _loader(64)
+store32, store64 = _storer(32), _storer(64)

@@ -1,0 +1,73 @@
+"""Copying a version out as a plain folder."""
+
+import hashlib
+from collections.abc import Callable
+
+from shardmill._errors import DatasetError, UsageError
+from shardmill._threads import ordered_map
+from shardmill.store import layout
+from shardmill.store.locations import key_inside
+from shardmill.store.records import sha256
+from shardmill.store.storage import FileInfo, MissingFileError, Storage
+from shardmill.store.verify import stored_sha256, transfer_threads
+from shardmill.store.versions import Version
+
+
+def export(version: Version, target: Storage, advance: Callable[[int], None]) -> int:
+    """Copy the data files and metadata.json, checking each hash; return the count of data files.
+
+    Nothing is overwritten. An interrupted export of the same version continues.
+    """
+    if key_inside(version.storage, target) is not None or target.stat(""):
+        raise UsageError(f"Cannot export to {target.root}. Choose a folder outside the dataset.")
+    manifest = version.table(layout.MANIFEST, ["name", "path", "size", "sha256"]).to_pydict()
+    metadata = version.document(layout.METADATA)
+    hashes = dict(zip(manifest["name"], manifest["sha256"], strict=True))
+    hashes[layout.METADATA] = sha256(metadata)
+    threads = transfer_threads(version.storage, target)
+    present = _already_exported(target, hashes, threads)
+
+    def copy(file: tuple[str, str, int]) -> int:
+        name, path, size = file
+        if name not in present:
+            _copy_checked(version, FileInfo(path, size, ""), hashes[name], target, name)
+        return size
+
+    files = zip(manifest["name"], manifest["path"], manifest["size"], strict=True)
+    for size in ordered_map(copy, files, threads):
+        advance(size)
+    target.make_folders(version.build.empty_folders)
+    target.write(layout.METADATA, metadata)  # Last, so that it marks a whole export.
+    target.sync()
+    target.delete_folder(layout.TEMPORARY)
+    return len(manifest["name"])
+
+
+def _already_exported(target: Storage, hashes: dict[str, str], threads: int) -> set[str]:
+    def check(file: FileInfo) -> str:
+        if file.key not in hashes or stored_sha256(target, file) != hashes[file.key]:
+            raise DatasetError(
+                f"{target.url(file.key)} is not from this version, and an export never "
+                "overwrites or mixes. Export to an empty folder."
+            )
+        return file.key
+
+    files = (file for file in target.walk() if not file.key.startswith(f"{layout.TEMPORARY}/"))
+    return set(ordered_map(check, files, threads))
+
+
+def _copy_checked(
+    version: Version, file: FileInfo, expected: str, target: Storage, name: str
+) -> None:
+    url = version.storage.url(file.key)
+    remedy = f"See what else is affected with: shardmill verify {version.ref}"
+    total = hashlib.sha256()
+    try:
+        with target.writer(name) as append:
+            for block in version.storage.read_blocks(file):
+                total.update(block)
+                append(block)
+            if total.hexdigest() != expected:
+                raise DatasetError(f"{url} was altered after it was published. {remedy}")
+    except MissingFileError as error:
+        raise DatasetError(f"{url} is missing. {remedy}") from error

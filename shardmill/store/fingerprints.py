@@ -1,0 +1,75 @@
+"""Names for the content of source files."""
+
+import hashlib
+import json
+import os
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+
+from shardmill._errors import StorageError
+from shardmill._threads import ordered_map, usable_cores
+from shardmill.store.local import LocalStorage, changed_at_ns
+from shardmill.store.records import digest
+from shardmill.store.storage import BLOCK_BYTES, FileInfo, Storage
+
+# A file may change again within one tick of its filesystem's clock and keep its stamp.
+_SETTLED_NS = 2 * 10**9
+
+
+def fingerprints(storage: Storage, files: Sequence[FileInfo]) -> dict[str, str]:
+    """By key: the ETag where the storage gives one, else a hash of the content."""
+    if not storage.is_local:
+        tagged = {file.key: f"etag:{file.size}:" + file.stamp.strip('"') for file in files}
+        return tagged | _hashes(storage, [file for file in files if not file.stamp])
+
+    cache = _HashCache(storage.root)
+    started = time.time_ns()
+    known = {file.key: found for file in files if (found := cache.get(file))}
+    fresh = _hashes(storage, [file for file in files if file.key not in known])
+    cache.save(
+        {
+            file.key: [file.stamp, fresh[file.key]]
+            for file in files
+            if file.key in fresh and started - changed_at_ns(file) > _SETTLED_NS
+        }
+    )
+    return known | fresh
+
+
+def _hashes(storage: Storage, files: Sequence[FileInfo]) -> dict[str, str]:
+    """SHA-256 over the SHA-256 of each block, so that one huge file keeps every core busy."""
+
+    def hash_block(block: tuple[FileInfo, int]) -> tuple[str, bytes]:
+        file, start = block
+        data = storage.read_range(file.key, start, min(start + BLOCK_BYTES, file.size), file.stamp)
+        return file.key, hashlib.sha256(data).digest()
+
+    totals = {file.key: hashlib.sha256() for file in files}
+    blocks = ((file, start) for file in files for start in range(0, file.size, BLOCK_BYTES))
+    for key, block_hash in ordered_map(hash_block, blocks, usable_cores()):
+        totals[key].update(block_hash)
+    return {key: f"sha256-blocks:{total.hexdigest()}" for key, total in totals.items()}
+
+
+class _HashCache:
+    """Hashes by stamp, in the user's cache folder. Losing it costs only time."""
+
+    def __init__(self, source_root: str) -> None:
+        home = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+        self._storage = LocalStorage(f"{home}/shardmill")
+        self._key = f"hashes/{digest(source_root)}.json"
+        self._entries: dict[str, list[str]] = {}
+        with suppress(StorageError, ValueError, TypeError):
+            self._entries = dict(json.loads(self._storage.read(self._key)))
+
+    def get(self, file: FileInfo) -> str | None:
+        match self._entries.get(file.key):
+            case [file.stamp, str(found)]:
+                return found
+        return None
+
+    def save(self, entries: dict[str, list[str]]) -> None:
+        if entries:
+            with suppress(StorageError):
+                self._storage.write(self._key, json.dumps(self._entries | entries).encode())

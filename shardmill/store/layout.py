@@ -1,0 +1,24 @@
+"""Where things are under a dataset's root. docs/format.md describes each."""
+
+LOG = "_log"
+VERSIONS = "versions"
+SHARDS = "shards"
+REPORTS = "reports"
+
+# Nothing under these is part of a version. They may be deleted while no publish runs.
+TEMPORARY = ".shardmill-tmp"
+WORK = "_work"
+RECEIPTS = f"{WORK}/parts"
+PROBE = f"{WORK}/probe"
+
+# In each version's folder.
+BUILD = "build.json"
+MANIFEST = "manifest.parquet"
+METADATA = "metadata.json"
+QUALITY = "quality.json"
+REJECTED = "rejected.parquet"
+DOCUMENTS = (BUILD, MANIFEST, METADATA, QUALITY, REJECTED)
+
+
+def version_folder(build: str) -> str:
+    return f"{VERSIONS}/{build}"

@@ -1,0 +1,58 @@
+"""The Parquet tables of a version: its files, and the source rows that it left out."""
+
+from collections.abc import Sequence
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from shardmill.store import layout
+from shardmill.store.versions import Version
+
+ORIGIN_FIELDS = [
+    pa.field("split", pa.string()),
+    pa.field("partition", pa.string()),
+    pa.field("shard", pa.string()),
+]
+
+# Every kind's manifest has these, after the origin, and adds columns of its own.
+FILE_FIELDS = [
+    pa.field("row", pa.int64()),  # The first source row of the file's range, within its shard.
+    pa.field("rows", pa.int64()),  # Samples in the file.
+    pa.field("path", pa.string()),  # From the dataset's root.
+    pa.field("size", pa.int64()),
+    pa.field("sha256", pa.string()),
+]
+
+REJECTED_SCHEMA = pa.schema(
+    [
+        *ORIGIN_FIELDS,
+        ("row", pa.int64()),
+        ("label", pa.int64()),  # Null for a kind that has no classes.
+        ("check", pa.string()),
+        ("reason", pa.string()),
+    ]
+)
+
+
+def encode_table(table: pa.Table) -> bytes:
+    sink = pa.BufferOutputStream()
+    pq.write_table(table, sink, compression="zstd", row_group_size=2**17)
+    return bytes(sink.getvalue())
+
+
+def decode_table(data: bytes, columns: Sequence[str] | None = None) -> pa.Table:
+    # pq.read_table would import pyarrow.dataset, and pandas with it.
+    return pq.ParquetFile(pa.BufferReader(data)).read(columns, use_threads=False)
+
+
+def read_split(version: Version, split: str, columns: Sequence[str]) -> pa.Table:
+    """The manifest's rows of one split, which lie together."""
+    table = version.table(layout.MANIFEST, ["split", *columns])
+    start = 0
+    for name, files in (
+        (item["values"], item["counts"]) for item in table["split"].value_counts().to_pylist()
+    ):
+        if name == split:
+            return table.slice(start, files).select(columns).combine_chunks()
+        start += files
+    raise KeyError(split)

@@ -1,0 +1,119 @@
+"""The JSON documents that the store keeps, and their format version."""
+
+import hashlib
+import json
+from datetime import datetime
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from shardmill._errors import DatasetError
+
+FORMAT_VERSION = 1
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class Document(Record):
+    format_version: int = FORMAT_VERSION
+
+    def encode(self) -> bytes:
+        return self.model_dump_json().encode() + b"\n"
+
+
+class LogRecord(Document):
+    writer: str = ""  # Random, so that a writer knows its own record when it reads one back.
+
+
+class VersionEntry(Record):
+    version: int
+    build: str
+    build_sha256: str  # Of build.json, which has the hashes of the other documents.
+    created_at: datetime
+    partition: str | None  # The one that this version replaced or added.
+    rows: dict[str, int]
+    bytes: int
+
+
+class DatasetState(LogRecord):
+    """A log record. Each holds the whole state, so the newest is all that a reader needs."""
+
+    kind: str
+    versions: list[VersionEntry]
+    tags: dict[str, int] = {}
+    vacuum_fence: datetime | None = None
+
+
+class SourceFile(Record):
+    name: str
+    size: int
+    fingerprint: str
+
+
+class Shard(Record):
+    """One Parquet file, or one split's three binaries."""
+
+    name: str
+    source_split: str
+    files: list[SourceFile]
+    key: str  # Shards with the same key convert to the same bytes.
+    bounds: list[int]  # Part i holds source rows bounds[i] to bounds[i + 1].
+
+    @property
+    def rows(self) -> int:
+        return self.bounds[-1]
+
+
+class Partition(Record):
+    name: str  # Empty for a dataset that is published whole.
+    source: str
+    settings: dict[str, Any]
+    content: str  # A digest of the shards' names and fingerprints, and the settings.
+    gate: str  # A digest of the gate options that it passed under.
+    shards: list[Shard]
+    facts: dict[str, Any]  # What the source says of itself, kept for later gates.
+
+
+class Build(Document):
+    """build.json: how a version was made."""
+
+    kind: str
+    split_map: dict[str, str]
+    partitions: list[Partition]
+    empty_folders: list[str]
+    libraries: dict[str, str]
+    sha256: dict[str, str]
+
+
+D = TypeVar("D", bound=Document)
+
+
+def decode(model: type[D], data: bytes, url: str) -> D:
+    try:
+        fields = json.loads(data)
+        found = fields["format_version"]
+        if found > FORMAT_VERSION:
+            raise DatasetError(
+                f"{url} has format version {found}, but this shardmill reads up to "
+                f"{FORMAT_VERSION}. Upgrade shardmill."
+            )
+        return model.model_validate(fields)
+    except (ValueError, KeyError, TypeError, ValidationError) as error:
+        raise DatasetError(
+            f"{url} is damaged, or was not written by shardmill. Restore it from a backup."
+        ) from error
+
+
+def encode_json(value: Any) -> bytes:
+    return json.dumps(value, indent=2, ensure_ascii=False).encode(errors="replace") + b"\n"
+
+
+def sha256(data: bytes | memoryview) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def digest(*values: Any) -> str:
+    """A 96-bit name for JSON values."""
+    return sha256(json.dumps(values, sort_keys=True).encode())[:24]

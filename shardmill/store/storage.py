@@ -1,0 +1,139 @@
+"""The one interface to files, on local disk or in an object store."""
+
+import io
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+
+from shardmill._errors import SourceError, StorageError
+
+Data = bytes | memoryview
+Append = Callable[[Data], object]
+
+BLOCK_BYTES = 8 * 2**20
+
+
+class MissingFileError(StorageError):
+    """The key does not exist."""
+
+
+@dataclass(frozen=True, slots=True)
+class FileInfo:
+    key: str
+    size: int
+    stamp: str  # Changes whenever the content does: an ETag, or the inode and its times.
+
+
+class Storage(ABC):
+    """Files under one root, named by `/`-separated keys that are never patterns.
+
+    Every write is all or nothing, and every failure is a `StorageError`.
+    """
+
+    is_local = False
+    concurrency = 32  # How many small requests are worth having in flight.
+
+    def __init__(self, root: str) -> None:
+        self.root = root
+
+    def url(self, key: str = "") -> str:
+        return f"{self.root.rstrip('/')}/{key}" if key else self.root
+
+    @abstractmethod
+    def stat(self, key: str) -> FileInfo | None:
+        """The file at `key`, or None if there is nothing or a folder."""
+
+    @abstractmethod
+    def walk(self, folder: str = "") -> Iterator[FileInfo]:
+        """Every file below `folder`, in no set order; nothing if it does not exist."""
+
+    @abstractmethod
+    def read(self, key: str) -> bytes: ...
+
+    def read_range(self, key: str, start: int, stop: int, stamp: str | None = None) -> bytes:
+        """Exactly those bytes. With `stamp`, they are known to be from that state of the file."""
+        if stop <= start:
+            return b""
+        data = self._read_range(key, start, stop, stamp)
+        if len(data) != stop - start:
+            raise StorageError(
+                f"{self.url(key)} ends before byte {stop:,}. "
+                "The file is probably cut short: copy it again."
+            )
+        return data
+
+    def read_blocks(self, file: FileInfo) -> Iterator[bytes]:
+        for start in range(0, file.size, BLOCK_BYTES):
+            yield self.read_range(file.key, start, min(start + BLOCK_BYTES, file.size))
+
+    @abstractmethod
+    def _read_range(self, key: str, start: int, stop: int, stamp: str | None) -> bytes: ...
+
+    @abstractmethod
+    def write(self, key: str, data: Data) -> None:
+        """Create or replace a small file."""
+
+    @abstractmethod
+    def writer(self, key: str) -> AbstractContextManager[Append]:
+        """Stream a large file, which appears only if the block ends without an error."""
+
+    @abstractmethod
+    def create(self, key: str, data: bytes) -> bool:
+        """Write only if `key` is absent. Of racing callers, one writes.
+
+        False may be a retried request that lost to its own first attempt: read the file to tell.
+        """
+
+    @abstractmethod
+    def copy(self, source_key: str, key: str) -> None:
+        """Copy without moving the bytes through this process, where the storage can."""
+
+    @abstractmethod
+    def delete(self, key: str) -> None:
+        """Remove a file, if it exists."""
+
+    def delete_folder(self, folder: str) -> None:
+        for file in list(self.walk(folder)):
+            self.delete(file.key)
+
+    def make_folders(self, folders: Iterable[str]) -> None:  # noqa: B027
+        """Create empty folders, where the storage has such a thing."""
+
+    def has_folder(self, folder: str) -> bool:
+        return True
+
+    def sync(self) -> None:  # noqa: B027
+        """Make earlier writes survive a power cut."""
+
+    def changed_while_read(self, key: str) -> SourceError:
+        return SourceError(
+            f"{self.url(key)} changed while it was being read. "
+            "Wait until it is fully written, then run again."
+        )
+
+
+class PinnedFile(io.RawIOBase):
+    """A seekable reader that fails if the file stops being the one that was listed."""
+
+    def __init__(self, storage: Storage, file: FileInfo) -> None:
+        self._storage = storage
+        self._file = file
+        self._position = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._file.size)[whence]
+        return self._position
+
+    def read(self, size: int = -1) -> bytes:
+        file = self._file
+        stop = file.size if size < 0 else min(file.size, self._position + size)
+        data = self._storage.read_range(file.key, self._position, stop, file.stamp)
+        self._position += len(data)
+        return data

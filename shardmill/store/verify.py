@@ -1,0 +1,94 @@
+"""Comparing a version with what storage holds."""
+
+import hashlib
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+from shardmill._errors import DatasetError
+from shardmill._threads import ordered_map, usable_cores
+from shardmill.store import layout
+from shardmill.store.storage import FileInfo, Storage
+from shardmill.store.versions import Version
+
+_MOST_LISTINGS = 16
+
+
+@dataclass(frozen=True)
+class Fault:
+    kind: Literal["missing", "altered", "extra"]
+    url: str
+
+
+def stored_sizes(storage: Storage, build: str, paths: Iterable[str]) -> dict[str, int]:
+    """Every file in the build's folder and in the other folders that `paths` lie in."""
+    owned = {layout.version_folder(build), *map(_owning_folder, paths)}
+    shard_folders = {folder for folder in owned if folder.startswith(layout.SHARDS)}
+    # One paged listing costs less than a request for each of many small folders.
+    many = len(shard_folders) > _MOST_LISTINGS
+    listed = (owned - shard_folders) | {layout.SHARDS} if many else owned
+    return {
+        file.key: file.size
+        for folder in sorted(listed)
+        for file in storage.walk(folder)
+        if _owning_folder(file.key) in owned
+    }
+
+
+def _owning_folder(path: str) -> str:
+    return "/".join(path.split("/", 2)[:2])
+
+
+def stored_sha256(storage: Storage, file: FileInfo) -> str:
+    total = hashlib.sha256()
+    for block in storage.read_blocks(file):
+        total.update(block)
+    return total.hexdigest()
+
+
+def transfer_threads(*storages: Storage) -> int:
+    return max(usable_cores(), *(storage.concurrency for storage in storages))
+
+
+def verify(version: Version, advance: Callable[[int], None]) -> list[Fault]:
+    """Reread every file. `advance` is told the bytes of data as they are checked."""
+    storage = version.storage
+    faults = _document_faults(version)
+    try:
+        manifest = version.table(layout.MANIFEST, ["path", "size", "sha256"]).to_pydict()
+    except DatasetError:
+        return faults
+    sizes = stored_sizes(storage, version.entry.build, manifest["path"])
+
+    def check(expected: tuple[str, int, str]) -> tuple[int, Fault | None]:
+        path, size, sha256 = expected
+        if path not in sizes:
+            return size, Fault("missing", storage.url(path))
+        if sizes[path] != size or stored_sha256(storage, FileInfo(path, size, "")) != sha256:
+            return size, Fault("altered", storage.url(path))
+        return size, None
+
+    rows = zip(manifest["path"], manifest["size"], manifest["sha256"], strict=True)
+    for size, fault in ordered_map(check, rows, transfer_threads(storage)):
+        advance(size)
+        if fault:
+            faults.append(fault)
+
+    folders = (f"{version.folder}/{folder}" for folder in version.build.empty_folders)
+    faults += [Fault("missing", storage.url(key)) for key in folders if not storage.has_folder(key)]
+    known = {*manifest["path"], *(f"{version.folder}/{name}" for name in layout.DOCUMENTS)}
+    return faults + [Fault("extra", storage.url(key)) for key in sorted(sizes.keys() - known)]
+
+
+def _document_faults(version: Version) -> list[Fault]:
+    faults = []
+    for name in layout.DOCUMENTS:
+        key = f"{version.folder}/{name}"
+        file = version.storage.stat(key)
+        if file is None:
+            faults.append(Fault("missing", version.storage.url(key)))
+        elif stored_sha256(version.storage, file) != version.expected_sha256(name):
+            faults.append(Fault("altered", version.storage.url(key)))
+        if faults and name == layout.BUILD:
+            break  # It held the other hashes.
+    return faults

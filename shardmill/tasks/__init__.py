@@ -1,0 +1,3 @@
+"""The work of publishing, as plain functions. Internal."""
+
+__all__: list[str] = []

@@ -1,0 +1,82 @@
+"""Building a plan's files, and putting its parts' rows together."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from shardmill.store.manifest import ORIGIN_FIELDS, REJECTED_SCHEMA
+from shardmill.store.versions import Version
+from shardmill.tasks.engine import Engine
+from shardmill.tasks.history import rows_by_key
+from shardmill.tasks.jobs import Job
+from shardmill.tasks.kind import Output, PartRows, Plan, Span
+from shardmill.tasks.metadata import describe
+from shardmill.tasks.progress import Progress
+
+
+@dataclass(frozen=True)
+class Work:
+    """Every part of a plan, in order. Those in `jobs` need a task; the rest are in `ready`."""
+
+    spans: list[Span]
+    ready: dict[Span, PartRows]
+    jobs: list[Job]
+
+
+def lay_out(plan: Plan, head: Version | None) -> Work:
+    history = rows_by_key(head, plan.kind.schema) if head else {}
+    work = Work([], {}, [])
+    for part in plan.kind.parts(plan, lambda shard: history.get(shard.key)):
+        span = part.span
+        from_source = plan.is_from_source(span)
+        earlier = history[span.key].between(span.start, span.stop) if span.key in history else None
+        work.spans.append(span)
+        if earlier is not None and plan.kind.shares_files and not from_source:
+            work.ready[span] = earlier
+        else:
+            work.jobs.append(Job(part, plan.dataset, earlier, plan.options.rebuild and from_source))
+    return work
+
+
+def run_parts(
+    plan: Plan, work: Work, engine: Engine, progress: Progress
+) -> tuple[list[tuple[Span, PartRows]], set[str]]:
+    """Return every part's rows in order, and the names of the shards that were converted."""
+    spans = [job.part.span for job in work.jobs]
+    progress.stage("Converting", sum(span.stop - span.start for span in spans), "rows")
+    results, converted = dict(work.ready), set()
+    for index, outcome in engine.parts(work.jobs, plan.workers):
+        span = spans[index]
+        results[span] = outcome.rows
+        if outcome.converted:
+            converted.add(span.shard)
+        progress.advance(span.stop - span.start)
+    return [(span, results[span]) for span in work.spans], converted
+
+
+def assemble(plan: Plan, parts: Sequence[tuple[Span, PartRows]]) -> Output:
+    schema = pa.schema([*ORIGIN_FIELDS, *plan.kind.schema])
+    tables, rejected = [schema.empty_table()], []
+    counts: Counter[tuple[str, str, str]] = Counter()
+    for span, rows in parts:
+        origin = {"split": span.split, "partition": span.partition, "shard": span.shard}
+        repeated = [pa.repeat(value, len(rows.files)) for value in origin.values()]
+        tables.append(pa.Table.from_arrays([*repeated, *rows.files.columns], schema=schema))
+        rejected += [origin | item._asdict() for item in rows.rejected]
+        by_check = Counter(item.check for item in rows.rejected) + Counter(rows.unlisted)
+        counts.update({(span.partition, span.shard, check): n for check, n in by_check.items()})
+
+    manifest = pa.concat_tables(tables).combine_chunks()
+    manifest = manifest.append_column("name", plan.kind.file_names(plan, manifest))
+    metadata = describe(plan, manifest)
+    empty_folders = plan.kind.empty_folders(metadata)
+    plan.dataset.make_folders(f"{plan.folder}/{folder}" for folder in empty_folders)
+    return Output(
+        manifest=manifest,
+        rejected=pa.Table.from_pylist(rejected, REJECTED_SCHEMA),
+        rejected_counts=counts,
+        metadata=metadata,
+        empty_folders=empty_folders,
+    )

@@ -1,0 +1,3 @@
+"""Criteo split binaries to TFRecord parts."""
+
+__all__: list[str] = []

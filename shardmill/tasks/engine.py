@@ -1,0 +1,86 @@
+"""Where the steps of a publish run."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+from queue import SimpleQueue
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+
+from shardmill._errors import StorageError
+
+if TYPE_CHECKING:
+    from shardmill.tasks.jobs import Job, Outcome
+
+T = TypeVar("T")
+
+RETRY_DELAYS = (0.5, 2.0, 8.0)
+
+
+class Engine(Protocol):
+    def step(self, name: str, work: Callable[[], T]) -> T: ...
+
+    def parts(self, jobs: Sequence["Job"], workers: int) -> Iterator[tuple[int, "Outcome"]]:
+        """Yield each job's index and outcome as it finishes."""
+
+
+class Pending(Protocol):
+    def add_done_callback(self, fn: Callable[[Any], None], /) -> None: ...
+
+    def result(self) -> Any: ...
+
+
+def is_worth_retrying(error: object) -> bool:
+    return isinstance(error, StorageError) and error.transient
+
+
+def run_bounded(
+    submit: Callable[["Job"], Pending], jobs: Sequence["Job"], workers: int
+) -> Iterator[tuple[int, "Outcome"]]:
+    """Keep `workers` jobs running. After a failure none starts, and the running ones finish."""
+    finished: SimpleQueue[int] = SimpleQueue()
+    running: dict[int, Pending] = {}
+
+    def notify(index: int, _: object) -> None:
+        finished.put(index)
+
+    def next_finished() -> tuple[int, "Outcome"]:
+        index = finished.get()
+        return index, running.pop(index).result()
+
+    try:
+        for index, job in enumerate(jobs):
+            if len(running) == workers:
+                yield next_finished()
+            running[index] = submit(job)
+            running[index].add_done_callback(partial(notify, index))
+        while running:
+            yield next_finished()
+    except Exception:
+        while running:
+            with suppress(Exception):  # The first failure is the one reported.
+                next_finished()
+        raise
+
+
+class DirectEngine:
+    """Threads in this process, with no Prefect."""
+
+    def step(self, name: str, work: Callable[[], T]) -> T:
+        for delay in RETRY_DELAYS:
+            try:
+                return work()
+            except StorageError as error:
+                if not is_worth_retrying(error):
+                    raise
+            time.sleep(delay)
+        return work()
+
+    def parts(self, jobs: Sequence["Job"], workers: int) -> Iterator[tuple[int, "Outcome"]]:
+        from shardmill.tasks.jobs import run_job
+
+        with ThreadPoolExecutor(workers, thread_name_prefix="shardmill-part") as pool:
+            yield from run_bounded(
+                lambda job: pool.submit(self.step, job.name, partial(run_job, job)), jobs, workers
+            )

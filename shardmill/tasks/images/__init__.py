@@ -1,0 +1,3 @@
+"""Parquet shards to an ImageFolder tree."""
+
+__all__: list[str] = []

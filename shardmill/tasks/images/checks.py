@@ -1,0 +1,179 @@
+"""What the gate expects of an image dataset."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shardmill.formats.images import NEARLY_FLAT
+from shardmill.tasks.images.classes import longest, source_class_counts
+from shardmill.tasks.images.parquet import UNLABELLED, ShardSurvey
+from shardmill.tasks.images.tree import MAX_CLASSES, empty_classes
+from shardmill.tasks.kind import Output, Plan
+from shardmill.tasks.metadata import totals
+from shardmill.tasks.quality.checks import Check, Row, Table, between, count, equal, place, some
+from shardmill.tasks.source import Source
+
+WARNINGS = ("no_empty_class", "splits_are_labelled_or_not", "depth_survives", "one_resize")
+
+
+def label_checks(source: Source, shards: Mapping[str, ShardSurvey]) -> list[Check]:
+    names = longest(shard.class_names for shard in shards.values())
+    highest = (len(names) or MAX_CLASSES) - 1
+    extremes = [
+        {"shard": name, "row": row, "label": int(shard.labels[row])}
+        for name, shard in shards.items()
+        if len(shard.labels)
+        for row in sorted({int(np.argmin(shard.labels)), int(np.argmax(shard.labels))})
+    ]
+    in_range = Check(
+        "labels_in_range",
+        Table.of("label_extremes", extremes),
+        between("label", UNLABELLED, highest),
+        lambda row: f"{source.url(row['shard'])}, row {row['row']}, has label {row['label']}.",
+        f"Labels run from 0 to {highest:,}, or are -1 for none. "
+        "Correct the labels or the class names, or choose the column with --label-column.",
+    )
+    declared = {source.url(name): shard.class_names for name, shard in shards.items()}
+    return [*([in_range] if extremes else []), class_names_agree(declared, may_grow=False)]
+
+
+def class_names_agree(declared: Mapping[str, Sequence[str] | None], *, may_grow: bool) -> Check:
+    """With `may_grow`, one list may continue another: every label still means the same."""
+    reference = longest(declared.values())
+    owner = next((where for where, names in declared.items() if list(names or ()) == reference), "")
+    rows = []
+    for where, names in declared.items():
+        names = names or reference  # noqa: PLW2901
+        pairs = enumerate(zip(names, reference, strict=False))
+        label = next((index for index, (a, b) in pairs if a != b), None)
+        if label is not None:
+            found, wanted = (f"class {label} as {n[label]!r}" for n in (names, reference))
+        else:
+            sizes = (len(reference if may_grow else names), len(reference))
+            found, wanted = (count(size, "class", "classes") for size in sizes)
+        rows.append({"where": where, "found": found, "wanted": wanted})
+    return Check(
+        "class_names_agree",
+        Table.of("class_lists", rows),
+        equal("found", "wanted"),
+        lambda row: f"{row['where']} has {row['found']}, but {owner} has {row['wanted']}.",
+        "Write them all with one class list.",
+    )
+
+
+def partition_checks(plan: Plan) -> list[Check]:
+    if len(plan.partitions) == 1:
+        return []
+    names = {f"Partition {p.name!r}": p.facts["class_names"] for p in plan.partitions}
+    own = plan.partition.settings["resize"] or "none"
+    sizes = [
+        {"name": p.name, "resize": str(p.settings["resize"] or "none"), "own": str(own)}
+        for p in plan.partitions
+    ]
+    return [
+        class_names_agree(names, may_grow=True),
+        Check(
+            "one_resize",
+            Table.of("partitions", sizes),
+            equal("resize", "own"),
+            lambda row: f"Partition {row['name']!r} has --resize {row['resize']}, not {own}.",
+            "Publish every partition with the same --resize if that is not meant.",
+            warning=True,
+        ),
+    ]
+
+
+def output_checks(plan: Plan, output: Output) -> list[Check]:
+    return [
+        _rows_by_class(plan, output),
+        Check(
+            "published_labels_in_range",
+            Table("manifest", output.manifest),
+            between("label", UNLABELLED, output.metadata["num_classes"] - 1),
+            lambda row: f"{row['name']} has label {row['label']}, which is not a class.",
+            "Run again with --rebuild.",
+        ),
+        *_class_warnings(output),
+        _depth_survives(output),
+    ]
+
+
+def _rows_by_class(plan: Plan, output: Output) -> Check:
+    expected = source_class_counts(plan)
+    ones = pa.repeat(1, len(output.rejected))
+    found = totals(output.rejected.append_column("rows", ones), "rows", "split", "label")
+    for split, labels in output.metadata["class_counts"].items():
+        found.update({(split, int(label)): rows for label, rows in labels.items()})
+    rows = [
+        {"split": key[0], "label": key[1], "source_rows": expected[key], "found": found[key]}
+        for key in sorted({*expected, *found})
+    ]
+    return Check(
+        "rows_by_class",
+        Table.of("classes", rows),
+        equal("source_rows", "found"),
+        lambda row: (
+            f"Class {row['label']} of {row['split']} has {count(row['source_rows'], 'row')} "
+            f"in the source, but {row['found']:,} were published or rejected."
+        ),
+        "Run again with --rebuild.",
+    )
+
+
+def _class_warnings(output: Output) -> list[Check]:
+    counts, classes = output.metadata["class_counts"], output.metadata["num_classes"]
+    empty = empty_classes(counts, classes)
+    splits = Table.of(
+        "split_classes",
+        [
+            {
+                "split": split,
+                "empty": len(empty.get(split, ())),
+                "stray": labels.get(str(UNLABELLED), 0) if split in empty else 0,
+            }
+            for split, labels in counts.items()
+        ],
+    )
+
+    def explain_empty(row: Row) -> str:
+        labels = [str(label) for label in empty[row["split"]]]
+        return (
+            f"{row['split']} has no image of {row['empty']:,} of the {classes:,} classes "
+            f"({some(labels, shown=3)})."
+        )
+
+    return [
+        Check(
+            "no_empty_class",
+            splits,
+            between("empty", 0, 0),
+            explain_empty,
+            "torchvision's ImageFolder needs allow_empty=True for empty class folders.",
+            warning=True,
+        ),
+        Check(
+            "splits_are_labelled_or_not",
+            splits,
+            between("stray", 0, 0),
+            lambda row: f"{row['split']} has labels, and {count(row['stray'], 'row')} without.",
+            "They are in unlabelled/, which torchvision's ImageFolder takes for one more class.",
+            warning=True,
+        ),
+    ]
+
+
+def _depth_survives(output: Output) -> Check:
+    flat = pc.fill_null(pc.match_substring(output.manifest["changed"], NEARLY_FLAT), False)
+    return Check(
+        "depth_survives",
+        Table("manifest", output.manifest.append_column("flat", flat.cast(pa.int8()))),
+        between("flat", 0, 0),
+        lambda row: (
+            f"{place(row['partition'], row['shard'])}, row {row['row']}, "
+            "uses little of its 16-bit range and is nearly flat at 8 bits."
+        ),
+        "Stretch its values in the source if the detail matters.",
+        warning=True,
+    )

@@ -1,0 +1,136 @@
+"""Which Parquet files a source has, their splits, and whether their series are whole."""
+
+import posixpath
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from shardmill._errors import SourceError
+from shardmill.tasks.options import SPLIT_NAME
+from shardmill.tasks.quality.checks import Check, Table, between, some
+from shardmill.tasks.source import Source, SourceShard
+from shardmill.tasks.splits import split_named_in, standard_name
+
+_SERIES = re.compile(r"(.*?)-([0-9]+)-of-([0-9]+)(?:[-.][^/]*)?\.parquet", re.IGNORECASE)
+
+
+class SeriesPlace(NamedTuple):
+    """data/train-00003-of-00017.parquet is ("data/train", 3, 17, 5)."""
+
+    series: str
+    number: int
+    total: int
+    digits: int
+
+    def name_of(self, number: int) -> str:
+        return f"{self.series}-{number:0{self.digits}d}-of-{self.total:0{self.digits}d}.parquet"
+
+
+def series_place(key: str) -> SeriesPlace | None:
+    match = _SERIES.fullmatch(key)
+    return SeriesPlace(match[1], int(match[2]), int(match[3]), len(match[2])) if match else None
+
+
+def parquet_keys(source: Source) -> list[str]:
+    return [key for key in source.files if key.lower().endswith(".parquet")]
+
+
+def find_shards(source: Source) -> list[SourceShard]:
+    keys = parquet_keys(source)
+    splits = _splits(source, keys)
+    return [SourceShard(key, splits[key], (source.files[key],)) for key in keys]
+
+
+def _splits(source: Source, keys: list[str]) -> dict[str, str]:
+    series = {key: place.series for key in keys if (place := series_place(key))}
+    named = {key: split_named_in(key) for key in keys}
+    if not any(named.values()) and len({*map(posixpath.basename, series.values())}) <= 1:
+        return dict.fromkeys(keys, "train")
+
+    # `train_extra` beside `train` is a split of its own, as is a series with no usual name.
+    siblings = Counter(
+        (posixpath.dirname(name), split_named_in(name)) for name in {*series.values()}
+    )
+    splits = {}
+    for key in keys:
+        split, folder = named[key], posixpath.dirname(key)
+        if key in series and (split is None or siblings[folder, split] > 1):
+            split = split_named_in(folder) or standard_name(posixpath.basename(series[key]))
+        if split is None or not SPLIT_NAME.fullmatch(split):
+            raise SourceError(
+                f"{source.url(key)} names no split, but other files do. Put train, validation "
+                "or test in its name or its folder's, or move it out of the source."
+            )
+        splits[key] = split
+    _refuse_configurations(source, splits)
+    return splits
+
+
+def _refuse_configurations(source: Source, splits: dict[str, str]) -> None:
+    """`en/train` and `fr/train` are two datasets; `train/day=1` and `train/day=2` are one."""
+    seen: dict[str, tuple[str, str]] = {}
+    for key, split in splits.items():
+        shape = re.sub(r"=[^/]*|[0-9]+", "", posixpath.dirname(key))
+        first_shape, first_key = seen.setdefault(split, (shape, key))
+        if shape != first_shape:
+            raise SourceError(
+                f"{source.url()} has {split} files in two places: {first_key} and {key}. "
+                "Give the folder of the one that you want as the source."
+            )
+
+
+def by_series(keys: Iterable[str]) -> dict[str, list[SeriesPlace]]:
+    groups = defaultdict(list)
+    for key in keys:
+        if place := series_place(key):
+            groups[place.series].append(place)
+    return groups
+
+
+def series_checks(source: Source, keys: Iterable[str]) -> list[Check]:
+    groups = by_series(keys)
+    if source.is_selection or not groups:
+        return []
+    rows = []
+    for series, places in groups.items():
+        faults = series_faults(source, places)
+        rows.append({"series": series, "faults": len(faults), "details": " ".join(faults)})
+    return [
+        Check(
+            "series_is_complete",
+            Table.of("series", rows),
+            between("faults", 0, 0),
+            lambda row: str(row["details"]),
+            "Copy the missing shards, and remove any that an older download left.",
+        )
+    ]
+
+
+def series_faults(
+    source: Source, places: list[SeriesPlace], wanted: range | None = None
+) -> list[str]:
+    """What is wrong with one series, or with the `wanted` numbers of it."""
+    first = places[0]
+    if len(totals := sorted({place.total for place in places})) > 1:
+        return [f"{source.url(first.series)}-* mixes series of {some([*map(str, totals)])} shards."]
+    found = Counter(place.number for place in places)
+    whole = series_numbers(places)
+    wanted = whole if wanted is None else wanted
+    absent = len(wanted) - sum(number in wanted for number in found)
+    missing = (source.url(first.name_of(number)) for number in wanted if number not in found)
+    shown = [name for name, _ in zip(missing, range(5), strict=False)]
+    return [
+        *([f"Missing: {some(shown, absent)}."] if absent else []),
+        *(
+            f"{source.url(first.name_of(number))} is {'there twice' if n > 1 else 'past the end'}."
+            for number, n in found.items()
+            if n > 1 or number not in whole
+        ),
+    ]
+
+
+def series_numbers(places: list[SeriesPlace]) -> range:
+    numbers, total = {place.number for place in places}, places[0].total
+    counts_from_one = total in numbers and 0 not in numbers
+    return range(counts_from_one, total + counts_from_one)

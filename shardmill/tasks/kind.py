@@ -1,0 +1,187 @@
+"""What a kind of dataset provides. Publishing is written once, over these protocols."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import pairwise
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+import pyarrow as pa
+
+from shardmill.store import layout
+from shardmill.store.records import Partition, Shard
+from shardmill.store.storage import Storage
+from shardmill.tasks.options import Options
+from shardmill.tasks.quality.checks import Check
+from shardmill.tasks.source import Source, SourceShard
+from shardmill.tasks.splits import split_order
+
+
+class Rejection(NamedTuple):
+    row: int
+    label: int | None
+    check: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class PartRows:
+    """What a range of source rows became."""
+
+    files: pa.Table  # The kind's manifest columns, in row order.
+    rejected: Sequence[Rejection] = ()
+    unlisted: Mapping[str, int] = field(default_factory=dict)  # Further rejections, by check.
+    sound: bool = True  # False if the output is known to be wrong.
+
+    @property
+    def reusable(self) -> bool:
+        return self.sound and not self.unlisted
+
+    def between(self, start: int, stop: int) -> "PartRows":
+        first, last = np.searchsorted(self.files["row"].to_numpy(), [start, stop])
+        rejected = [item for item in self.rejected if start <= item.row < stop]
+        return PartRows(self.files.slice(first, last - first), rejected)
+
+
+@dataclass(frozen=True)
+class Span:
+    """The source rows of one part."""
+
+    split: str
+    partition: str
+    shard: str
+    key: str
+    index: int
+    start: int
+    stop: int
+
+
+@dataclass(frozen=True)
+class PlacedShard:
+    split: str
+    partition: str
+    shard: Shard
+
+    def spans(self) -> list[Span]:
+        return [
+            Span(self.split, self.partition, self.shard.name, self.shard.key, index, start, stop)
+            for index, (start, stop) in enumerate(pairwise(self.shard.bounds))
+        ]
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What the source says of itself, read without converting it: the gate's expected side."""
+
+    bounds: dict[str, list[int]]  # By shard name.
+    facts: dict[str, Any]  # JSON, stored with the partition.
+    checks: list[Check]
+    details: dict[str, Any]  # By shard name, for the kind's own use in this run.
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A version to build: one partition from the source, and the others as they are."""
+
+    kind: "Kind"
+    options: Options
+    source: Source
+    survey: Survey
+    dataset: Storage
+    build: str
+    partition: Partition
+    partitions: Sequence[Partition]
+    split_map: dict[str, str]
+    workers: int
+
+    @property
+    def folder(self) -> str:
+        return layout.version_folder(self.build)
+
+    @cached_property
+    def shards(self) -> list[PlacedShard]:
+        """In the version's order: by split, partition and name."""
+        placed = (
+            PlacedShard(self.split_map[shard.source_split], partition.name, shard)
+            for partition in self.partitions
+            for shard in partition.shards
+        )
+        return sorted(placed, key=lambda item: split_order(item.split))
+
+    @property
+    def splits(self) -> list[str]:
+        return list(dict.fromkeys(placed.split for placed in self.shards))
+
+    @property
+    def rejections_allowed(self) -> int:
+        return self.options.rejections_allowed(sum(s.rows for s in self.partition.shards))
+
+    def is_from_source(self, item: PlacedShard | Span) -> bool:
+        return item.partition == self.partition.name
+
+
+@dataclass(frozen=True)
+class Output:
+    """A built version, before the gate."""
+
+    manifest: pa.Table
+    rejected: pa.Table
+    rejected_counts: Counter[tuple[str, str, str]]  # By partition, shard and check.
+    metadata: dict[str, Any]
+    empty_folders: Sequence[str]
+
+
+class Part(Protocol):
+    @property
+    def span(self) -> Span: ...
+
+    def convert(self) -> PartRows:
+        """Write the part's files from the source."""
+
+    def adopt(self, earlier: PartRows) -> PartRows | None:
+        """Take over files made from the same rows and settings; None if they are gone."""
+
+
+class Kind(Protocol):
+    name: str
+    looks_like: str  # Its source, for messages.
+    schema: pa.Schema  # Of `PartRows.files`.
+    shares_files: bool  # Whether versions refer to one copy of a file.
+    metadata_keys: tuple[str, ...]  # Of `describe`.
+    warnings: tuple[str, ...]
+    expects_from_source: bool  # Whether SOURCE/metadata.json is the default for --expect.
+
+    @property
+    def rejections(self) -> Mapping[str, str]:
+        """The checks that can reject a row, each with its remedy."""
+
+    def recognises(self, source: Source) -> bool: ...
+
+    def settings(self, options: Options) -> dict[str, Any]:
+        """The options that change the output."""
+
+    def find_shards(self, source: Source) -> list[SourceShard]: ...
+
+    def survey(self, source: Source, shards: list[SourceShard], options: Options) -> Survey: ...
+
+    def plan_checks(self, plan: Plan) -> list[Check]:
+        """That the partition fits the ones it joins."""
+
+    def parts(self, plan: Plan, earlier: Callable[[Shard], PartRows | None]) -> list[Part]:
+        """One for each span of `plan.shards`, in order."""
+
+    def file_names(self, plan: Plan, manifest: pa.Table) -> pa.Array:
+        """Each file's place in an exported folder."""
+
+    def empty_folders(self, metadata: dict[str, Any]) -> list[str]:
+        """Those that belong in the version's tree."""
+
+    def describe(self, plan: Plan, manifest: pa.Table) -> dict[str, Any]:
+        """Its keys of metadata.json."""
+
+    def source_counts(self, plan: Plan) -> dict[str, Any]:
+        """Those of its keys that rejected rows would lower, as the source has them."""
+
+    def output_checks(self, plan: Plan, output: Output) -> list[Check]: ...

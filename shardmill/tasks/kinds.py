@@ -1,0 +1,28 @@
+"""The kinds of dataset that shardmill publishes."""
+
+from shardmill._errors import SourceError, UsageError
+from shardmill.tasks.criteo.kind import Criteo
+from shardmill.tasks.images.kind import Images
+from shardmill.tasks.kind import Kind
+from shardmill.tasks.source import Source
+
+_ALL: tuple[Kind, ...] = (Images(), Criteo())
+KINDS = {kind.name: kind for kind in _ALL}
+
+
+def choose_kind(source: Source, asked: str | None) -> Kind:
+    if asked is not None and asked not in KINDS:
+        raise UsageError(f"--kind is {asked!r}. Give one of: {', '.join(KINDS)}.")
+    candidates = [KINDS[asked]] if asked else _ALL
+    fitting = [kind for kind in candidates if kind.recognises(source)]
+    if not fitting:
+        raise SourceError(
+            f"{source.url()} holds no {' and no '.join(kind.looks_like for kind in candidates)}. "
+            f"Its files include {', '.join(list(source.files)[:3])}. Check the location."
+        )
+    if len(fitting) > 1:
+        raise SourceError(
+            f"{source.url()} holds {' and '.join(kind.looks_like for kind in fitting)}. "
+            f"Choose with --kind {' or --kind '.join(kind.name for kind in fitting)}."
+        )
+    return fitting[0]

@@ -1,0 +1,3 @@
+"""The quality gate."""
+
+__all__: list[str] = []

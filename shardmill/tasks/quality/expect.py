@@ -1,0 +1,119 @@
+"""The user's own figures for a source, from a file with the keys of metadata.json."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from difflib import get_close_matches
+from typing import Any
+
+import pyarrow.compute as pc
+
+from shardmill._errors import SourceError
+from shardmill.store import layout
+from shardmill.store.locations import open_storage
+from shardmill.tasks.kind import Kind, Output, Plan
+from shardmill.tasks.metadata import describe, row_counts, source_rows
+from shardmill.tasks.quality.checks import Check, Table, equal
+from shardmill.tasks.source import Source, read_json_object
+from shardmill.tasks.splits import standard_name
+
+Path = tuple[str, ...]
+
+_NOT_ABOUT_THE_SOURCE = ("format_version", "partitions")
+_TOTAL = re.compile(r"total_(.+)_samples")
+_BY_SPLIT = ("splits", "class_counts")
+
+
+@dataclass(frozen=True)
+class Expected:
+    url: str
+    fields: dict[str, Any]
+
+
+def read_expected(kind: Kind, source: Source, location: str | None) -> Expected | None:
+    known = ["kind", "splits", "total_train_samples", "total_test_samples", *kind.metadata_keys]
+    if location is not None:
+        storage = open_storage(location)
+        file = storage.stat("")
+        if file is None:
+            raise SourceError(f"The --expect file {storage.root} does not exist. Check the path.")
+    elif kind.expects_from_source and layout.METADATA in source.files:
+        storage, file = source.storage, source.files[layout.METADATA]
+    else:
+        return None
+
+    url, fields = storage.url(file.key), read_json_object(storage, file)
+    usable = {key: value for key, value in fields.items() if key in known or _TOTAL.fullmatch(key)}
+    if location is None:  # It may be there for another tool.
+        return Expected(url, usable) if any(_leaves(usable)) else None
+    for key in fields:
+        if key not in usable and key not in _NOT_ABOUT_THE_SOURCE:
+            close = get_close_matches(key, known, n=1)
+            hint = f"Did you mean {close[0]!r}?" if close else f"Use: {', '.join(known)}."
+            raise SourceError(f"{url} has the unknown key {key!r}. {hint}")
+    if not any(_leaves(usable)):
+        raise SourceError(f"{url} expects nothing. Give it some of: {', '.join(known)}.")
+    return Expected(url, usable)
+
+
+def expectation_checks(plan: Plan, output: Output, expected: Expected) -> list[Check]:
+    alone = replace(plan, partitions=[plan.partition])
+    manifest = output.manifest.filter(pc.field("partition") == plan.partition.name)
+    published = dict(_leaves(describe(alone, manifest)))
+    in_source = dict(_leaves(row_counts(source_rows(alone)) | plan.kind.source_counts(alone)))
+
+    rows = []
+    for written, value in _leaves(expected.fields):
+        path = _under_published_names(written, alone)
+        is_count = path[0] in _BY_SPLIT or _TOTAL.fullmatch(path[0])
+        found = published.get(path, 0 if is_count else None)
+        if is_count and type(value) is int:
+            # The file may count the rejected rows or not.
+            found = max(found or 0, min(value, in_source.get(path, 0)))
+        key, wanted, found = _first_difference(".".join(written), value, found)
+        rows.append({"key": key, "expected": _text(wanted), "found": _text(found)})
+    return [
+        Check(
+            "matches_expected",
+            Table.of("expected", rows),
+            equal("expected", "found"),
+            lambda row: f"{row['key']} should be {row['expected']}, but is {row['found']}.",
+            f"Check that the source is complete, or correct {expected.url}.",
+        )
+    ]
+
+
+def _leaves(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+    if isinstance(value, dict):
+        for key, inner in value.items():
+            yield from _leaves(inner, (*path, key))
+    else:
+        yield path, int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def _under_published_names(path: Path, plan: Plan) -> Path:
+    """A file may say `validation` for the split that is published as `test`."""
+
+    def published(split: str) -> str:
+        return split if split in plan.splits else plan.split_map.get(standard_name(split), split)
+
+    if total := _TOTAL.fullmatch(path[0]):
+        return (f"total_{published(total[1])}_samples", *path[1:])
+    if path[0] in _BY_SPLIT and len(path) > 1:
+        return (path[0], published(path[1]), *path[2:])
+    return path
+
+
+def _first_difference(key: str, expected: Any, found: Any) -> tuple[str, Any, Any]:
+    """Of two long lists, the one item that is worth showing."""
+    if not (isinstance(expected, list) and isinstance(found, list)):
+        return key, expected, found
+    for index, (left, right) in enumerate(zip(expected, found, strict=False)):
+        if left != right:
+            return f"{key}[{index}]", left, right
+    return f"The length of {key}", len(expected), len(found)
+
+
+def _text(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False).encode(errors="backslashreplace").decode()

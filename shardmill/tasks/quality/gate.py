@@ -1,0 +1,131 @@
+"""The gate: gather the checks, run them, and refuse the version if one fails."""
+
+import threading
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from importlib import import_module
+
+from shardmill._errors import QualityError, StorageError
+from shardmill.store import layout
+from shardmill.store.manifest import encode_table
+from shardmill.store.versions import Version
+from shardmill.tasks.kind import Output, Plan
+from shardmill.tasks.quality import common
+from shardmill.tasks.quality.checks import Check, Table, between, count
+from shardmill.tasks.quality.expect import Expected, expectation_checks
+from shardmill.tasks.quality.report import CheckResult, Report
+
+_SUITES = "shardmill.tasks.quality.suites"
+
+
+def start_loading() -> None:
+    """Import Great Expectations, which takes seconds, while the parts are converted."""
+
+    def load() -> None:
+        with suppress(Exception):  # The gate imports it again, and reports what fails.
+            import_module(_SUITES)
+
+    # The parts reach pandas too, and two threads importing one package can deadlock.
+    import_module("pandas")
+    threading.Thread(target=load, name="shardmill-import").start()
+
+
+def check_source(plan: Plan) -> None:
+    """Fail now, not after converting, if the source alone already breaks a check."""
+    checks = _source_checks(plan)
+    if any(check.looks_failed() and not check.warning for check in checks):
+        _enforce(plan, checks, None)
+
+
+def check_output(
+    plan: Plan, output: Output, head: Version | None, expected: Expected | None
+) -> Report:
+    checks = [
+        *_source_checks(plan),
+        *common.rejection_checks(plan, output),
+        *common.output_checks(plan, output),
+        *(common.shrink_checks(plan, output, head) if head else []),
+        *(expectation_checks(plan, output, expected) if expected else []),
+    ]
+    # Later checks would only repeat, less clearly, that too many rows were left out.
+    within_limit = common.rejected_from_source(plan, output).total() <= plan.rejections_allowed
+    if within_limit and len(output.manifest):
+        checks += plan.kind.output_checks(plan, output)
+    return _enforce(plan, _promoted(plan, checks), output)
+
+
+def check_published(plan: Plan, version: Version, expected: Expected | None) -> Report:
+    rejected = version.table(layout.REJECTED)
+    places = (rejected[name].to_pylist() for name in ("partition", "shard", "check"))
+    output = Output(
+        manifest=version.table(layout.MANIFEST),
+        rejected=rejected,
+        rejected_counts=Counter(zip(*places, strict=True)),
+        metadata=version.metadata,
+        empty_folders=version.build.empty_folders,
+    )
+    return check_output(plan, output, None, expected)
+
+
+def _source_checks(plan: Plan) -> list[Check]:
+    checks = [*plan.survey.checks, *plan.kind.plan_checks(plan), *common.source_checks(plan)]
+    return _promoted(plan, checks)
+
+
+def _promoted(plan: Plan, checks: Sequence[Check]) -> list[Check]:
+    return [replace(c, warning=False) if c.name in plan.options.fail_on else c for c in checks]
+
+
+def run_checks(checks: Sequence[Check]) -> list[CheckResult]:
+    """The results, and last a check that each of them really examined its whole table."""
+    from shardmill.tasks.quality.suites import evaluate
+
+    results = evaluate(checks)
+    ran = [{"name": r.name, "ran": int(r.ran), "rows": r.rows} for r in results]
+    all_ran = Check(
+        "every_expectation_ran",
+        Table.of("expectations", ran or [{"name": "The empty suite", "ran": 0, "rows": 0}]),
+        between("ran", 1),
+        lambda row: f"{row['name']} did not examine its whole table ({count(row['rows'], 'row')}).",
+        "This is a fault in shardmill or Great Expectations: please report it.",
+    )
+    [last] = evaluate([all_ran])
+    return [*results, replace(last, ran=True)]
+
+
+def _enforce(plan: Plan, checks: Sequence[Check], output: Output | None) -> Report:
+    options = plan.options
+    report = Report(
+        results=run_checks(checks),
+        notes=common.notes(plan),
+        options={
+            "partition": options.partition,
+            "expect": options.expect,
+            "max_rejected": str(options.max_rejected),
+            "allow_shrink": options.allow_shrink,
+            "fail_on": sorted(options.fail_on),
+        },
+    )
+    if not report.failures:
+        return report
+    location = keep_report(plan, report, output)
+    lines = ["The quality gate failed, so nothing was published."]
+    for failure in report.failures:
+        lines += ["", f"{failure.name}:", *(f"  {line}" for line in failure.lines())]
+    lines += ["", f"Report: {location}"] if location else []
+    names = dict.fromkeys(failure.name for failure in report.failures)
+    raise QualityError("\n".join(lines), checks=list(names), report=location)
+
+
+def keep_report(plan: Plan, report: Report, output: Output | None) -> str | None:
+    """Store a report that no version holds, and return its location."""
+    folder = f"{layout.REPORTS}/{plan.build}"
+    try:
+        if output is not None and len(output.rejected):
+            plan.dataset.write(f"{folder}/{layout.REJECTED}", encode_table(output.rejected))
+        plan.dataset.write(f"{folder}/{layout.QUALITY}", report.encode())
+    except StorageError:
+        return None  # The failed checks matter more than where their report went.
+    return plan.dataset.url(f"{folder}/{layout.QUALITY}")

@@ -1,0 +1,86 @@
+"""The files of a source."""
+
+import json
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from shardmill._errors import SourceError, UsageError
+from shardmill.store.locations import key_inside, open_storage
+from shardmill.store.storage import FileInfo, Storage
+
+_MAX_JSON_BYTES = 256 * 2**20
+
+
+@dataclass(frozen=True)
+class Source:
+    storage: Storage
+    files: dict[str, FileInfo]  # By key, in natural order.
+    is_selection: bool = False  # The user picked these files, so a series may be partial.
+
+    def url(self, key: str = "") -> str:
+        return self.storage.url(key)
+
+
+@dataclass(frozen=True)
+class SourceShard:
+    name: str
+    split: str
+    files: tuple[FileInfo, ...]  # Everything that its output depends on.
+
+
+def list_source(storage: Storage, destination: Storage) -> Source:
+    if storage.stat("") is not None:
+        return _single_file(storage)
+    nested = key_inside(storage, destination)
+    if nested == "":
+        raise UsageError(f"{storage.root} is both source and destination. Give two places.")
+    files = [
+        file
+        for file in storage.walk()
+        if not _is_hidden(file.key) and not (nested and file.key.startswith(f"{nested}/"))
+    ]
+    if not files:
+        raise SourceError(f"{storage.root} does not exist or holds no files. Check the location.")
+    return Source(storage, {f.key: f for f in sorted(files, key=lambda f: natural_order(f.key))})
+
+
+def _single_file(storage: Storage) -> Source:
+    folder, _, name = storage.root.rpartition("/")
+    parent = open_storage(folder or "/")
+    file = parent.stat(name)
+    if file is None:
+        raise parent.changed_while_read(name)
+    return Source(parent, {name: file}, is_selection=True)
+
+
+def _is_hidden(key: str) -> bool:
+    return any(segment.startswith((".", "_")) for segment in key.split("/"))
+
+
+def natural_order(text: str) -> tuple[list[int | str], str]:
+    """A sort key under which day_2 comes before day_10."""
+    pieces = re.split(r"([0-9]+)", text)
+    return [int(piece) if index % 2 else piece for index, piece in enumerate(pieces)], text
+
+
+def read_json_object(storage: Storage, file: FileInfo) -> dict[str, Any]:
+    url = storage.url(file.key)
+    if file.size > _MAX_JSON_BYTES:
+        raise SourceError(f"{url} is too large to be a metadata file. Check the path.")
+
+    def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        fields: dict[str, Any] = {}
+        for key, value in pairs:
+            if fields.setdefault(key, value) != value:
+                raise SourceError(f"{url} gives {key!r} twice, with two values. Remove one.")
+        return fields
+
+    try:
+        data = storage.read_range(file.key, 0, file.size, file.stamp)
+        fields = json.loads(data, object_pairs_hook=without_repeats)
+    except (ValueError, RecursionError) as error:
+        raise SourceError(f"{url} is not valid JSON: {error}. Correct the file.") from error
+    if not isinstance(fields, dict):
+        raise SourceError(f'{url} must hold one JSON object, like {{"key": 1}}. Correct the file.')
+    return fields
