@@ -45,13 +45,21 @@ def prepare(data: bytes, *, decode: bool, resize: int | None) -> StoredImage:
         raise BadImageError(f"the image is damaged or truncated ({error})") from error
 
 
+def load_decoders() -> None:
+    """Import and compile them once, before threads need them all at the same moment."""
+    sample = io.BytesIO()
+    Image.new("L", (8, 8)).save(sample, "JPEG")
+    _plain_jpeg(sample.getvalue(), decode=True, resize=None)
+
+
 def _plain_jpeg(data: bytes, decode: bool, resize: int | None) -> StoredImage | None:
     header = jpeg.plain_header(data)
     if header is None or _too_large(header.width, header.height, resize):
         return None
     if header.may_be_rotated and _is_rotated(Image.open(io.BytesIO(data), formats=["JPEG"])):
         return None
-    _check_jpeg(data, header.scan_start, decode)
+    if not decode or jpeg.decode_if_ordinary(data, header) is None:
+        _check_jpeg(data, header.scan_start, decode)
     return StoredImage(data, "jpg", header.width, header.height)
 
 

@@ -19,6 +19,7 @@ __all__ = [
     "leading_zeros",
     "load32",
     "load64",
+    "load64_big_endian",
     "piece",
     "store32",
     "store64",
@@ -58,11 +59,11 @@ def _address(context: Any, builder: Any, signature: Any, arguments: Any, bits: i
     return builder.bitcast(builder.gep(array.data, [first]), ir.IntType(bits).as_pointer())
 
 
-def _loader(bits: int) -> Callable[[Bytes, int], int]:
+def _loader(bits: int, *, swap: bool = False) -> Callable[[Bytes, int], int]:
     def load(_: Any, buffer: Any, at: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
             word = builder.load(_address(context, builder, signature, arguments, bits), align=1)
-            return builder.zext(word, ir.IntType(64))
+            return builder.zext(builder.bswap(word) if swap else word, ir.IntType(64))
 
         return types.int64(buffer, types.int64), emit
 
@@ -81,6 +82,7 @@ def _storer(bits: int) -> Callable[[Bytes, int, int], None]:
     return intrinsic(store)
 
 
-# Little-endian, like the formats and every CPU that Numba supports.
+# Little-endian, like every CPU that Numba supports.
 load32, load64 = _loader(32), _loader(64)
 store32, store64 = _storer(32), _storer(64)
+load64_big_endian = _loader(64, swap=True)

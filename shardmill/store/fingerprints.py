@@ -1,11 +1,12 @@
 """Names for the content of source files."""
 
-import hashlib
 import json
 import os
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+
+from xxhash import xxh3_128
 
 from shardmill._errors import StorageError
 from shardmill._threads import ordered_map, usable_cores
@@ -38,18 +39,18 @@ def fingerprints(storage: Storage, files: Sequence[FileInfo]) -> dict[str, str]:
 
 
 def _hashes(storage: Storage, files: Sequence[FileInfo]) -> dict[str, str]:
-    """SHA-256 over the SHA-256 of each block, so that one huge file keeps every core busy."""
+    """A hash of the hashes of its blocks, so that one huge file keeps every core busy."""
 
     def hash_block(block: tuple[FileInfo, int]) -> tuple[str, bytes]:
         file, start = block
         data = storage.read_range(file.key, start, min(start + BLOCK_BYTES, file.size), file.stamp)
-        return file.key, hashlib.sha256(data).digest()
+        return file.key, xxh3_128(data).digest()
 
-    totals = {file.key: hashlib.sha256() for file in files}
+    totals = {file.key: xxh3_128() for file in files}
     blocks = ((file, start) for file in files for start in range(0, file.size, BLOCK_BYTES))
     for key, block_hash in ordered_map(hash_block, blocks, usable_cores()):
         totals[key].update(block_hash)
-    return {key: f"sha256-blocks:{total.hexdigest()}" for key, total in totals.items()}
+    return {key: f"xxh3-blocks:{total.hexdigest()}" for key, total in totals.items()}
 
 
 class _HashCache:

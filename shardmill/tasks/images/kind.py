@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from shardmill._threads import ordered_map, usable_cores
+from shardmill.formats.images import load_decoders
 from shardmill.store.records import Shard
 from shardmill.tasks.images import checks, classes, files, tree
 from shardmill.tasks.images.parquet import survey_shard
@@ -66,6 +67,8 @@ class Images:
         return checks.partition_checks(plan)
 
     def parts(self, plan: Plan, earlier: Callable[[Shard], PartRows | None]) -> list[Part]:
+        if plan.options.validate == "decode":
+            load_decoders()
         num_classes = len(classes.class_names(plan))
         source_parts = sum(len(shard.bounds) - 1 for shard in plan.partition.shards)
         decoders = -(-min(plan.workers, usable_cores()) // max(source_parts, 1))

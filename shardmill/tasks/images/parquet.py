@@ -85,7 +85,8 @@ def read_rows(shard: ShardFile, start: int, stop: int) -> Iterator[list[tuple[in
                     use_threads=False,
                 ):
                     images = _image_bytes(shard, batch[shard.image_column], row)
-                    labels = _labels(batch[shard.label_column]).tolist()
+                    cells = batch[shard.label_column].to_pylist()
+                    labels = [UNLABELLED if cell is None else cell for cell in cells]
                     yield list(zip(range(row, row + len(batch)), images, labels, strict=True))
                     row += len(batch)
             first_row += group.num_rows
@@ -197,7 +198,7 @@ def _type_name(kind: pa.DataType) -> str:
     )
 
 
-def _labels(column: pa.Array | pa.ChunkedArray) -> NDArray[np.int64]:
+def _labels(column: pa.ChunkedArray) -> NDArray[np.int64]:
     # The cast wraps a uint64 past 2**63 to a negative, which the range check then names.
     values = pc.fill_null(column.cast(pa.int64(), safe=False), UNLABELLED)
     return np.asarray(values, np.int64)

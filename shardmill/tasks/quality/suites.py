@@ -27,10 +27,10 @@ def evaluate(checks: Sequence[Check]) -> list[CheckResult]:
 
     answers: dict[int, Any] = {}
     with _ONE_AT_A_TIME:
-        tables = _context().data_sources.add_pandas("shardmill")
-        for position, numbered in enumerate(by_table.values()):
-            table = next(iter(numbered.values())).table
-            answers |= _validate(tables.add_dataframe_asset(f"t{position}"), table, numbered)
+        asset = _context().data_sources.add_pandas("shardmill").add_dataframe_asset("tables")
+        whole_table = asset.add_batch_definition_whole_dataframe("whole")
+        for numbered in by_table.values():
+            answers |= _validate(whole_table, next(iter(numbered.values())).table, numbered)
     return [_result(check, answers.get(number)) for number, check in enumerate(checks)]
 
 
@@ -43,7 +43,7 @@ def _context() -> Any:
     return gx.get_context(mode="ephemeral", project_config=config)
 
 
-def _validate(asset: Any, table: Table, checks: dict[int, Check]) -> dict[int, Any]:
+def _validate(whole_table: Any, table: Table, checks: dict[int, Check]) -> dict[int, Any]:
     suite = gx.ExpectationSuite(
         name=table.name,
         expectations=[
@@ -56,7 +56,7 @@ def _validate(asset: Any, table: Table, checks: dict[int, Check]) -> dict[int, A
     # Text columns that only the messages use would cost most of the time and memory.
     named = {value for check in checks.values() for value in check.rule.arguments.values()}
     frame = table.rows.select([c for c in table.rows.column_names if c in named]).to_pandas()
-    batch = asset.add_batch_definition_whole_dataframe("all").get_batch({"dataframe": frame})
+    batch = whole_table.get_batch({"dataframe": frame})
     outcome = batch.validate(
         suite, result_format={"result_format": "SUMMARY", "partial_unexpected_count": SHOWN_ROWS}
     )
