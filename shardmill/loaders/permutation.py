@@ -22,8 +22,7 @@ def scramble(words: Words) -> Words:
     """SplitMix64's finaliser."""
     words = (words ^ (words >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
     words = (words ^ (words >> 27)) * np.uint64(0x94D049BB133111EB)
-    words ^= words >> 31
-    return words
+    return np.asarray(words ^ (words >> 31))
 
 
 def permute(positions: Indices, size: ArrayLike, key: ArrayLike) -> Indices:

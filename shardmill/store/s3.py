@@ -169,7 +169,12 @@ class S3Storage(Storage):
 
     def copy(self, source_key: str, key: str) -> None:
         source = {"Bucket": self._bucket, "Key": self._object(source_key)}
-        self._request("copy_object", "write", key, CopySource=source)
+        try:
+            self._request("copy_object", "write", key, CopySource=source)
+        except StorageError as error:
+            if not error.transient:  # Not every server answers a missing source with a 404.
+                self._request("head_object", "read", source_key)
+            raise
 
     def delete(self, key: str) -> None:
         with suppress(MissingFileError):

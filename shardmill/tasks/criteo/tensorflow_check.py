@@ -74,7 +74,8 @@ def _matches(parsed: Any, binaries: Binaries, rows: NDArray[np.int64]) -> NDArra
     labels, dense, ids = (values[rows - first] for values in binaries.read(first, last + 1))
     expected = tf.cast(dense, tf.float32)
     if binaries.declared.dense_log:
-        expected = tf.math.log(expected + 3)
+        # In doubles: for fractions near 1, its float32 log is further off than the tolerance.
+        expected = tf.cast(tf.math.log(tf.cast(expected + 3, tf.float64)), tf.float32)
     one_ulp = np.spacing(np.abs(expected.numpy())) if binaries.declared.dense_log else 0
     close = np.abs(parsed["den_fea"].numpy() - expected.numpy()) <= one_ulp
     same = [close, parsed["spa_fea"].numpy() == ids, parsed["label"].numpy() == labels]

@@ -1,0 +1,113 @@
+import os
+import uuid
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from tests.support import servers
+from tests.support.places import Place
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+SAMPLES = Path(os.environ.get("SHARDMILL_SAMPLES", Path(__file__).parents[2] / "shared/samples"))
+NO_SAMPLES = "the sample data is not on this machine"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="fail a test that could have run")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    return _fail_needless_skip((yield), item.config)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    return _fail_needless_skip((yield), collector.config)
+
+
+def _fail_needless_skip(report, config):
+    if report.skipped and config.getoption("--no-skips") and NO_SAMPLES not in str(report.longrepr):
+        report.outcome, report.longrepr = "failed", f"Skipped under --no-skips: {report.longrepr}"
+    return report
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _isolated(tmp_path_factory):
+    """No test reads the developer's settings, or reaches a server that it did not start."""
+    home = tmp_path_factory.mktemp("home")
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith(("AWS_", "PREFECT_"))]:
+            patch.delenv(name)
+        for name, value in {
+            "XDG_CACHE_HOME": str(home / "cache"),
+            "PREFECT_HOME": str(home / "prefect"),
+            "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
+            "DO_NOT_TRACK": "1",
+            "AWS_CONFIG_FILE": str(home / "none"),
+            "AWS_SHARED_CREDENTIALS_FILE": str(home / "none"),
+            "AWS_EC2_METADATA_DISABLED": "true",
+            "AWS_ENDPOINT_URL": "http://127.0.0.1:1",
+            "AWS_DEFAULT_REGION": "us-east-1",
+            "AWS_ACCESS_KEY_ID": "test-key",
+            "AWS_SECRET_ACCESS_KEY": "test-secret",
+            "TF_CPP_MIN_LOG_LEVEL": "3",
+        }.items():
+            patch.setenv(name, value)
+        yield
+
+
+@pytest.fixture(scope="session")
+def samples():
+    if not SAMPLES.is_dir():
+        pytest.skip(NO_SAMPLES)
+    return SAMPLES
+
+
+@pytest.fixture(scope="session")
+def s3_server(_isolated, tmp_path_factory):
+    with servers.s3(tmp_path_factory.mktemp("s3")) as server:
+        yield server
+
+
+@pytest.fixture
+def s3(s3_server, monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", s3_server.endpoint)
+    return Place(f"s3://{servers.BUCKET}/{uuid.uuid4().hex}", s3_server.fs)
+
+
+@pytest.fixture
+def seaweed(s3, s3_server):
+    if not s3_server.is_seaweed:
+        pytest.skip("needs SeaweedFS: moto loses races and accepts any key")
+    return s3
+
+
+@pytest.fixture
+def disk(tmp_path):
+    return Place(str(tmp_path))
+
+
+@pytest.fixture(params=["disk", "s3"])
+def place(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(params=["disk", "seaweed"])
+def racing_place(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def small_parts(monkeypatch):
+    """Several parts from a few rows."""
+    monkeypatch.setattr("shardmill.tasks.criteo.kind.PART_ROWS", 1500)
+    monkeypatch.setattr("shardmill.tasks.images.parquet.PART_ROWS", 4)
+
+
+@pytest.fixture
+def quick_retries(monkeypatch):
+    monkeypatch.setattr("shardmill.tasks.engine.RETRY_DELAYS", (0, 0, 0))

@@ -1,0 +1,93 @@
+import io
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from shardmill import DatasetError, publish
+from shardmill.loaders import Loader, open_dataset
+from tests.support.reading import assert_same_rows, manifest
+from tests.support.sources import criteo_rows, train_name, write_criteo, write_images, write_split
+
+
+def pixels(data):
+    return np.asarray(Image.open(io.BytesIO(data)).convert("RGB"))
+
+
+def test_images_come_back_as_rgb_with_their_labels_and_origins(place):
+    rows = write_images(place / "source")
+    publish(place / "source", place / "data", partition="day")
+    for split in rows:
+        data = open_dataset(place / "data", split=split)
+        assert (len(data), data.version, data.metadata["num_classes"]) == (len(rows[split]), 1, 3)
+        for (image, label), (source_bytes, source_label) in zip(data, rows[split], strict=True):
+            np.testing.assert_allclose(image, pixels(source_bytes), atol=2)
+            assert (image.dtype, label) == (np.uint8, source_label)
+    origin = open_dataset(place / "data").origin(7)
+    assert origin[:3] == ("day", train_name(1), 1)
+    assert place.at(origin.path).read() == rows["train"][7][0]
+
+
+def test_ranks_batches_of_criteo_join_to_the_source(place, small_parts):
+    rows = write_criteo(place / "source", train=5001)["train"]
+    publish(place / "source", place / "data")
+    ranks = [Loader(open_dataset(place / "data"), 512, rank=r, world_size=3) for r in range(3)]
+    batches = [batch for step in zip(*ranks, strict=True) for batch in step]
+    (dense, ids), labels = batches[0]
+    assert [(a.shape, a.dtype) for a in (dense, ids, labels)] == [
+        ((512, 13), np.float32),
+        ((512, 26), np.int64),
+        ((512, 1), np.float32),
+    ]
+    columns = zip(*((dense, ids, labels) for (dense, ids), labels in batches), strict=True)
+    parsed = dict(zip(["den_fea", "spa_fea", "label"], map(np.concatenate, columns), strict=True))
+    assert_same_rows(parsed, rows)
+
+
+def test_shuffled_ranks_share_an_epoch_of_images_exactly(place):
+    rows = write_images(place / "source")["train"]
+    publish(place / "source", place / "data")
+    seen = []
+    for rank in range(2):
+        loader = Loader(open_dataset(place / "data"), 4, shuffle=True, rank=rank, world_size=2)
+        steps = [loader.indices(step) for step in range(len(loader))]
+        for indices, (images, labels) in zip(steps, loader, strict=True):
+            np.testing.assert_allclose(images, [pixels(rows[i][0]) for i in indices], atol=2)
+            assert labels.tolist() == [rows[i][1] for i in indices]
+            seen += list(indices)
+    assert sorted(seen) == list(range(18)) != seen
+
+
+def test_a_criteo_sample_traces_to_its_source_row_past_rejected_ones(disk, small_parts):
+    rows = criteo_rows(0, 4000)
+    bad = [0, 1, 700, 1333, 2000]
+    rows["label"][bad] = 9
+    write_split(disk / "source/train", rows)
+    publish(disk / "source", disk / "data", max_rejected=5)
+    data, kept = open_dataset(disk / "data"), np.delete(np.arange(4000), bad)
+    for index in (0, 697, 698, 1329, 1330, 1996, -1):
+        assert data.origin(index)[1:3] == ("train", kept[index])
+        np.testing.assert_array_equal(data[index][0][1], rows["category"][kept[index]])
+    with pytest.raises(IndexError):
+        data[3995]
+
+
+@pytest.mark.parametrize("write", [write_images, write_criteo])
+@pytest.mark.parametrize("damage", ["missing", "altered"])
+def test_a_damaged_file_stops_the_loader_and_is_named(place, write, damage):
+    write(place / "source")
+    file = place / "data" / manifest(place, publish(place / "source", place / "data"))[0]["path"]
+    file.remove() if damage == "missing" else file.write(file.read()[:-9] + bytes(9))
+    with pytest.raises(DatasetError, match="shardmill verify") as caught:
+        list(Loader(open_dataset(place / "data"), 4))
+    assert file in str(caught.value)
+
+
+def test_an_open_dataset_stays_on_its_version(disk):
+    rows = write_criteo(disk / "source", 1)["train"]
+    publish(disk / "source", disk / "data")
+    data = open_dataset(disk / "data")
+    write_criteo(disk / "source", 2)
+    publish(disk / "source", disk / "data")
+    np.testing.assert_array_equal(data[5][0][1], rows["category"][5])
+    assert (data.version, open_dataset(disk / "data").version) == (1, 2)

@@ -1,0 +1,98 @@
+"""Real servers on loopback, each stopped by its own process id."""
+
+import random
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+import urllib.request
+from contextlib import ExitStack, contextmanager
+from typing import Any, NamedTuple
+
+BUCKET = "tests"
+
+
+class S3Server(NamedTuple):
+    endpoint: str
+    fs: Any
+    is_seaweed: bool
+
+
+def free_ports(count):
+    """Below the range that clients use, with port + 10000 free too, as SeaweedFS needs."""
+    ports = []
+    with ExitStack() as held:
+        while len(ports) < count:
+            port = random.SystemRandom().randrange(11000, 20000)
+            try:
+                for number in (port, port + 10000):
+                    held.enter_context(socket.socket()).bind(("127.0.0.1", number))
+            except OSError:
+                continue
+            ports.append(port)
+    return ports
+
+
+@contextmanager
+def running(command, log, is_ready, env=None):
+    with open(log, "wb") as output:
+        process = subprocess.Popen(command, stdout=output, stderr=output, env=env)
+    try:
+        deadline = time.monotonic() + 180
+        while True:
+            try:
+                is_ready()
+                break
+            except Exception as error:
+                if process.poll() is not None or time.monotonic() > deadline:
+                    raise RuntimeError(f"No start: {log.read_text()[-3000:]}") from error
+                time.sleep(0.2)
+        yield process
+    finally:
+        process.kill()
+        process.wait()
+
+
+@contextmanager
+def s3(folder):
+    import s3fs
+
+    port, master, volume, filer = free_ports(4)
+    endpoint = f"http://127.0.0.1:{port}"
+    fs = s3fs.S3FileSystem(endpoint_url=endpoint, use_listings_cache=False)
+
+    def is_ready():
+        socket.create_connection(("127.0.0.1", port)).close()
+        if not fs.exists(BUCKET):
+            fs.mkdir(BUCKET)
+        fs.pipe_file(f"{BUCKET}/ready", b"ready")
+
+    weed = shutil.which("weed")
+    with tempfile.TemporaryDirectory() as sockets:  # A socket's path must be short.
+        if weed:
+            command = [weed, "server", f"-dir={folder}", "-ip=127.0.0.1", "-ip.bind=127.0.0.1"]
+            command += ["-master.telemetry=false", "-master.peers=none", f"-master.port={master}"]
+            command += [f"-volume.port={volume}", f"-filer.port={filer}", f"-s3.port={port}", "-s3"]
+            command += ["-s3.port.iceberg=0", "-master.volumeSizeLimitMB=1024", "-volume.max=1000"]
+            command += [f"-filer.localSocket={sockets}/f", f"-s3.localSocket={sockets}/s"]
+        else:
+            command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)]
+        with running(command, folder / "log", is_ready):
+            yield S3Server(endpoint, fs, bool(weed))
+
+
+@contextmanager
+def prefect(folder, env):
+    [port] = free_ports(1)
+    url = f"http://127.0.0.1:{port}/api"
+    command = [sys.executable, "-m", "prefect", "server", "start", "--analytics-off", "--no-ui"]
+    command += ["--host", "127.0.0.1", "--port", str(port)]
+    with running(
+        command,
+        folder / "log",
+        lambda: urllib.request.urlopen(f"{url}/health").close(),
+        env={**env, "PREFECT_HOME": str(folder)},
+    ):
+        yield url

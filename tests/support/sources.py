@@ -1,0 +1,99 @@
+"""Small sources, written with Pillow, pyarrow and NumPy alone."""
+
+import io
+import json
+from collections import Counter
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from PIL import Image
+
+CLASS_NAMES = ["cat", "dog", "fox"]
+VOCAB_SIZES = [3, 200, 70_000, 2**31 - 1] * 6 + [5, 40_000_000]
+IMAGE_CELL = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
+
+
+def picture(seed, size=(24, 16), mode="RGB", format="JPEG", **save):
+    random = np.random.default_rng(seed)
+    coarse = Image.fromarray(random.integers(0, 256, (4, 6, 3), np.uint8))
+    buffer = io.BytesIO()
+    coarse.resize(size, Image.Resampling.BICUBIC).convert(mode).save(buffer, format, **save)
+    return buffer.getvalue()
+
+
+def image_rows(seed, count=6):
+    return [(picture(1000 * seed + row), (seed + row) % 3) for row in range(count)]
+
+
+def parquet(table, **options):
+    sink = io.BytesIO()
+    pq.write_table(table, sink, **options)
+    return sink.getvalue()
+
+
+def shard(rows, names=CLASS_NAMES, **options):
+    features = {"image": {"_type": "Image"}, "label": {"_type": "ClassLabel", "names": names}}
+    metadata = {"huggingface": json.dumps({"info": {"features": features}})} if names else None
+    schema = pa.schema([("image", IMAGE_CELL), ("label", pa.int64())], metadata)
+    cells = [{"image": {"bytes": data}, "label": label} for data, label in rows]
+    return parquet(pa.Table.from_pylist(cells, schema), **{"row_group_size": 2, **options})
+
+
+def train_name(number, total=3):
+    return f"train-{number:05d}-of-{total:05d}.parquet"
+
+
+def write_images(folder, seed=0, shards=3, others=("test",)):
+    """Return the rows by split."""
+    rows = {"train": []}
+    for number in range(shards):
+        rows["train"] += (part := image_rows(10 * seed + number))
+        (folder / train_name(number, shards)).write(shard(part))
+    for number, split in enumerate(others):
+        rows[split] = image_rows(10 * seed + 9 - number, 3)
+        (folder / f"{split}-00000-of-00001.parquet").write(shard(rows[split]))
+    return rows
+
+
+def expected_tree(rows_by_split):
+    """A row whose bytes are None was rejected, and leaves a gap."""
+    tree = {}
+    for split, rows in rows_by_split.items():
+        seen = Counter()
+        for data, label in rows:
+            folder = "unlabelled" if label == -1 else f"class_{label:03d}"
+            if data is not None:
+                tree[f"{split}/{folder}/img_{seen[label]:05d}.jpg"] = data
+            seen[label] += 1
+    return tree
+
+
+def criteo_rows(seed, count=200):
+    random = np.random.default_rng(seed)
+    return {
+        "label": (random.random(count) < 0.3).astype("<i4"),
+        "dense": (random.geometric(0.01, (count, 13)) - 3).astype("<i4"),
+        "category": (random.random((count, 26)) ** 3 * VOCAB_SIZES).astype("<i4"),
+    }
+
+
+def write_split(folder, rows, **changes):
+    for name, values in rows.items():
+        (folder / f"{name}.bin").write(values.tobytes())
+    types = {f"{name}_raw_type": values.dtype.name for name, values in rows.items()}
+    metadata = {"vocab_sizes": VOCAB_SIZES, **types, "dense_log": True, **changes}
+    (folder / "metadata.json").write_json(metadata)
+    return rows
+
+
+def write_criteo(folder, seed=0, train=200, test=50, **changes):
+    counts = {"train": train, "test": test}
+    return {
+        split: write_split(folder / split, criteo_rows((seed, number), count), **changes)
+        for number, (split, count) in enumerate(counts.items())
+        if count
+    }
+
+
+WRITERS = {"images": write_images, "criteo": write_criteo}
