@@ -26,6 +26,7 @@ format: $(VENV)/.dev
 
 bench: $(VENV)/.dev
 	$(BIN)/python benchmarks/publish.py $(if $(PHOTOS),--photos "$(PHOTOS)")
+	$(BIN)/python benchmarks/load.py $(if $(PHOTOS),--photos "$(PHOTOS)")
 
 install-check: $(VENV)/.dev
 	bash .ci/install-check $(BIN)

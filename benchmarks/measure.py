@@ -1,5 +1,6 @@
 """Timing one function in a process of its own."""
 
+import argparse
 import multiprocessing
 import os
 import platform
@@ -19,6 +20,19 @@ class Measurement(NamedTuple):
     cpu_seconds: float
     start_up_seconds: float
     peak_bytes: int
+
+
+def parse_arguments(description: str, *, images: int, rows: int) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--photos", type=Path, help="real JPEGs; without them, images are skipped")
+    parser.add_argument("--images", type=int, default=images)
+    parser.add_argument("--rows", type=int, default=rows, help="0 skips Criteo")
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--scratch", type=Path, help="a folder on the disk to measure, with 10 GB")
+    arguments = parser.parse_args()
+    os.environ.update(TF_CPP_MIN_LOG_LEVEL="3", NO_ALBUMENTATIONS_UPDATE="1")
+    print(f"{machine()}; medians of {arguments.repeats} runs")
+    return arguments
 
 
 def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -59,7 +73,8 @@ def rate(runs: Sequence[Measurement]) -> float:
     return runs[0].rows / median(runs, "seconds")
 
 
-def print_table(title: str, results: dict[str, list[Measurement]]) -> None:
+def print_comparison(title: str, results: dict[str, list[Measurement]]) -> None:
+    """The first case is the peer, and the second is shardmill on the same data."""
     print(f"\n| {title} | Rows/s | Seconds (range) | CPU seconds | Start-up seconds | Peak MB |")
     print("|---|---:|---:|---:|---:|---:|")
     for name, runs in results.items():
@@ -71,3 +86,12 @@ def print_table(title: str, results: dict[str, list[Measurement]]) -> None:
             f"| {max(run.peak_bytes for run in runs) / 1e6:,.0f} |",
             flush=True,
         )
+    peer, ours = list(results.values())[:2]
+    peer_total, our_total = (
+        median(runs, "seconds") + median(runs, "start_up_seconds") for runs in (peer, ours)
+    )
+    print(
+        f"\nshardmill: {rate(ours) / rate(peer):.1f} times the peer's rows/s, "
+        f"or {peer_total / our_total:.1f} times with both start-ups counted.",
+        flush=True,
+    )

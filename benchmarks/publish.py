@@ -1,6 +1,5 @@
 """Publishing beside its peers: python benchmarks/publish.py --photos FOLDER"""
 
-import argparse
 import os
 import shutil
 import tempfile
@@ -9,22 +8,13 @@ from pathlib import Path
 
 import data
 import writers
-from measure import Measurement, in_new_process, machine, median, print_table, rate, timed
+from measure import Measurement, in_new_process, parse_arguments, print_comparison, timed
 
 Writer = Callable[[Path, Path], int]
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--photos", type=Path, help="real JPEGs; without them, images are skipped")
-    parser.add_argument("--images", type=int, default=10_000)
-    parser.add_argument("--rows", type=int, default=20_000_000, help="0 skips Criteo")
-    parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--scratch", type=Path, help="a folder on the disk to measure, with 10 GB")
-    arguments = parser.parse_args()
-    os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
-
-    print(f"{machine()}; medians of {arguments.repeats} runs")
+    arguments = parse_arguments(__doc__, images=10_000, rows=20_000_000)
     with tempfile.TemporaryDirectory(dir=arguments.scratch) as scratch:
         if arguments.photos:
             images(Path(scratch, "images"), arguments.photos, arguments.images, arguments.repeats)
@@ -62,7 +52,6 @@ def criteo(folder: Path, rows: int, repeats: int) -> None:
 
 
 def compare(title: str, folder: Path, cases: dict[str, tuple[Writer, str]], repeats: int) -> None:
-    """The first case is the peer and the second is shardmill on the same source."""
     results: dict[str, list[Measurement]] = {name: [] for name in cases}
     for _ in range(repeats):  # Interleaved, so that a noisy minute falls on all alike.
         for name, (writer, source) in cases.items():
@@ -72,15 +61,7 @@ def compare(title: str, folder: Path, cases: dict[str, tuple[Writer, str]], repe
             shutil.rmtree(folder / "out")
     shutil.rmtree(folder)
 
-    print_table(title, results)
-    peer, ours = list(results.values())[:2]
-    peer_total, our_total = (
-        median(r, "seconds") + median(r, "start_up_seconds") for r in (peer, ours)
-    )
-    print(
-        f"\nshardmill: {rate(ours) / rate(peer):.1f} times the peer's rows/s, "
-        f"or {peer_total / our_total:.1f} times with both start-ups counted."
-    )
+    print_comparison(title, results)
 
 
 def run_once(writer: Writer, folder: Path, source: str) -> Measurement:

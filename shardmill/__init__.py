@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from shardmill._errors import (
     DatasetError,
+    LoaderError,
     QualityError,
     ShardmillError,
     SourceError,
@@ -25,6 +26,7 @@ __version__ = "0.1.0"
 __all__ = [
     "ConvertResult",
     "DatasetError",
+    "LoaderError",
     "PublishResult",
     "QualityError",
     "ShardmillError",

@@ -36,3 +36,7 @@ class QualityError(ShardmillError):
         super().__init__(message)
         self.checks = tuple(checks)
         self.report = report
+
+
+class LoaderError(ShardmillError, RuntimeError):
+    """A batch could not be made, or not in time. A sample's own error is the `__cause__`."""

@@ -8,6 +8,9 @@ from hypothesis import settings
 from tests.support import servers
 from tests.support.places import Place
 
+# These libraries read them on import, which is before any fixture.
+os.environ.update(TF_CPP_MIN_LOG_LEVEL="3", NO_ALBUMENTATIONS_UPDATE="1", HF_HUB_OFFLINE="1")
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -54,7 +57,6 @@ def _isolated(tmp_path_factory):
             "AWS_DEFAULT_REGION": "us-east-1",
             "AWS_ACCESS_KEY_ID": "test-key",
             "AWS_SECRET_ACCESS_KEY": "test-secret",
-            "TF_CPP_MIN_LOG_LEVEL": "3",
         }.items():
             patch.setenv(name, value)
         yield
@@ -110,4 +112,4 @@ def small_parts(monkeypatch):
 
 @pytest.fixture
 def quick_retries(monkeypatch):
-    monkeypatch.setattr("shardmill.tasks.engine.RETRY_DELAYS", (0, 0, 0))
+    monkeypatch.setattr("shardmill.store.retries.RETRY_DELAYS", (0, 0, 0))

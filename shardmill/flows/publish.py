@@ -13,7 +13,8 @@ from prefect.context import TaskRunContext
 from prefect.utilities.annotations import quote
 
 from shardmill.flows.server import newest_task_run
-from shardmill.tasks.engine import RETRY_DELAYS, Pending, is_worth_retrying, run_bounded
+from shardmill.store.retries import RETRY_DELAYS, is_worth_retrying
+from shardmill.tasks.engine import Pending, run_bounded
 from shardmill.tasks.jobs import Job, Outcome, run_job
 from shardmill.tasks.options import Options
 from shardmill.tasks.progress import current_progress

@@ -1,6 +1,5 @@
 """Criteo rows as TFRecord, byte-equal to protobuf's deterministic `tf.train.Example`.
 
-    record    length u64 | masked CRC u32 | example | masked CRC u32
     example   0A n                                                   features
                 0A n  0A 07 "den_fea"  12 n  12 n  0A n  13 floats   } the same bytes in
                 0A n  0A 05 "label"    12 n  12 n  0A n  1 float     } every row: _TEMPLATE
@@ -10,19 +9,38 @@ Each `n` is a varint: the bytes that follow within its field. `spa_fea` is last,
 reach the end of the example.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from shardmill.formats.crc32c import masked_crc
-from shardmill.formats.machine import Bytes, kernel, load32, load64, piece, store32, store64
+from shardmill.formats.machine import (
+    Bytes,
+    bytes_at,
+    kernel,
+    load32,
+    load64,
+    piece,
+    prefetch,
+    store32,
+    store64,
+)
+from shardmill.formats.tfrecord import (
+    HEAD_BYTES,
+    LEFT_OVER,
+    OTHER_LAYOUT,
+    TAIL_BYTES,
+    RecordBlock,
+    RecordError,
+    check_record,
+)
 from shardmill.formats.varint import LONGEST_VARINT, read_varint, varint_size, write_varint
 
 DENSE_COLUMNS = 13
 ID_COLUMNS = 26
 
-_HEAD_BYTES, _TAIL_BYTES = 12, 4
 _FIELD_1, _FIELD_2, _FIELD_3 = 0x0A, 0x12, 0x1A
 
 
@@ -67,20 +85,11 @@ class Rows(NamedTuple):
         return Rows(self.dense[selection], self.ids[selection], self.labels[selection])
 
 
-class RecordError(ValueError):
-    """Record number `index` of a buffer is damaged."""
-
-    def __init__(self, index: int, problem: str) -> None:
-        super().__init__(index, problem)
-        self.index = index
-        self.problem = problem
-
-
 def encode(rows: Rows) -> tuple[Bytes, NDArray[np.int64]]:
     """Return the records, and where each starts."""
     count, id_columns = _checked_shape(rows)
     # Each of the five variable lengths takes at most 1 + 5 bytes.
-    fixed = _HEAD_BYTES + _FLOATS_BYTES + _IDS_KEY_BYTES + 5 * 6 + _TAIL_BYTES
+    fixed = HEAD_BYTES + _FLOATS_BYTES + _IDS_KEY_BYTES + 5 * 6 + TAIL_BYTES
     buffer = np.empty(count * (fixed + LONGEST_VARINT * id_columns) + 8, np.uint8)
     starts = np.empty(count, np.int64)
     size = _encode(
@@ -98,7 +107,22 @@ def decode(data: bytes | Bytes, into: Rows) -> None:
         buffer, into.dense.view(np.uint32), into.ids, into.labels.view(np.uint32)
     )
     if problem:
-        raise RecordError(min(done, count - 1), _PROBLEMS[problem])
+        raise RecordError(min(done, count - 1), problem)
+
+
+def gather(
+    blocks: Sequence[RecordBlock], which: NDArray[np.int64], within: NDArray[np.int64]
+) -> Rows:
+    """Decode record `within[i]` of `blocks[which[i]]` into row i, checking its CRCs."""
+    places = np.array([block.place for block in blocks], np.int64)
+    if len(which) != len(within) or not np.all((within >= 0) & (within < places[which, 3])):
+        raise IndexError("A record is outside its block.")
+    rows = Rows.empty(len(which))
+    words = rows.dense.view(np.uint32), rows.ids, rows.labels.view(np.uint32)
+    row, problem = _gather(places, which, within, np.empty(len(which), np.int64), *words)
+    if problem:
+        raise RecordError(row, problem)
+    return rows
 
 
 def _checked_shape(rows: Rows) -> tuple[int, int]:
@@ -143,7 +167,7 @@ def _encode(
         starts[row] = at
         store64(buffer, at, _field_size(features))
         store32(buffer, at + 8, masked_crc(buffer, at, at + 8))
-        example = at + _HEAD_BYTES
+        example = at + HEAD_BYTES
 
         at = _open_field(buffer, example, _FIELD_1, features)
         for word in range(len(_TEMPLATE)):
@@ -162,17 +186,8 @@ def _encode(
             at = write_varint(buffer, at, ids[row, column])
 
         store32(buffer, at, masked_crc(buffer, example, at))
-        at += _TAIL_BYTES
+        at += TAIL_BYTES
     return at
-
-
-_CUT_SHORT, _BAD_CRC, _OTHER_LAYOUT, _LEFT_OVER = 1, 2, 3, 4
-_PROBLEMS = {
-    _CUT_SHORT: "is cut short",
-    _BAD_CRC: "fails its CRC",
-    _OTHER_LAYOUT: "is not a Criteo example",
-    _LEFT_OVER: "is followed by bytes that should not be there",
-}
 
 
 @piece
@@ -202,35 +217,27 @@ def _decode_record(
     row: int,
 ) -> tuple[int, int]:
     """Return where the next record starts, and this one's problem or 0."""
-    room = len(buffer) - at - _HEAD_BYTES - _TAIL_BYTES
-    if room < 0:
-        return at, _CUT_SHORT
-    if load32(buffer, at + 8) != masked_crc(buffer, at, at + 8):
-        return at, _BAD_CRC
-    size = load64(buffer, at)
-    if not 0 <= size <= room:
-        return at, _CUT_SHORT
-    at += _HEAD_BYTES
-    end = at + size
-    if load32(buffer, end) != masked_crc(buffer, at, end):
-        return at, _BAD_CRC
+    end, problem = check_record(buffer, at)
+    if problem:
+        return at, problem
+    at += HEAD_BYTES
 
     at = _enter_last_field(buffer, at, _FIELD_1, end)
     if at + 8 * len(_TEMPLATE) > end or not _matches_template(buffer, at):
-        return at, _OTHER_LAYOUT
+        return at, OTHER_LAYOUT
     for column in range(DENSE_COLUMNS):
         dense[row, column] = load32(buffer, at + _DENSE_AT + 4 * column)
     labels[row] = load32(buffer, at + _LABEL_AT)
 
     at = _enter_last_field(buffer, at + _FLOATS_BYTES, _FIELD_1, end)
     if at + _IDS_KEY_BYTES > end or buffer[at] != _FIELD_1 or load64(buffer, at + 1) != _IDS_KEY:
-        return at, _OTHER_LAYOUT
+        return at, OTHER_LAYOUT
     at = _enter_last_field(buffer, at + _IDS_KEY_BYTES, _FIELD_2, end)
     at = _enter_last_field(buffer, at, _FIELD_3, end)
     at = _enter_last_field(buffer, at, _FIELD_1, end)
     for column in range(ids.shape[1]):
         ids[row, column], at = read_varint(buffer, at)
-    return end + _TAIL_BYTES, 0 if at == end else _OTHER_LAYOUT
+    return end + TAIL_BYTES, 0 if at == end else OTHER_LAYOUT
 
 
 @kernel
@@ -242,4 +249,31 @@ def _decode(
         at, problem = _decode_record(buffer, at, dense, ids, labels, row)
         if problem:
             return row, problem
-    return len(ids), _LEFT_OVER if at != len(buffer) else 0
+    return len(ids), LEFT_OVER if at != len(buffer) else 0
+
+
+_AHEAD = 8  # Records; enough to hide a cache miss behind the decoding of those before it.
+
+
+@kernel
+def _gather(
+    places: NDArray[np.int64],
+    which: NDArray[np.int64],
+    within: NDArray[np.int64],
+    starts: NDArray[np.int64],
+    dense: NDArray[np.uint32],
+    ids: NDArray[np.int64],
+    labels: NDArray[np.uint32],
+) -> tuple[int, int]:
+    for row in range(len(ids)):
+        block = which[row]
+        starts[row] = load64(bytes_at(places[block, 2], 8 * places[block, 3]), 8 * within[row])
+    for row in range(len(ids)):
+        later = min(row + _AHEAD, len(ids) - 1)
+        for line in range(4):
+            prefetch(places[which[later], 0] + starts[later] + 64 * line)
+        buffer = bytes_at(places[which[row], 0], places[which[row], 1])
+        _, problem = _decode_record(buffer, starts[row], dense, ids, labels, row)
+        if problem:
+            return row, problem
+    return len(ids), 0

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 __all__ = [
     "Bytes",
+    "bytes_at",
     "intrinsic",
     "kernel",
     "leading_zeros",
@@ -21,6 +22,7 @@ __all__ = [
     "load64",
     "load64_big_endian",
     "piece",
+    "prefetch",
     "store32",
     "store64",
     "trailing_zeros",
@@ -86,3 +88,37 @@ def _storer(bits: int) -> Callable[[Bytes, int, int], None]:
 load32, load64 = _loader(32), _loader(64)
 store32, store64 = _storer(32), _storer(64)
 load64_big_endian = _loader(64, swap=True)
+
+
+@intrinsic
+def bytes_at(_: Any, address: Any, size: Any) -> Any:
+    """The memory at an address, as an array. The caller keeps its owner alive."""
+    kind = types.Array(types.uint8, 1, "C", readonly=True)
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        array = context.make_array(kind)(context, builder)
+        one = context.get_constant(types.intp, 1)
+        data = builder.inttoptr(arguments[0], array.data.type)
+        context.populate_array(
+            array, data=data, shape=[arguments[1]], strides=[one], itemsize=one, meminfo=None
+        )
+        return array._getvalue()
+
+    return kind(types.int64, types.int64), emit
+
+
+@intrinsic
+def prefetch(_: Any, address: Any) -> Any:
+    """Ask for a cache line. Any address is harmless."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        pointer, int32 = ir.IntType(8).as_pointer(), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [pointer, int32, int32, int32])
+        hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        for_reading, keep_close, as_data = int32(0), int32(3), int32(1)
+        builder.call(
+            hint, [builder.inttoptr(arguments[0], pointer), for_reading, keep_close, as_data]
+        )
+        return context.get_dummy_value()
+
+    return types.none(types.int64), emit

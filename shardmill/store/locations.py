@@ -3,9 +3,10 @@
 import os
 import re
 
-from shardmill._errors import UsageError
+from shardmill._errors import SourceError, UsageError
 from shardmill.store.local import LocalStorage
-from shardmill.store.storage import Storage
+from shardmill.store.retries import with_retries
+from shardmill.store.storage import FileInfo, Storage
 
 Location = str | os.PathLike[str]
 
@@ -34,6 +35,14 @@ def open_storage(location: Location, *, read_only_files: bool = False) -> Storag
     from shardmill.store.remote import FsspecStorage
 
     return FsspecStorage(text)
+
+
+def open_file(location: Location) -> tuple[Storage, FileInfo]:
+    storage = open_storage(location)
+    file = with_retries(lambda: storage.stat(""))
+    if file is None:
+        raise SourceError(f"{storage.root} does not exist, or is a folder. Check the path.")
+    return storage, file
 
 
 def key_inside(outer: Storage, inner: Storage) -> str | None:

@@ -48,11 +48,7 @@ def decode_table(data: bytes, columns: Sequence[str] | None = None) -> pa.Table:
 def read_split(version: Version, split: str, columns: Sequence[str]) -> pa.Table:
     """The manifest's rows of one split, which lie together."""
     table = version.table(layout.MANIFEST, ["split", *columns])
-    start = 0
-    for name, files in (
-        (item["values"], item["counts"]) for item in table["split"].value_counts().to_pylist()
-    ):
-        if name == split:
-            return table.slice(start, files).select(columns).combine_chunks()
-        start += files
-    raise KeyError(split)
+    counts = table["split"].value_counts().to_pylist()  # In order of first appearance.
+    at = [item["values"] for item in counts].index(split)
+    start = sum(item["counts"] for item in counts[:at])
+    return table.slice(start, counts[at]["counts"]).select(columns)

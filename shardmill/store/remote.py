@@ -17,11 +17,16 @@ class FsspecStorage(Storage):
     def __init__(self, url: str) -> None:
         super().__init__(url.rstrip("/"))
         try:
-            self._fs, self._path = fsspec.core.url_to_fs(self.root, use_listings_cache=False)
+            self._path = fsspec.core.url_to_fs(self.root, use_listings_cache=False)[1]
         except (ImportError, ValueError) as error:
             raise UsageError(
                 f"Cannot open {url}: {error}. Use a path, s3:// or another fsspec URL."
             ) from error
+
+    @property
+    def _fs(self) -> Any:
+        # fsspec keeps one for each process: an instance does not survive a fork.
+        return fsspec.core.url_to_fs(self.root, use_listings_cache=False)[0]
 
     def stat(self, key: str) -> FileInfo | None:
         with suppress(MissingFileError), self._explained("read", key):

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from typing import Any
 
 from shardmill._errors import SourceError, StorageError
 
@@ -137,3 +138,8 @@ class PinnedFile(io.RawIOBase):
         data = self._storage.read_range(file.key, self._position, stop, file.stamp)
         self._position += len(data)
         return data
+
+    def readinto(self, buffer: Any) -> int:
+        data = self.read(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)

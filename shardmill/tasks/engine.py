@@ -1,6 +1,5 @@
 """Where the steps of a publish run."""
 
-import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -8,14 +7,12 @@ from functools import partial
 from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
-from shardmill._errors import StorageError
+from shardmill.store.retries import with_retries
 
 if TYPE_CHECKING:
     from shardmill.tasks.jobs import Job, Outcome
 
 T = TypeVar("T")
-
-RETRY_DELAYS = (0.5, 2.0, 8.0)
 
 
 class Engine(Protocol):
@@ -29,10 +26,6 @@ class Pending(Protocol):
     def add_done_callback(self, fn: Callable[[Any], None], /) -> None: ...
 
     def result(self) -> Any: ...
-
-
-def is_worth_retrying(error: object) -> bool:
-    return isinstance(error, StorageError) and error.transient
 
 
 def run_bounded(
@@ -68,14 +61,7 @@ class DirectEngine:
     """Threads in this process, with no Prefect."""
 
     def step(self, name: str, work: Callable[[], T]) -> T:
-        for delay in RETRY_DELAYS:
-            try:
-                return work()
-            except StorageError as error:
-                if not is_worth_retrying(error):
-                    raise
-            time.sleep(delay)
-        return work()
+        return with_retries(work)
 
     def parts(self, jobs: Sequence["Job"], workers: int) -> Iterator[tuple[int, "Outcome"]]:
         from shardmill.tasks.jobs import run_job

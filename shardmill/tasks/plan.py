@@ -8,6 +8,7 @@ from shardmill import __version__
 from shardmill._errors import DatasetError, UsageError
 from shardmill._threads import usable_cores
 from shardmill.store.fingerprints import fingerprints
+from shardmill.store.names import natural_order
 from shardmill.store.records import Partition, Shard, SourceFile, digest
 from shardmill.store.storage import Storage
 from shardmill.store.versions import Version
@@ -15,7 +16,7 @@ from shardmill.tasks.kind import Kind, Plan, Survey
 from shardmill.tasks.options import Options
 from shardmill.tasks.quality.common import WARNINGS
 from shardmill.tasks.quality.expect import Expected, read_expected
-from shardmill.tasks.source import Source, SourceShard, natural_order
+from shardmill.tasks.source import Source, SourceShard
 from shardmill.tasks.splits import map_splits
 
 # Raise this when a converter's bytes change, so that old and new bytes never share a key.

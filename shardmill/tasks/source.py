@@ -1,12 +1,12 @@
 """The files of a source."""
 
 import json
-import re
 from dataclasses import dataclass
 from typing import Any
 
 from shardmill._errors import SourceError, UsageError
 from shardmill.store.locations import key_inside, open_storage
+from shardmill.store.names import is_hidden, natural_order
 from shardmill.store.storage import FileInfo, Storage
 
 _MAX_JSON_BYTES = 256 * 2**20
@@ -38,7 +38,7 @@ def list_source(storage: Storage, destination: Storage) -> Source:
     files = [
         file
         for file in storage.walk()
-        if not _is_hidden(file.key) and not (nested and file.key.startswith(f"{nested}/"))
+        if not is_hidden(file.key) and not (nested and file.key.startswith(f"{nested}/"))
     ]
     if not files:
         raise SourceError(f"{storage.root} does not exist or holds no files. Check the location.")
@@ -52,16 +52,6 @@ def _single_file(storage: Storage) -> Source:
     if file is None:
         raise parent.changed_while_read(name)
     return Source(parent, {name: file}, is_selection=True)
-
-
-def _is_hidden(key: str) -> bool:
-    return any(segment.startswith((".", "_")) for segment in key.split("/"))
-
-
-def natural_order(text: str) -> tuple[list[int | str], str]:
-    """A sort key under which day_2 comes before day_10."""
-    pieces = re.split(r"([0-9]+)", text)
-    return [int(piece) if index % 2 else piece for index, piece in enumerate(pieces)], text
 
 
 def read_json_object(storage: Storage, file: FileInfo) -> dict[str, Any]:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Mapping
 
 from shardmill._errors import SourceError, UsageError
-from shardmill.tasks.source import natural_order
+from shardmill.store.names import natural_order
 
 _SPELLINGS = {
     **dict.fromkeys(("train", "training"), "train"),

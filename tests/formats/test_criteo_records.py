@@ -7,8 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from shardmill.formats.criteo_records import RecordError, Rows, decode, encode
+from shardmill.formats.criteo_records import Rows, decode, encode
 from shardmill.formats.dense import dense_features
+from shardmill.formats.tfrecord import RecordError
 from tests.support.commands import python
 
 EDGES = [sign * 2**bits + step for bits in range(63) for sign in (1, -1) for step in (-1, 0)]

@@ -1,11 +1,13 @@
 import io
+import pickle
 
 import numpy as np
 import pytest
 from PIL import Image
 
-from shardmill import DatasetError, publish
-from shardmill.loaders import Loader, open_dataset
+from shardmill import DatasetError, LoaderError, UsageError, publish
+from shardmill.loaders import Loader, create_transforms, mix, open_dataset
+from tests.support.datasets import plain
 from tests.support.reading import assert_same_rows, manifest
 from tests.support.sources import criteo_rows, train_name, write_criteo, write_images, write_split
 
@@ -78,9 +80,10 @@ def test_a_damaged_file_stops_the_loader_and_is_named(place, write, damage):
     write(place / "source")
     file = place / "data" / manifest(place, publish(place / "source", place / "data"))[0]["path"]
     file.remove() if damage == "missing" else file.write(file.read()[:-9] + bytes(9))
-    with pytest.raises(DatasetError, match="shardmill verify") as caught:
+    with pytest.raises(LoaderError, match="shardmill verify") as caught:
         list(Loader(open_dataset(place / "data"), 4))
     assert file in str(caught.value)
+    assert isinstance(caught.value.__cause__, DatasetError)
 
 
 def test_an_open_dataset_stays_on_its_version(disk):
@@ -91,3 +94,63 @@ def test_an_open_dataset_stays_on_its_version(disk):
     publish(disk / "source", disk / "data")
     np.testing.assert_array_equal(data[5][0][1], rows["category"][5])
     assert (data.version, open_dataset(disk / "data").version) == (1, 2)
+
+
+@pytest.mark.parametrize("write", [write_images, write_criteo])
+def test_a_state_follows_the_content_not_the_place(disk, write):
+    for seed, name in ((1, "data"), (2, "data"), (1, "copy")):
+        write(disk / "source", seed)
+        publish(disk / "source", disk / name)
+    state = Loader(open_dataset(disk / "data@1")).state_dict()
+    Loader(open_dataset(disk / "copy")).load_state_dict(state)
+    with pytest.raises(UsageError, match="other data"):
+        Loader(open_dataset(disk / "data@2")).load_state_dict(state)
+
+
+@pytest.mark.parametrize("write", [write_images, write_criteo])
+def test_a_source_that_was_read_still_works_after_a_fork_or_pickling(place, write):
+    write(place / "source")
+    publish(place / "source", place / "data")
+    data = open_dataset(place / "data")
+    operations = [create_transforms(8)] if write is write_images else []
+
+    def epoch(source, **workers):
+        return plain(list(Loader(source, 8, shuffle=True, operations=operations, **workers)))
+
+    assert epoch(data) == epoch(data, processes=2) == epoch(pickle.loads(pickle.dumps(data)))
+
+
+def test_a_criteo_epoch_too_large_for_one_window_gives_each_row_once_and_reads_it_once(
+    disk, monkeypatch
+):
+    monkeypatch.setattr("shardmill.tasks.criteo.kind.PART_ROWS", 300_000)
+    count = 2_300_000
+    rows = {name: np.resize(v, (count, *v.shape[1:])) for name, v in criteo_rows(0).items()}
+    rows["category"][:, 3] = np.arange(count)
+    write_split(disk / "source", rows)
+    publish(disk / "source", disk / "data")
+    data, seen, reads = open_dataset(disk / "data"), [], []
+    fetch = data._fetch_block
+    monkeypatch.setattr(data, "_fetch_block", lambda *block: reads.append(block) or fetch(*block))
+
+    loader = Loader(data, 8192, shuffle=True)
+    for (_, ids), labels in loader:
+        assert np.array_equal(labels[:, 0], rows["label"][ids[:, 3]])
+        seen.append(ids[:, 3].copy())
+        assert len(np.unique(ids[:, 3] * 8 // count)) == 8 or len(ids) < 8192
+    assert np.array_equal(np.sort(np.concatenate(seen)), np.arange(count))
+    assert len(reads) < 1.2 * count / 4096
+    assert loader.stats()["decode_seconds"] > 0
+
+
+def test_mixed_criteo_batches_are_their_sources_rows(disk):
+    rows = []
+    for seed in (1, 2):
+        rows.append(write_criteo(disk / "source", seed)["train"]["category"])
+        publish(disk / "source", disk / "data")
+    both = mix([open_dataset(disk / "data@1"), open_dataset(disk / "data@2")], [3, 1])
+    for operations in ([], [tuple]):
+        loader = Loader(both, 40, shuffle=True, operations=operations)
+        (_, ids), _ = next(iter(loader))
+        assert np.array_equal(ids, np.concatenate(rows)[loader.indices(0)])
+        assert (loader.indices(0) < 200).sum() == 30

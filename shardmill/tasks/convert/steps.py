@@ -14,6 +14,7 @@ from shardmill.store import layout
 from shardmill.store.locations import Location, open_storage
 from shardmill.store.log import CommitLog
 from shardmill.store.records import encode_json
+from shardmill.store.retries import with_retries
 from shardmill.store.storage import Storage
 from shardmill.tasks.build import assemble, lay_out, run_parts
 from shardmill.tasks.convert.ledger import Ledger
@@ -170,7 +171,7 @@ class _Tree:
             if shard in numbers:
                 number, extension = int(numbers[shard][row]), path.rpartition(".")[2]
                 name = tree.file_name(split, label, number, extension, ledger.num_classes)
-                DirectEngine().step(name, partial(self.storage.copy, f"{_HIDDEN}/{path}", name))
+                with_retries(partial(self.storage.copy, f"{_HIDDEN}/{path}", name))
             return shard, label
 
         progress.stage("Adding to the tree", len(output.manifest), "rows")

@@ -10,9 +10,10 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from shardmill._threads import ordered_map
-from shardmill.formats.criteo_records import ID_COLUMNS, RecordError, Rows, decode, encode
+from shardmill.formats.criteo_records import ID_COLUMNS, Rows, decode, encode
 from shardmill.formats.dense import dense_features
 from shardmill.formats.machine import Bytes
+from shardmill.formats.tfrecord import RecordError
 from shardmill.store import layout
 from shardmill.store.storage import Storage
 from shardmill.tasks.criteo import screen

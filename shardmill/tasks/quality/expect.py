@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from shardmill._errors import SourceError
 from shardmill.store import layout
-from shardmill.store.locations import open_storage
+from shardmill.store.locations import open_file
 from shardmill.tasks.kind import Kind, Output, Plan
 from shardmill.tasks.metadata import describe, row_counts, source_rows
 from shardmill.tasks.quality.checks import Check, Table, equal
@@ -34,10 +34,7 @@ class Expected:
 def read_expected(kind: Kind, source: Source, location: str | None) -> Expected | None:
     known = ["kind", "splits", "total_train_samples", "total_test_samples", *kind.metadata_keys]
     if location is not None:
-        storage = open_storage(location)
-        file = storage.stat("")
-        if file is None:
-            raise SourceError(f"The --expect file {storage.root} does not exist. Check the path.")
+        storage, file = open_file(location)
     elif kind.expects_from_source and layout.METADATA in source.files:
         storage, file = source.storage, source.files[layout.METADATA]
     else:

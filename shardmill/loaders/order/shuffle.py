@@ -5,7 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shardmill.loaders.permutation import Indices, key_of, permute, scramble
+from shardmill.loaders.order.permutation import Indices, key_of, permute, scramble
+
+# Users rely on the order for a seed. Any change to it, here or in permutation.py, needs a new
+# version, and states of the old one must keep their order.
+ORDER_VERSION = 1
 
 LANES = 64
 BLOCKS_IN_PLAY = 256  # Over all lanes: what one global batch mixes, and what memory must hold.

@@ -7,6 +7,10 @@ from shardmill._errors import UsageError
 LAST_BATCH = ("keep", "drop", "pad")
 
 
+class UnevenStepsError(UsageError):
+    """Some rank would get an empty batch."""
+
+
 @dataclass(frozen=True)
 class Steps:
     """Positions `start` to `size` of an epoch, in equally many steps for every rank."""
@@ -19,7 +23,7 @@ class Steps:
 
     def __post_init__(self) -> None:
         if self.last_batch == "keep" and len(self) and self._left < self.world_size * len(self):
-            raise UsageError(
+            raise UnevenStepsError(
                 f"{self._left:,} samples cannot give each of {self.world_size} ranks "
                 f"{len(self):,} batch(es) of 1 to {self.batch_size:,} samples. "
                 'Use last_batch="pad", which fills the last batch and gives a mask.'

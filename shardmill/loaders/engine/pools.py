@@ -1,0 +1,93 @@
+"""Who makes a batch: the caller, or threads. processes.py has the third choice."""
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from queue import SimpleQueue
+from typing import Any, Protocol
+
+from shardmill.loaders.engine.timing import take_times
+
+Made = tuple[Any, dict[str, float]]  # A batch, and its seconds by stage.
+
+# Waits up to so many seconds, and gives None if the batch is not ready by then.
+Ticket = Callable[[float | None], Made | None]
+
+
+class Maker(Protocol):
+    """Makes batches from tasks. A process gets a copy."""
+
+    def start_process(self, worker: int, workers: int) -> None: ...
+
+    def run_ahead(self, task: Any) -> None:
+        """Begin the task's slow reads, without waiting."""
+
+    def make(self, task: Any) -> Any: ...
+
+    def describe(self, task: Any) -> str: ...
+
+
+class Pool(Protocol):
+    def submit(self, number: int, task: Any) -> Ticket: ...
+
+    def close(self) -> None: ...
+
+
+def make_timed(maker: Maker, task: Any) -> Made:
+    take_times()
+    return maker.make(task), take_times()
+
+
+def finished(future: Future[Made], seconds: float | None) -> bool:
+    # Not `result(timeout)`, whose TimeoutError could also be the sample's own.
+    return future.done() or bool(wait([future], seconds).done)
+
+
+class CallerPool:
+    def __init__(self, maker: Maker) -> None:
+        self._maker = maker
+
+    def submit(self, number: int, task: Any) -> Ticket:
+        self._maker.run_ahead(task)
+        return lambda _: make_timed(self._maker, task)
+
+    def close(self) -> None:
+        pass
+
+
+class ThreadPool:
+    """Daemon threads, unlike ThreadPoolExecutor's: a stuck sample must not block the exit."""
+
+    def __init__(self, maker: Maker, workers: int, finish: Callable[[Any], Any]) -> None:
+        self._maker, self._finish = maker, finish
+        self._closed = False
+        self._queue: SimpleQueue[tuple[Future[Made], Any] | None] = SimpleQueue()
+        self._threads = [
+            threading.Thread(target=self._work, name="shardmill-loader", daemon=True)
+            for _ in range(workers)
+        ]
+        for thread in self._threads:
+            thread.start()
+
+    def submit(self, number: int, task: Any) -> Ticket:
+        self._maker.run_ahead(task)
+        future: Future[Made] = Future()
+        self._queue.put((future, task))
+        return lambda seconds: future.result() if finished(future, seconds) else None
+
+    def close(self) -> None:
+        self._closed = True
+        for _ in self._threads:
+            self._queue.put(None)
+
+    def _work(self) -> None:
+        while (item := self._queue.get()) is not None and not self._closed:
+            self._fulfil(*item)
+            del item  # Or an idle thread would keep its last batch in memory.
+
+    def _fulfil(self, future: Future[Made], task: Any) -> None:
+        try:
+            batch, seconds = make_timed(self._maker, task)
+            future.set_result((self._finish(batch), seconds))
+        except BaseException as error:
+            future.set_exception(error)

@@ -1,0 +1,3 @@
+"""What the torch and Paddle loaders share."""
+
+__all__: list[str] = []

@@ -1,0 +1,131 @@
+"""Making a batch the way torch and Paddle do, from indexed and from iterable datasets."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from shardmill.loaders.engine.batches import failure, name_sample, name_samples, read_many
+from shardmill.loaders.engine.seeding import seed_globals
+from shardmill.loaders.engine.timing import Stage
+from shardmill.loaders.order.permutation import key_of
+from shardmill.loaders.sources.base import Source
+
+
+class Fetch(NamedTuple):
+    seed: int  # The epoch's.
+    loop: int  # Tells a persistent worker that an iterable dataset starts again.
+    number: int
+    indices: Any  # A batch's, one sample's, or None for an iterable dataset.
+
+
+class Exhausted:
+    """A worker's copy of an iterable dataset has no more batches."""
+
+
+def plain_indices(indices: Any) -> list[int]:
+    """Those that are numbers. A sampler may yield any object, and its text may not be stable."""
+    items = indices if isinstance(indices, list | tuple | np.ndarray) else [indices]
+    return [int(item) for item in items if isinstance(item, int | np.integer)]
+
+
+@dataclass
+class Fetcher:
+    dataset: Any
+    collate: Callable[[Any], Any]
+    batched: bool
+    seed: int
+    set_worker_info: Callable[[int, int, int, Any], None]  # Worker, workers, seed and dataset.
+    worker_init_fn: Callable[[int], object] | None
+    in_process: bool = False
+
+    def start_process(self, worker: int, workers: int) -> None:
+        self.in_process = True
+        seed_globals(key_of("worker", self.seed, worker))
+        self.set_worker_info(worker, workers, self.seed + worker, self.dataset)
+        if self.worker_init_fn:
+            self.worker_init_fn(worker)
+
+    def run_ahead(self, task: Fetch) -> None:
+        if self.batched and isinstance(self.dataset, Source):
+            wanted = np.array(plain_indices(task.indices), np.int64)
+            self.dataset._run_ahead(wanted[(wanted >= 0) & (wanted < len(self.dataset))])
+
+    def describe(self, task: Fetch) -> str:
+        return name_samples(task.indices)
+
+    def make(self, task: Fetch) -> Any:
+        if self.in_process:
+            # With the indices, so that ranks that were seeded alike still augment differently.
+            seed_globals(key_of("batch", task.seed, task.number, *plain_indices(task.indices)[:4]))
+        with Stage("read"):
+            if not self.batched:
+                samples = self._read(task.indices)
+            elif getattr(self.dataset, "__getitems__", None):
+                samples = read_many(self.dataset, task.indices)
+            else:
+                samples = [self._read(index) for index in task.indices]
+        return self._collated(task, samples)
+
+    def _read(self, index: Any) -> Any:
+        try:
+            return self.dataset[index]
+        except Exception as error:
+            raise failure(name_sample(self.dataset, index), error) from error
+
+    def _collated(self, task: Fetch, samples: Any) -> Any:
+        try:
+            with Stage("collate"):
+                return self.collate(samples)
+        except Exception as error:
+            raise failure(f"Collating {self.describe(task)}", error) from error
+
+
+@dataclass
+class StreamFetcher(Fetcher):
+    """Worker w makes batches w, w + workers, ... from its own iterator.
+
+    Asked for a later batch than its next, after a resume or as a dead worker's replacement, it
+    replays the ones before.
+    """
+
+    batch_size: int = 1
+    drop_last: bool = False
+    workers: int = 1
+    _loop: int = -1
+    _made: int = 0
+    _stream: Iterator[Any] | None = None
+
+    def describe(self, task: Fetch) -> str:
+        return f"batch {task.number // self.workers} of worker {task.number % self.workers}"
+
+    def run_ahead(self, task: Fetch) -> None:
+        pass
+
+    def make(self, task: Fetch) -> Any:
+        if task.loop != self._loop:
+            self._loop, self._made, self._stream = task.loop, 0, None
+        wanted, worker = divmod(task.number, self.workers)
+        samples: list[Any] = []
+        try:
+            with Stage("read"):
+                while self._made <= wanted:
+                    samples = self._next_samples(task.seed, worker)
+        except Exception as error:
+            raise failure(f"Reading {self.describe(task)}", error) from error
+        if len(samples) < (self.batch_size if self.drop_last else 1):
+            return Exhausted
+        return self._collated(task, samples if self.batched else samples[0])
+
+    def _next_samples(self, seed: int, worker: int) -> list[Any]:
+        if self.in_process:
+            seed_globals(key_of("stream", seed, worker, self._made))
+        if self._stream is None:
+            self._stream = iter(self.dataset)
+        self._made += 1
+        samples = list(islice(self._stream, self.batch_size))
+        if len(samples) < self.batch_size:
+            self._stream = iter(())  # Some iterators start again after they end.
+        return samples

@@ -1,0 +1,71 @@
+"""The state that a framework's sampler draws on, saved so that an epoch can be replayed."""
+
+import base64
+import random
+import struct
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+
+Snapshot = dict[str, Any]
+
+
+class Generator(NamedTuple):
+    get: Callable[[], Any]  # As JSON.
+    set: Callable[[Any], object]
+
+
+def as_text(data: bytes) -> str:
+    return base64.b64encode(data).decode()
+
+
+def _get_python() -> str:
+    return as_text(struct.pack("<625I", *random.getstate()[1]))
+
+
+def _set_python(text: str) -> None:
+    random.setstate((3, struct.unpack("<625I", base64.b64decode(text)), None))
+
+
+def _get_numpy() -> list[Any]:
+    state: Any = np.random.get_state()
+    return [as_text(state[1].tobytes()), *state[2:]]
+
+
+def _set_numpy(state: list[Any]) -> None:
+    words = np.frombuffer(base64.b64decode(state[0]), np.uint32)
+    np.random.set_state(("MT19937", words, state[1], state[2], state[3]))
+
+
+GLOBALS = {
+    "python": Generator(_get_python, _set_python),
+    "numpy": Generator(_get_numpy, _set_numpy),
+}
+
+
+def snapshot(generators: Mapping[str, Generator]) -> Snapshot:
+    return {name: generator.get() for name, generator in generators.items()}
+
+
+def restore(generators: Mapping[str, Generator], saved: Snapshot) -> None:
+    for name, generator in generators.items():
+        generator.set(saved[name])
+
+
+@contextmanager
+def standing_in(generators: Mapping[str, Generator], private: Snapshot | None) -> Iterator[None]:
+    """Draws inside come from `private`, and advance it. The trainer's own streams stay put."""
+    if private is None:
+        yield
+        return
+    trainers = snapshot(generators)
+    python_state = random.getstate()
+    restore(generators, private)
+    try:
+        yield
+    finally:
+        private.update(snapshot(generators))
+        restore(generators, trainers)
+        random.setstate(python_state)  # With the spare of `gauss`, which the snapshot leaves out.

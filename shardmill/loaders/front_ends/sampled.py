@@ -1,0 +1,249 @@
+"""Epochs driven by a framework's own sampler or iterable dataset, resumed by replay."""
+
+import zlib
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import count, islice
+from typing import Any
+
+from shardmill._errors import LoaderError, UsageError
+from shardmill.loaders.engine.core import Engine
+from shardmill.loaders.front_ends import generators
+from shardmill.loaders.front_ends.fetchers import Exhausted, Fetch, Fetcher, plain_indices
+from shardmill.loaders.front_ends.generators import Generator, Snapshot
+from shardmill.loaders.ranks import find_group
+from shardmill.loaders.sources.base import content_id
+from shardmill.loaders.states import damaged_state, new_state, read_state
+from shardmill.store.records import digest
+
+_END = object()
+
+
+@dataclass(frozen=True)
+class Framework:
+    """A front end's arguments, as they are when a loop starts."""
+
+    name: str
+    dataset: Any
+    sampler: Any  # Yields the indices of each batch; None for an iterable dataset.
+    batch_size: int | None
+    shared: dict[str, Generator]  # Global ones, which the trainer draws from too.
+    own: dict[str, Generator]  # The loader's and its samplers'.
+    rank: int | None  # The sampler's, if it says.
+    draw_seed: Callable[[], int]
+    fetcher: Callable[[int], Fetcher]
+
+
+@dataclass
+class _Progress:
+    shared: Snapshot  # As the epoch began.
+    own: Snapshot
+    taken: int = 0
+    checksum: int = 0  # Of the indices taken.
+
+
+class SampledEpochs:
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+        self._progress: _Progress | None = None  # None between epochs.
+        self._loaded: dict[str, Any] | None = None
+        self._private: Snapshot | None = None
+        self._loops = 0
+
+    def begin(self, framework: Framework) -> Iterator[Any]:
+        """Everything random is drawn now and in the framework's order, so its shuffles are ours."""
+        state, self._loaded = self._loaded, None
+        self._loops += 1
+        if state:
+            # A trainer that restored the global generators will go on as the unbroken run did.
+            restored = digest(generators.snapshot(framework.shared)) == state["shared_when_saved"]
+            private: Snapshot | None = dict(state["shared"])
+            self._private = None if restored else private
+            if restored and state["between_epochs"]:
+                private = None
+        else:
+            private = self._private
+
+        with generators.standing_in(framework.shared, private):
+            progress = _Progress(
+                generators.snapshot(framework.shared), generators.snapshot(framework.own)
+            )
+            sampled = iter(framework.sampler) if framework.sampler is not None else None
+            seed = framework.draw_seed()
+            first = list(islice(sampled, 1)) if sampled is not None else []
+        batches = _drawn(first, sampled, framework, private)
+        if state:
+            self._replay(framework, batches, progress, state)
+        self._progress = progress
+        tasks = (
+            Fetch(seed, self._loops, n, batch) for n, batch in enumerate(batches, progress.taken)
+        )
+        return self._run(framework.fetcher(seed), tasks, progress)
+
+    def _replay(
+        self,
+        framework: Framework,
+        batches: Iterator[Any],
+        progress: _Progress,
+        state: dict[str, Any],
+    ) -> None:
+        progress.taken = state["taken"]
+        if framework.sampler is None:
+            return
+        for indices in islice(batches, progress.taken):
+            progress.checksum = _with(progress.checksum, indices)
+        if state["rank"] == _rank(framework) and progress.checksum != state["checksum"]:
+            raise UsageError(
+                "The sampler does not repeat the order that the state was saved in. Build it with "
+                "the same arguments and seed, and call its set_epoch as before."
+            )
+
+    def _run(self, fetcher: Fetcher, tasks: Iterator[Fetch], progress: _Progress) -> Iterator[Any]:
+        workers = max(self.engine.processes, 1)
+        recent: deque[bool] = deque(maxlen=workers)
+        try:
+            with closing(self.engine.run(fetcher, tasks, progress.taken)) as made:
+                for task, batch in made:
+                    recent.append(batch is Exhausted)
+                    if batch is not Exhausted:
+                        progress.taken = task.number + 1
+                        progress.checksum = _with(progress.checksum, task.indices)
+                        yield batch
+                    elif recent.count(True) == workers:
+                        break
+        except LoaderError as error:
+            cause = error.__cause__
+            if cause is None or isinstance(cause, StopIteration):
+                raise
+            cause.add_note(str(error).partition(" failed: ")[0] + " failed.")
+            raise cause from cause.__cause__  # Callers catch the dataset's own type.
+        if self._progress is progress:
+            self._progress = None
+
+    def state_dict(self, framework: Framework) -> dict[str, Any]:
+        if self._loaded:
+            return dict(self._loaded)
+        now = generators.snapshot(framework.shared)
+        upcoming = _Progress(dict(self._private or now), generators.snapshot(framework.own))
+        return new_state(
+            framework.name,
+            self._identity(framework),
+            **vars(self._progress or upcoming),
+            between_epochs=self._progress is None,
+            shared_when_saved=digest(now),
+            rank=_rank(framework),
+        )
+
+    def load_state_dict(self, framework: Framework, state: Mapping[str, Any]) -> None:
+        read_state(state, framework.name, self._identity(framework), "taken", "checksum", "rank")
+        for key, expected in (("shared", framework.shared), ("own", framework.own)):
+            if not isinstance(state.get(key), Mapping):
+                raise damaged_state(key)
+            if state[key].keys() != expected.keys():
+                raise UsageError(
+                    "The state was saved with another sampler or generator. "
+                    "Build the loader as it was when the state was saved."
+                )
+        self._loaded, self._progress = dict(state), None
+        generators.restore(framework.own, state["own"])
+
+    def _identity(self, framework: Framework) -> dict[str, Any]:
+        if framework.sampler is None:  # Its batches depend on how many copies of it there are.
+            return {
+                "batch_size": framework.batch_size,
+                "num_workers": max(self.engine.processes, 1),
+            }
+        return {
+            "samples": _length(framework.dataset),
+            "content": content_id(framework.dataset),
+            "batch_size": framework.batch_size,
+            "batches": _length(framework.sampler),
+        }
+
+
+def _drawn(
+    first: list[Any], rest: Iterator[Any] | None, framework: Framework, private: Snapshot | None
+) -> Iterator[Any]:
+    if rest is None:
+        yield from (None for _ in count())
+        return
+    yield from first
+    while True:
+        with generators.standing_in(framework.shared, private):
+            indices = next(rest, _END)
+        if indices is _END:
+            return
+        yield indices
+
+
+def _with(checksum: int, indices: Any) -> int:
+    return zlib.crc32(repr(plain_indices(indices)).encode(), checksum)
+
+
+def _rank(framework: Framework) -> int:
+    return find_group().rank if framework.rank is None else framework.rank
+
+
+def _length(sized: Any) -> int | None:
+    try:
+        return len(sized)
+    except (TypeError, NotImplementedError):
+        return None
+
+
+def samplers_within(sampler: Any) -> list[Any]:
+    """A batch sampler, the sampler that it wraps, and so on."""
+    inner = getattr(sampler, "sampler", None)
+    return (
+        [] if sampler is None else [sampler, *samplers_within(None if inner is sampler else inner)]
+    )
+
+
+def epoch_counters(samplers: list[Any]) -> dict[str, Generator]:
+    def counter(sampler: Any) -> Generator:
+        return Generator(lambda: sampler.epoch, lambda value: setattr(sampler, "epoch", value))
+
+    return {
+        f"epoch {depth}": counter(sampler)
+        for depth, sampler in enumerate(samplers)
+        if type(vars(sampler).get("epoch") if hasattr(sampler, "__dict__") else None) is int
+    }
+
+
+class Batches:
+    """A loop's iterator. The frameworks' own have a length."""
+
+    def __init__(self, batches: Iterator[Any], loader: Any) -> None:
+        self._batches, self._loader = batches, loader
+
+    def __iter__(self) -> "Batches":
+        return self
+
+    def __next__(self) -> Any:
+        return next(self._batches)
+
+    def __len__(self) -> int:
+        return len(self._loader)
+
+
+class Resumable:
+    """`state_dict`, `load_state_dict` and `stats` for a subclass of a framework's loader."""
+
+    _epochs: SampledEpochs
+
+    def _framework(self) -> Framework:
+        raise NotImplementedError
+
+    def state_dict(self) -> dict[str, Any]:
+        """What the trainer has consumed, and what the sampler needs to repeat the epoch; JSON."""
+        return self._epochs.state_dict(self._framework())
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """The next loop continues from `state`."""
+        self._epochs.load_state_dict(self._framework(), state)
+
+    def stats(self) -> dict[str, float]:
+        """As `Loader.stats`. All of a foreign dataset's `__getitem__` counts as reading."""
+        return self._epochs.engine.stats.summary()

@@ -1,0 +1,149 @@
+"""A drop-in for `paddle.io.DataLoader`."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property, partial
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import paddle
+from paddle import io
+from paddle.io import get_worker_info
+from paddle.io.dataloader import collate, worker
+
+from shardmill._errors import UsageError
+from shardmill.loaders.engine.core import Engine
+from shardmill.loaders.front_ends.fetchers import Fetcher, StreamFetcher
+from shardmill.loaders.front_ends.generators import GLOBALS
+from shardmill.loaders.front_ends.sampled import (
+    Batches,
+    Framework,
+    Resumable,
+    SampledEpochs,
+    epoch_counters,
+    samplers_within,
+)
+
+__all__ = ["DataLoader", "get_worker_info"]
+
+
+class DataLoader(Resumable, io.DataLoader):  # type: ignore[misc]
+    """Paddle's own arguments, checks, samplers and collation, on shardmill's engine.
+
+    It adds `state_dict` and `load_state_dict`, replaces dead workers, and seeds the workers'
+    global generators for each batch. docs/front-ends.md lists the differences.
+    """
+
+    def __iter__(self) -> Iterator[Any]:
+        engine = self._epochs.engine
+        engine.processes, engine.prefetch = (
+            self.num_workers,
+            self.num_workers * self.prefetch_factor,
+        )
+        engine.timeout = self.timeout or math.inf
+        engine.persistent = self._persistent_workers and self.num_workers > 0
+        batches = self._epochs.begin(self._framework())
+        if not paddle.in_dynamic_mode():
+            return Batches(self._feeds(batches), _Sized(self))
+        to_tensor = partial(paddle.to_tensor, place=self.places[0])
+        return Batches((_converted(batch, to_tensor) for batch in batches), _Sized(self))
+
+    @cached_property
+    def _epochs(self) -> SampledEpochs:  # type: ignore[override]
+        return SampledEpochs(Engine(processes=self.num_workers))
+
+    def _feeds(self, batches: Iterator[Any]) -> Iterator[Any]:
+        """Static mode: one batch for each place."""
+        while group := list(islice(batches, len(self.places))):
+            if self.drop_last and len(group) < len(self.places):
+                continue
+            feeds = [self._feed(*pair) for pair in zip(group, self.places, strict=False)]
+            yield feeds[0] if self.return_list and len(self.places) == 1 else feeds
+
+    def _feed(self, batch: Any, place: Any) -> Any:
+        tensors = []
+
+        def dense(array: Any) -> Any:
+            tensors.append(paddle.base.core.DenseTensor())
+            tensors[-1].set(np.asarray(array), place)
+            return tensors[-1]
+
+        converted = _converted(batch, dense)
+        if self.return_list:
+            return converted
+        if len(tensors) != len(self.feed_list):
+            raise UsageError(
+                f"A batch has {len(tensors)} arrays, but feed_list has {len(self.feed_list)} "
+                "variables. Give one for each field of a sample."
+            )
+        return {
+            variable.name: tensor for variable, tensor in zip(self.feed_list, tensors, strict=True)
+        }
+
+    def _framework(self) -> Framework:
+        is_stream, batched = isinstance(self.dataset, io.IterableDataset), self.auto_collate_batch
+        samplers = [] if is_stream else samplers_within(self.batch_sampler)
+        usual = collate.default_collate_fn if batched else collate.default_convert_fn
+        shared = (self.dataset, self.collate_fn or usual, batched)
+
+        def fetcher(seed: int) -> Fetcher:
+            arguments = (*shared, seed, _set_worker_info, self.worker_init_fn)
+            if not is_stream:
+                return Fetcher(*arguments)
+            return StreamFetcher(
+                *arguments,
+                batch_size=self.batch_size or 1,
+                drop_last=self.drop_last,
+                workers=max(self.num_workers, 1),
+            )
+
+        return Framework(
+            name="paddle",
+            dataset=self.dataset,
+            sampler=None
+            if is_stream
+            else self.batch_sampler
+            if batched
+            else range(len(self.dataset)),
+            batch_size=self.batch_size,
+            shared=GLOBALS,
+            own=epoch_counters(samplers),
+            rank=getattr(self.batch_sampler, "local_rank", None),
+            draw_seed=self._draw_seed,
+            fetcher=fetcher,
+        )
+
+    def _draw_seed(self) -> int:
+        if self.num_workers:
+            return int(np.random.randint(low=0, high=2**63 - 1))
+        return 0  # Paddle draws none, and a draw would change its samplers' shuffles.
+
+
+class _Sized:
+    """Paddle's `len` raises ValueError for an iterable dataset, which would break `list()`."""
+
+    def __init__(self, loader: DataLoader) -> None:
+        self._loader = loader
+
+    def __len__(self) -> int:
+        if isinstance(self._loader.dataset, io.IterableDataset):
+            raise TypeError("An iterable dataset has no length.")
+        return len(self._loader)
+
+
+def _converted(batch: Any, convert: Callable[[Any], Any]) -> Any:
+    if isinstance(batch, np.ndarray):
+        return convert(batch)
+    if isinstance(batch, Mapping):
+        return {key: _converted(value, convert) for key, value in batch.items()}
+    if isinstance(batch, Sequence) and not isinstance(batch, str | bytes):
+        return [_converted(value, convert) for value in batch]
+    return batch
+
+
+def _set_worker_info(number: int, workers: int, seed: int, dataset: Any) -> None:
+    paddle.set_device("cpu")  # A forked process cannot use the trainer's accelerator.
+    worker._worker_info = worker.WorkerInfo(
+        id=number, num_workers=workers, seed=seed, dataset=dataset
+    )

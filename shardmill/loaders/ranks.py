@@ -1,0 +1,104 @@
+"""This process's place among the trainers, from a framework that the trainer already set up."""
+
+import logging
+import os
+import sys
+from collections.abc import Callable
+from functools import cache
+from importlib import import_module
+from typing import NamedTuple
+
+import numpy as np
+
+from shardmill._errors import DatasetError, UsageError
+
+
+class Group(NamedTuple):
+    rank: int
+    size: int
+    name: str
+    gather: Callable[[list[int]], list[list[int]]] | None = None
+
+
+def find_group() -> Group:
+    return _torch() or _paddle() or _jax() or _variables() or Group(0, 1, "")
+
+
+def _torch() -> Group | None:
+    distributed = sys.modules.get("torch.distributed")
+    if not (distributed and distributed.is_available() and distributed.is_initialized()):
+        return None
+
+    def gather(mine: list[int]) -> list[list[int]]:
+        everyone = [mine] * distributed.get_world_size()
+        distributed.all_gather_object(everyone, mine)
+        return everyone
+
+    return Group(distributed.get_rank(), distributed.get_world_size(), "torch", gather)
+
+
+def _paddle() -> Group | None:
+    distributed = sys.modules.get("paddle.distributed")
+    if not (distributed and distributed.is_initialized()):
+        return None
+
+    def gather(mine: list[int]) -> list[list[int]]:
+        everyone: list[list[int]] = []
+        distributed.all_gather_object(everyone, mine)
+        return everyone
+
+    return Group(distributed.get_rank(), distributed.get_world_size(), "Paddle", gather)
+
+
+def _jax() -> Group | None:
+    jax = sys.modules.get("jax")
+    if not (jax and jax.distributed.is_initialized()):
+        return None
+
+    def gather(mine: list[int]) -> list[list[int]]:
+        hosts = import_module("jax.experimental.multihost_utils")
+        return list(
+            hosts.process_allgather(np.array(mine, np.int32)).reshape(-1, len(mine)).tolist()
+        )
+
+    return Group(jax.process_index(), jax.process_count(), "JAX", gather)
+
+
+def _variables() -> Group | None:
+    rank, size = os.environ.get("RANK", ""), os.environ.get("WORLD_SIZE", "")
+    if rank.isdecimal() and size.isdecimal():
+        return Group(int(rank), int(size), "RANK and WORLD_SIZE")
+    return None
+
+
+def choose_rank(rank: int | None, world_size: int | None) -> Group:
+    group = find_group()
+    size = group.size if world_size is None else world_size
+    if rank is None and size not in (1, group.size):
+        raise UsageError(f"world_size is {size}, but no rank is given. Give rank too.")
+    if rank is None and world_size is None and group.name:
+        _announce(group.rank, group.size, group.name)
+    chosen = (group.rank if size > 1 else 0) if rank is None else rank
+    if not 0 <= chosen < size:
+        raise UsageError(f"rank is {chosen} and world_size is {size}. Give 0 <= rank < world_size.")
+    return group if (chosen, size) == group[:2] else Group(chosen, size, "")
+
+
+@cache
+def _announce(rank: int, size: int, name: str) -> None:
+    logging.getLogger("shardmill.loaders").info(
+        "Loading as rank %d of %d, from %s.", rank, size, name
+    )
+
+
+def check_ranks_agree(group: Group, version: int, content_id: str) -> None:
+    """A collective call. A publish between two ranks' opening of `latest` would split the job."""
+    if group.gather is None or group.size == 1:
+        return
+    everyone = group.gather([version, int(content_id[:7], 16), int(content_id[7:14], 16)])
+    for rank, (other_version, *content) in enumerate(everyone):
+        if content != everyone[0][1:]:
+            raise DatasetError(
+                f"The ranks opened different data: rank 0 has version {everyone[0][0]} and rank "
+                f"{rank} has version {other_version}. Pin one, as in DATASET@{everyone[0][0]}."
+            )

@@ -1,0 +1,3 @@
+"""Random-access sources."""
+
+__all__: list[str] = []

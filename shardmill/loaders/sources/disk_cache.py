@@ -1,0 +1,111 @@
+"""A bounded cache of remote bytes, shared by every process on a host that names the folder.
+
+Entries are spread over 256 folders. One locked file holds each folder's bytes and which folder is
+next to be thinned, so making room never lists the whole cache. Taking turns over folders evicts
+almost at random, which suits epochs: least-recently-used would evict just what is wanted next.
+"""
+
+import fcntl
+import logging
+import os
+import re
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardmill._errors import UsageError
+from shardmill.store.records import sha256
+
+_FOLDERS = 256
+_UNITS = {"k": 1, "m": 2, "g": 3, "t": 4}
+
+
+def parse_size(size: int | float | str) -> int:
+    text = re.fullmatch(r"([0-9]+\.?[0-9]*) ?(?:([kmgt])(i?))?b?", str(size).strip().lower())
+    if isinstance(size, str) and text:
+        size = float(text[1]) * ((1024 if text[3] else 1000) ** _UNITS[text[2]] if text[2] else 1)
+    if isinstance(size, str) or not size >= 1:
+        raise UsageError(f'cache_limit is {size!r}. Give bytes, or text such as "50GB".')
+    return int(size)
+
+
+class DiskCache:
+    """Readers check what they get, so a damaged entry costs only a fetch."""
+
+    def __init__(self, folder: str | os.PathLike[str], limit: int) -> None:
+        self._root = Path(folder).expanduser().absolute() / "shardmill-cache-1"
+        self._limit = limit
+        self._has_warned = False
+        try:
+            self._root.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise UsageError(
+                f"Cannot use {folder} as cache_dir: {error.strerror}. Give a writable folder."
+            ) from error
+
+    def get(self, name: str) -> bytes | None:
+        with suppress(OSError):
+            return self._path(name).read_bytes()
+        return None
+
+    def put(self, name: str, data: bytes) -> None:
+        if len(data) > self._limit:
+            return
+        try:
+            self._root.mkdir(parents=True, exist_ok=True)
+            ledger = os.open(self._root / "usage", os.O_RDWR | os.O_CREAT, 0o666)
+            try:
+                fcntl.flock(ledger, fcntl.LOCK_EX)
+                self._store(ledger, self._path(name), data)
+            finally:
+                fcntl.flock(ledger, fcntl.LOCK_UN)  # A child forked meanwhile shares the lock.
+                os.close(ledger)
+        except OSError as error:
+            if not self._has_warned:
+                self._has_warned = True
+                logging.getLogger("shardmill.loaders").warning(
+                    "Cannot write to the cache in %s (%s). Reading on without.", self._root, error
+                )
+
+    def _path(self, name: str) -> Path:
+        hashed = sha256(name.encode(errors="replace"))
+        return self._root / hashed[:2] / hashed[2:34]
+
+    def _store(self, ledger: int, path: Path, data: bytes) -> None:
+        saved = os.pread(ledger, 8 * (_FOLDERS + 1), 0)
+        if len(saved) == 8 * (_FOLDERS + 1):
+            state = np.frombuffer(saved, np.int64).copy()  # Each folder's bytes, then the next one.
+        else:
+            state = np.array([*(self._thin(n, 0) for n in range(_FOLDERS)), 0], np.int64)
+        self._make_room(state, len(data))
+        folder = int(path.parent.name, 16)
+        state[folder] += len(data)  # Counted first: a crash may overcount, never undercount.
+        os.pwrite(ledger, state.tobytes(), 0)
+
+        path.parent.mkdir(exist_ok=True)
+        with suppress(FileNotFoundError):
+            state[folder] -= path.stat().st_size
+            path.unlink()
+        try:
+            path.write_bytes(data)
+        except OSError:
+            path.unlink(missing_ok=True)
+            raise
+        os.pwrite(ledger, state.tobytes(), 0)
+
+    def _make_room(self, state: NDArray[np.int64], size: int) -> None:
+        while state[:_FOLDERS].sum() + size > self._limit:
+            folder = int(state[-1]) % _FOLDERS
+            state[folder] = self._thin(folder, 4) if state[folder] else 0
+            state[-1] = folder + 1
+
+    def _thin(self, folder: int, one_in: int) -> int:
+        """Delete the oldest one in so many of a folder's entries, and return the bytes left."""
+        entries = [(path.stat(), path) for path in (self._root / f"{folder:02x}").glob("*")]
+        entries.sort(key=lambda entry: entry[0].st_mtime_ns)
+        doomed = -(-len(entries) // one_in) if one_in else 0
+        for _, path in entries[:doomed]:
+            path.unlink(missing_ok=True)
+        return sum(status.st_size for status, _ in entries[doomed:])

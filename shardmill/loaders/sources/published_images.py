@@ -1,0 +1,49 @@
+"""A published image dataset."""
+
+from typing import Any, SupportsIndex
+
+import cv2  # noqa: F401 - here and not in a worker, where a fork could catch it half imported.
+
+from shardmill.loaders.sources.disk_cache import DiskCache
+from shardmill.loaders.sources.fetching import fetch
+from shardmill.loaders.sources.images import ImageSource
+from shardmill.loaders.sources.published import Origin, PublishedSource
+from shardmill.store.records import sha256
+from shardmill.store.storage import MissingFileError
+from shardmill.store.versions import Version
+
+
+class PublishedImages(PublishedSource, ImageSource):
+    _content_columns = ("sha256", "label")
+
+    def __init__(self, version: Version, split: str, disk: DiskCache | None) -> None:
+        super().__init__(version.storage)
+        self._open(version, split, disk, ["label"])
+
+    def __len__(self) -> int:
+        return self._version.entry.rows[self.split]
+
+    def origin(self, index: SupportsIndex) -> Origin:
+        return self._file_origin(self._checked(index))
+
+    def _fetch(self, index: int) -> bytes:
+        path, expected = self._cell("path", index), self._cell("sha256", index)
+
+        def accept(data: bytes) -> bytes:
+            if sha256(data) != expected:
+                raise ValueError("Its SHA-256 is not the manifest's.")
+            return data
+
+        storage = self._storage
+        try:
+            return fetch(storage, lambda: storage.read(path), accept, self._disk, expected)
+        except MissingFileError as error:
+            raise self._damaged(index, "is missing") from error
+        except ValueError as error:
+            raise self._damaged(index, "was altered after it was published") from error
+
+    def _label(self, index: int) -> Any:
+        return self._cell("label", index)
+
+    def _undecodable(self, index: int, error: ValueError) -> Exception:
+        return self._damaged(index, "cannot be decoded")

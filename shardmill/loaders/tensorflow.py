@@ -1,0 +1,76 @@
+"""Batches as TensorFlow tensors."""
+
+from collections.abc import Iterator
+from typing import Any, SupportsIndex
+
+import numpy as np
+import tensorflow as tf
+
+from shardmill._errors import UsageError
+from shardmill.loaders.loader import Loader
+from shardmill.loaders.sources import binaries
+
+__all__ = ["BinaryDataset", "as_tf_dataset"]
+
+
+class BinaryDataset(binaries.BinaryDataset):
+    """`shardmill.loaders.BinaryDataset`, giving tensors."""
+
+    def __getitem__(self, index: SupportsIndex) -> Any:
+        return tf.nest.map_structure(tf.convert_to_tensor, super().__getitem__(index))
+
+
+def as_tf_dataset(loader: Any, *arguments: Any, repeat: bool = False, **options: Any) -> Any:
+    """A `tf.data.Dataset` over a `Loader`, or over a source and `Loader`'s other arguments.
+
+    One pass is one epoch, or with `repeat` there is no end. Shapes are static, the batch size too
+    unless the last batch is short. Under `last_batch="pad"`, `(x, y)` becomes `(x, y, mask)`,
+    which Keras takes as sample weights. The dataset has `state_dict` and `load_state_dict`.
+    """
+    if not isinstance(loader, Loader):
+        loader = Loader(loader, *arguments, **options)
+    elif arguments or options:
+        raise UsageError("Give as_tf_dataset a Loader alone, or a source and Loader's arguments.")
+    if not len(loader):
+        raise UsageError('An epoch has no batch. Use a smaller batch_size, or last_batch="pad".')
+
+    def shaped(batch: Any) -> Any:
+        if loader.last_batch == "pad" and isinstance(batch[0], tuple) and len(batch[0]) == 2:
+            batch = (*batch[0], batch[1].astype(np.float32))
+        return _as_arrays(batch)
+
+    def batches() -> Iterator[Any]:
+        for batch in loader.repeat() if repeat else loader:
+            yield shaped(batch)
+
+    example, rows, is_even = loader._example()
+
+    def specification(array: Any) -> Any:
+        is_batched = array.shape[:1] == (rows,)
+        shape = (None, *array.shape[1:]) if is_batched and not is_even else array.shape
+        return tf.TensorSpec(shape, tf.string if array.dtype.kind in "OUS" else array.dtype)
+
+    dataset = tf.data.Dataset.from_generator(
+        batches, output_signature=tf.nest.map_structure(specification, shaped(example))
+    )
+    settings = tf.data.Options()
+    # The loader reads ahead itself. A second queue would count batches that no one has had yet.
+    settings.experimental_optimization.inject_prefetch = False
+    settings.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
+    dataset = dataset.with_options(settings)
+
+    # Not assert_cardinality, which would fail the shorter first pass after a resume.
+    steps = tf.data.INFINITE_CARDINALITY if repeat else len(loader)
+    dataset.cardinality = lambda: tf.constant(steps, tf.int64)
+    dataset.state_dict, dataset.load_state_dict = loader.state_dict, loader.load_state_dict
+    return dataset
+
+
+def _as_arrays(batch: Any) -> Any:
+    if isinstance(batch, dict):
+        return {key: _as_arrays(value) for key, value in batch.items()}
+    if isinstance(batch, list) and all(isinstance(item, str | bytes) for item in batch):
+        return np.array(batch, object)
+    if isinstance(batch, tuple | list):
+        return tuple(map(_as_arrays, batch))
+    return np.asarray(batch)

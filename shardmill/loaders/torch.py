@@ -1,0 +1,123 @@
+"""A drop-in for `torch.utils.data.DataLoader`."""
+
+import base64
+import math
+import warnings
+from collections.abc import Iterator
+from functools import cached_property, partial
+from typing import Any
+
+import torch
+from torch.utils import data
+from torch.utils.data import get_worker_info
+from torch.utils.data._utils import pin_memory, worker
+
+from shardmill.loaders.engine.core import Engine
+from shardmill.loaders.front_ends.fetchers import Fetcher, StreamFetcher
+from shardmill.loaders.front_ends.generators import GLOBALS, Generator, as_text
+from shardmill.loaders.front_ends.sampled import (
+    Batches,
+    Framework,
+    Resumable,
+    SampledEpochs,
+    epoch_counters,
+    samplers_within,
+)
+
+__all__ = ["DataLoader", "get_worker_info"]
+
+
+class DataLoader(Resumable, data.DataLoader):  # type: ignore[misc]
+    """torch's own arguments, checks, samplers and collation, on shardmill's engine.
+
+    It adds `state_dict` and `load_state_dict`, replaces dead workers, and seeds the workers'
+    global generators for each batch. docs/front-ends.md lists the differences.
+    """
+
+    def __iter__(self) -> Iterator[Any]:
+        engine = self._epochs.engine
+        engine.processes, engine.context = self.num_workers, self.multiprocessing_context
+        engine.prefetch = self.num_workers * (self.prefetch_factor or 0)
+        engine.timeout, engine.persistent = self.timeout or math.inf, self.persistent_workers
+        if self.pin_memory and _can_pin():
+            engine.finish = partial(_pinned, torch.accelerator.current_device_index())
+        elif self.pin_memory:
+            warnings.warn(
+                "'pin_memory' argument is set as true but no accelerator that can pin memory is "
+                "found, so it won't be used.",
+                stacklevel=2,
+            )
+        return Batches(self._epochs.begin(self._framework()), self)
+
+    @cached_property
+    def _epochs(self) -> SampledEpochs:  # type: ignore[override]
+        return SampledEpochs(Engine(processes=self.num_workers))
+
+    def _framework(self) -> Framework:
+        is_stream = isinstance(self.dataset, data.IterableDataset)
+        samplers = [] if is_stream else samplers_within(self._index_sampler)
+        found = [self.generator, *(getattr(sampler, "generator", None) for sampler in samplers)]
+        own = {
+            f"generator {number}": _state_of(generator)
+            for number, generator in enumerate(found)
+            if isinstance(generator, torch.Generator)
+        }
+        usual = self.collate_fn is data.default_collate
+        shared = (_collate_in_plain_memory if usual else self.collate_fn, self._auto_collation)
+
+        def fetcher(seed: int) -> Fetcher:
+            arguments = (self.dataset, *shared, seed, _set_worker_info, self.worker_init_fn)
+            if not is_stream:
+                return Fetcher(*arguments)
+            return StreamFetcher(
+                *arguments,
+                batch_size=self.batch_size or 1,
+                drop_last=self.drop_last,
+                workers=max(self.num_workers, 1),
+            )
+
+        return Framework(
+            name="torch",
+            dataset=self.dataset,
+            sampler=samplers[0] if samplers else None,
+            batch_size=self.batch_size,
+            shared=GLOBALS | {"torch": _state_of(torch.default_generator)},
+            own=own | epoch_counters(samplers),
+            rank=next((s.rank for s in samplers if type(getattr(s, "rank", None)) is int), None),
+            draw_seed=lambda: int(
+                torch.empty((), dtype=torch.int64).random_(generator=self.generator)
+            ),
+            fetcher=fetcher,
+        )
+
+
+def _state_of(generator: Any) -> Generator:
+    def set_state(text: str) -> None:
+        generator.set_state(torch.frombuffer(bytearray(base64.b64decode(text)), dtype=torch.uint8))
+
+    return Generator(lambda: as_text(generator.get_state().numpy().tobytes()), set_state)
+
+
+def _set_worker_info(number: int, workers: int, seed: int, dataset: Any) -> None:
+    worker._worker_info = worker.WorkerInfo(
+        id=number, num_workers=workers, seed=seed, dataset=dataset
+    )
+
+
+def _collate_in_plain_memory(samples: Any) -> Any:
+    """In a worker, torch's collation would fill /dev/shm, which is small in a container."""
+    info, worker._worker_info = worker._worker_info, None
+    try:
+        return data.default_collate(samples)
+    finally:
+        worker._worker_info = info
+
+
+def _can_pin() -> bool:
+    accelerator = torch.accelerator
+    return bool(accelerator.is_available() and accelerator.current_accelerator().type != "mps")
+
+
+def _pinned(device: int, batch: Any) -> Any:
+    torch.accelerator.set_device_index(device)  # A new thread would otherwise wake device 0.
+    return batch if isinstance(batch, type) else pin_memory.pin_memory(batch)

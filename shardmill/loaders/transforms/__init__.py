@@ -1,0 +1,3 @@
+"""Operations on samples."""
+
+__all__: list[str] = []

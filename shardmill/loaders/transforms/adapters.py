@@ -1,0 +1,74 @@
+"""Other libraries' callables as operations."""
+
+import copy
+import inspect
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from shardmill.loaders.transforms.base import GrainCompatible, on_field, on_image
+from shardmill.loaders.transforms.recipes import ImagePipeline
+
+
+class _PerThread:
+    """A copy for each thread, of an object that keeps state while it is called."""
+
+    def __init__(self, original: Any) -> None:
+        self._original = original
+        self._local = threading.local()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _PerThread, (self._original,)
+
+    def get(self) -> Any:
+        if not hasattr(self._local, "copy"):
+            self._local.copy = copy.deepcopy(self._original)
+        return self._local.copy
+
+
+class AlbumentationsTransform(GrainCompatible):
+    """Applies `transforms(image=image)["image"]`, seeded for each sample."""
+
+    def __init__(self, transforms: Callable[..., Any]) -> None:
+        self.transforms = transforms
+        self._copies = _PerThread(transforms)
+
+    def random_map(self, element: Any, rng: np.random.Generator) -> Any:
+        transforms: Any = self.transforms
+        if isinstance(transforms, ImagePipeline):
+            return transforms.random_map(element, rng)
+        if hasattr(transforms, "set_random_seed"):  # albumentations ignores the global seeds.
+            transforms = self._copies.get()
+            transforms.set_random_seed(int(rng.integers(2**63)))
+        return on_image(element, lambda image: transforms(image=image)["image"])
+
+
+class CLIPAlbumentationsTransform(AlbumentationsTransform):
+    """The same, for `(image, text)` samples."""
+
+
+class TokenizerMap(GrainCompatible):
+    """`(image, text)` to `(image, ids)`, with an open_clip-style or Hugging Face tokenizer."""
+
+    def __init__(self, tokenizer: Callable[..., Any], context_length: int = 77) -> None:
+        self.tokenizer, self.context_length = tokenizer, context_length
+        self._copies = _PerThread(tokenizer)
+        self._is_hugging_face = hasattr(tokenizer, "model_input_names")
+        self._options = {}
+        with suppress(TypeError, ValueError):
+            inspect.signature(tokenizer).bind([""], context_length=context_length)
+            self._options = {"context_length": context_length}
+
+    def map(self, element: Any) -> Any:
+        return on_field(element, 1, ("text", "caption", "txt"), self._tokens)
+
+    def _tokens(self, text: str) -> Any:
+        if not self._is_hugging_face:
+            return np.asarray(self.tokenizer([text], **self._options)[0])
+        encoded = self._copies.get()(
+            text, padding="max_length", truncation=True, max_length=self.context_length
+        )
+        return np.array(encoded["input_ids"], np.int64)

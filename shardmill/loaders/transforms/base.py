@@ -1,0 +1,32 @@
+"""What our operations share."""
+
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any
+
+
+def on_field(sample: Any, place: int, keys: tuple[str, ...], change: Callable[[Any], Any]) -> Any:
+    """Change one element of a tuple or list, one value of a dict, or else the whole sample."""
+    if isinstance(sample, Mapping):
+        key = next((key for key in keys if key in sample), None)
+        if key is None:
+            raise KeyError(f"The sample has {list(sample)}, but the operation needs {keys[0]!r}.")
+        return {**sample, key: change(sample[key])}
+    if isinstance(sample, tuple | list):
+        fields = (*sample[:place], change(sample[place]), *sample[place + 1 :])
+        return getattr(type(sample), "_make", type(sample))(fields)
+    return change(sample)
+
+
+def on_image(sample: Any, change: Callable[[Any], Any]) -> Any:
+    return on_field(sample, 0, ("image",), change)
+
+
+class GrainCompatible:
+    """Grain takes only its own classes. Importing it is slow, so join them only if it is there."""
+
+    def __new__(cls, *_: Any, **__: Any) -> Any:
+        if grain := sys.modules.get("grain"):
+            kinds = grain.transforms
+            (kinds.RandomMap if hasattr(cls, "random_map") else kinds.Map).register(cls)
+        return super().__new__(cls)

@@ -1,0 +1,71 @@
+"""Random crops, flips and rotations."""
+
+import math
+
+import cv2
+import numpy as np
+
+from shardmill.loaders.sources.images import Pixels
+
+_CROP_ATTEMPTS = 10
+_MOST_DEGREES = 30
+
+
+def resize(image: Pixels, width: int, height: int) -> Pixels:
+    return np.asarray(cv2.resize(image, (width, height), interpolation=cv2.INTER_LINEAR), np.uint8)
+
+
+def random_box(
+    width: int, height: int, least_area: float, ratio: tuple[float, float], rng: np.random.Generator
+) -> tuple[int, int, int, int]:
+    """Left, top, width and height of a random resized crop."""
+    low, high = map(math.log, ratio)
+    for area, shape, across, down in rng.random((_CROP_ATTEMPTS, 4)).tolist():
+        pixels = width * height * (least_area + (1 - least_area) * area)
+        aspect = math.exp(low + (high - low) * shape)
+        w, h = round(math.sqrt(pixels * aspect)), round(math.sqrt(pixels / aspect))
+        if 0 < w <= width and 0 < h <= height:
+            return int(across * (width - w + 1)), int(down * (height - h + 1)), w, h
+    w, h = min(width, round(height * ratio[1])), min(height, round(width / ratio[0]))
+    return (width - w) // 2, (height - h) // 2, w, h
+
+
+def flip_rotate_crop(image: Pixels, rng: np.random.Generator) -> Pixels:
+    """Two flips, a rotation and a resized crop of a square, each half the time, as one warp."""
+    size = len(image)
+    mirror, upend, rotate, crop = (rng.random(4) < 0.5).tolist()
+    if not (rotate or crop):
+        flip = {(True, False): 1, (False, True): 0, (True, True): -1}.get((mirror, upend))
+        return image if flip is None else np.asarray(cv2.flip(image, flip), np.uint8)
+
+    # From an output pixel back to the input, with both measured from the centre.
+    left, top, w, h = random_box(size, size, 0.8, (0.75, 1.33), rng) if crop else (0, 0, size, size)
+    zoom = np.array([[w / size, 0, left + (w - size) / 2], [0, h / size, top + (h - size) / 2]])
+    angle = math.radians(rng.uniform(-_MOST_DEGREES, _MOST_DEGREES)) if rotate else 0.0
+    cos, sin, x, y = math.cos(angle), math.sin(angle), -1 if mirror else 1, -1 if upend else 1
+    matrix = np.array([[x * cos, -x * sin], [y * sin, y * cos]]) @ zoom
+    matrix[:, 2] += (size - 1) / 2 * (1 - matrix[:, 0] - matrix[:, 1])
+    warped = cv2.warpAffine(
+        image,
+        matrix,
+        (size, size),
+        flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP,
+        borderMode=cv2.BORDER_CONSTANT if rotate else cv2.BORDER_REPLICATE,
+    )
+    return np.asarray(warped, np.uint8)
+
+
+def crop_and_flip(image: Pixels, size: int, rng: np.random.Generator) -> Pixels:
+    left, top, w, h = random_box(image.shape[1], image.shape[0], 0.08, (3 / 4, 4 / 3), rng)
+    cropped = resize(image[top : top + h, left : left + w], size, size)
+    return np.asarray(cv2.flip(cropped, 1), np.uint8) if rng.random() < 0.5 else cropped
+
+
+def resize_for_centre_crop(image: Pixels, size: int) -> Pixels:
+    scale = round(size * 256 / 224) / min(image.shape[:2])
+    return resize(image, round(image.shape[1] * scale), round(image.shape[0] * scale))
+
+
+def centre_crop(image: Pixels, size: int) -> Pixels:
+    top, left = ((side - size) // 2 for side in image.shape[:2])
+    return image[top : top + size, left : left + size]

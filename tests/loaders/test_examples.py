@@ -1,0 +1,155 @@
+"""The examples, and real process groups."""
+
+import json
+import os
+import subprocess
+import sys
+from collections import defaultdict
+from pathlib import Path
+
+import psutil
+import pytest
+
+from shardmill import publish
+from shardmill.cli import demo_data
+from tests.support.servers import free_ports
+from tests.support.sources import picture, write_criteo
+
+pytestmark = pytest.mark.slow
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+@pytest.fixture(scope="module")
+def published(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("examples")
+    for name, write in (("shapes", demo_data.write_images), ("clicks", demo_data.write_criteo)):
+        write(folder / f"{name}-source")
+        publish(folder / f"{name}-source", folder / name)
+    return folder
+
+
+def example(name, *arguments):
+    command = [sys.executable, EXAMPLES / name, *arguments]
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def torchrun(ranks, *arguments):
+    command = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]
+    command += ["--master-addr=127.0.0.1", f"--master-port={free_ports(1)[0]}"]
+    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
+    return psutil.Popen([*command, *map(str, arguments)], stdout=subprocess.PIPE, env=environment)
+
+
+def by_step(lines):
+    steps = defaultdict(list)
+    for line in sorted(map(json.loads, lines), key=lambda line: line["rank"]):
+        steps[line["step"]] += line["samples"]
+    return steps
+
+
+def test_two_ranks_killed_and_resumed_on_one_see_the_unbroken_runs_samples(published, tmp_path):
+    import torch
+
+    arguments = (
+        EXAMPLES / "torch_classifier.py",
+        published / "shapes@1",
+        "--epochs",
+        12,
+        "--checkpoint",
+    )
+    with torchrun(2, *arguments, tmp_path / "unbroken.pt") as run:
+        expected = by_step(run.stdout)
+    assert (run.returncode, len(expected)) == (0, 12 * 9)
+
+    with torchrun(2, *arguments, tmp_path / "broken.pt") as run:
+        lines = [run.stdout.readline() for _ in range(26)]
+        for process in (*run.children(recursive=True), run):
+            process.kill()
+        lines += run.stdout
+    with torchrun(1, *arguments, tmp_path / "broken.pt") as run:
+        resumed = by_step(run.stdout)
+    assert 0 < min(resumed) < len(expected)
+    assert by_step(lines) | resumed == expected
+    saved = [torch.load(tmp_path / name)["loader"] for name in ("unbroken.pt", "broken.pt")]
+    assert saved[0] == saved[1]
+
+
+def test_the_keras_click_model_learns(published):
+    assert float(example("keras_clicks.py", published / "clicks").split("test AUC")[1]) > 0.6
+
+
+def test_the_paddle_loop_learns(published):
+    losses = [
+        float(line.split()[-1])
+        for line in example("paddle_loop.py", published / "shapes").splitlines()
+    ]
+    assert losses[-1] < 0.9 * losses[0]
+
+
+def test_the_caption_pipeline_makes_batches(disk):
+    for number in range(6):
+        (disk / f"{number}.jpg").write(picture(number))
+    table = "image_path,txt\n" + "".join(f"{number}.jpg,a picture\n" for number in range(6))
+    assert example(
+        "image_captions.py", (disk / "pairs.csv").write(table.encode())
+    ).splitlines() == [
+        "images (4, 224, 224, 3), tokens (4, 77)",
+        "images (2, 224, 224, 3), tokens (2, 77)",
+    ]
+
+
+JOIN = {
+    "torch": "import torch.distributed as d; "
+    "d.init_process_group('gloo', f'file://{data}.store', rank=rank, world_size=2)",
+    "jax": "import jax; "
+    "jax.distributed.initialize(address, 2, rank, coordinator_bind_address=address)",
+    "paddle": "os.environ.update(PADDLE_DISTRI_BACKEND='gloo', PADDLE_TRAINER_ID=str(rank), "
+    "PADDLE_TRAINERS_NUM='2', PADDLE_MASTER=address, "
+    "PADDLE_TRAINER_ENDPOINTS=f'{address},{other}', "
+    "PADDLE_CURRENT_ENDPOINT=[address, other][rank]); "
+    "import paddle; paddle.distributed.init_parallel_env()",
+}
+RANK = """
+import os, sys, shardmill
+from shardmill.loaders import Loader, open_dataset
+rank, data, address, other = int(sys.argv[1]), *sys.argv[2:]
+{}
+print("took", Loader(open_dataset(data), 2).indices(0).tolist())
+try:
+    Loader(open_dataset(data + "@" + str(rank + 1)))
+except shardmill.DatasetError as error:
+    print(error)
+"""
+
+
+@pytest.mark.parametrize("framework", JOIN)
+def test_a_process_group_gives_the_rank_and_catches_split_versions(disk, framework):
+    for seed in (1, 2):
+        write_criteo(disk / "source", seed)
+        publish(disk / "source", disk / "data")
+    addresses = [f"127.0.0.1:{port}" for port in free_ports(2)]
+    ranks = [
+        subprocess.Popen(
+            [
+                sys.executable,
+                "-c",
+                RANK.format(JOIN[framework]),
+                str(rank),
+                disk / "data",
+                *addresses,
+            ],
+            stdout=subprocess.PIPE,
+            text=True,
+            env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"},
+        )
+        for rank in range(2)
+    ]
+    try:
+        printed = [rank.communicate(timeout=120)[0] for rank in ranks]
+    finally:
+        for rank in ranks:
+            rank.kill()
+    for text, samples in zip(printed, ([0, 1], [2, 3]), strict=True):
+        assert f"took {samples}" in text
+        assert "rank 0 has version 1 and rank 1 has version 2. Pin one" in text

@@ -1,0 +1,125 @@
+"""Reads from S3: concurrent, ahead, retried, checked and cached."""
+
+import itertools
+import multiprocessing
+import os
+import threading
+from pathlib import Path
+
+import pytest
+
+from shardmill import StorageError, UsageError, publish
+from shardmill.loaders import Loader, open_dataset, open_image_folder
+from shardmill.loaders.sources.disk_cache import DiskCache, parse_size
+from shardmill.store.s3 import S3Storage
+from tests.support.datasets import plain
+from tests.support.sources import WRITERS, write_images
+
+
+@pytest.fixture(params=WRITERS)
+def dataset(request, s3):
+    WRITERS[request.param](s3 / "source")
+    publish(s3 / "source", s3 / "data")
+    return s3 / "data"
+
+
+def intercept(monkeypatch, change):
+    """Pass each data file's reply through `change`; return the list of keys asked for."""
+    asked, original = [], S3Storage._get
+
+    def get(storage, key, **arguments):
+        data = original(storage, key, **arguments)
+        if not key.endswith((".jpg", ".tfrecord")):
+            return data
+        asked.append(key)
+        return change(data)
+
+    monkeypatch.setattr(S3Storage, "_get", get)
+    return asked
+
+
+def epoch(source, **options):
+    return plain(list(Loader(source, 6, **options)))
+
+
+def cached_files(folder):
+    return [path for path in Path(folder).rglob("*") if path.is_file() and path.name != "usage"]
+
+
+@pytest.mark.parametrize("plain_tree", [False, True])
+def test_one_worker_has_the_reads_of_several_batches_in_flight(s3, monkeypatch, plain_tree):
+    write_images(s3 / "source")
+    result = publish(s3 / "source", s3 / "data")
+    source = open_image_folder(f"{result.path}/train") if plain_tree else open_dataset(s3 / "data")
+    together = threading.Barrier(18, timeout=60)
+    asked = intercept(monkeypatch, lambda data: (together.wait(), data)[1])
+    assert len(epoch(source, workers=1, prefetch=3)) == 3
+    assert len(asked) == 18
+
+
+@pytest.mark.parametrize("fault", ["an error", "wrong bytes"])
+def test_a_passing_fault_is_retried(dataset, monkeypatch, quick_retries, fault):
+    expected, calls = epoch(open_dataset(dataset)), itertools.count()
+
+    def spoil(data):
+        if next(calls):
+            return data
+        if fault == "an error":
+            raise StorageError("503", transient=True)
+        return data[:50] + bytes([data[50] ^ 1]) + data[51:]
+
+    intercept(monkeypatch, spoil)
+    assert epoch(open_dataset(dataset)) == expected
+
+
+def test_a_warm_cache_needs_no_data_reads_and_heals_itself(dataset, tmp_path, monkeypatch):
+    expected = epoch(open_dataset(dataset, cache_dir=tmp_path), processes=2)
+    asked = intercept(monkeypatch, lambda data: data)
+    assert epoch(open_dataset(dataset, cache_dir=tmp_path)) == expected
+    assert asked == []
+
+    victim = cached_files(tmp_path)[0]
+    victim.write_bytes(victim.read_bytes()[:-7] + b"damaged")
+    for _ in range(2):
+        assert epoch(open_dataset(dataset, cache_dir=tmp_path)) == expected
+    assert len(asked) == 1
+
+
+def test_a_cache_smaller_than_the_data_gives_the_same_batches(dataset, tmp_path):
+    source = open_dataset(dataset, cache_dir=tmp_path, cache_limit="3kB")
+    assert epoch(source) == epoch(source) == epoch(open_dataset(dataset))
+    assert sum(path.stat().st_size for path in cached_files(tmp_path)) <= 3000
+
+
+def _fill(folder, rank):
+    cache = DiskCache(folder, 200_000)
+    for number in range(400):
+        name = f"{number}" if number % 2 else f"{rank}-{number}"
+        cache.put(name, name.encode().ljust(1000 + number))
+
+
+def test_ranks_that_share_a_cache_keep_it_within_its_limit(tmp_path):
+    fork = multiprocessing.get_context("fork")
+    ranks = [fork.Process(target=_fill, args=(tmp_path, rank)) for rank in range(4)]
+    for action in ("start", "join"):
+        for rank in ranks:
+            getattr(rank, action)()
+    assert [rank.exitcode for rank in ranks] == [0] * 4
+    assert 190_000 < sum(path.stat().st_size for path in cached_files(tmp_path)) <= 200_000
+
+
+def test_a_cache_that_cannot_be_written_warns_once_and_reading_goes_on(
+    dataset, tmp_path, monkeypatch, caplog
+):
+    def full(*_):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(os, "pwrite", full)
+    assert epoch(open_dataset(dataset, cache_dir=tmp_path)) == epoch(open_dataset(dataset))
+    assert caplog.text.count("Cannot write to the cache") == 1
+
+
+def test_sizes_may_be_text():
+    assert [*map(parse_size, (5, 2e9, "1.5 GB", "2KiB", "700"))] == [5, 2e9, 1.5e9, 2048, 700]
+    with pytest.raises(UsageError, match="50GB"):
+        parse_size("lots")

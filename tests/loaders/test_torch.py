@@ -1,0 +1,294 @@
+"""Beside torch's own DataLoader, on the same datasets and arguments."""
+
+import inspect
+import json
+import os
+import random
+from itertools import islice
+
+import numpy as np
+import pytest
+import torch
+from torch.utils import data
+
+from shardmill import UsageError, publish
+from shardmill.loaders import open_dataset
+from shardmill.loaders import torch as ours
+from tests.support.datasets import Numbers, described, dies_at, hangs_at, plain, raises_at
+from tests.support.sources import WRITERS
+
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:This DataLoader will create")]
+
+RECORDS = [
+    {
+        "x": torch.full((9000,), float(i)),
+        "half": torch.tensor(i, dtype=torch.bfloat16).float(),
+        "y": (i, np.float32(i)),
+        "name": f"n{i}",
+    }
+    for i in range(11)
+]
+
+
+class Stream(data.IterableDataset):
+    """Shards itself by worker, unevenly."""
+
+    def __init__(self, trouble=None):
+        self.trouble = trouble
+
+    def __iter__(self):
+        info = data.get_worker_info()
+        for number in range(20 * info.id, 20 * info.id + 3 + 5 * info.id) if info else range(11):
+            if self.trouble:
+                self.trouble(number)
+            yield number
+
+
+class Augmented(Numbers):
+    def __getitem__(self, index):
+        return index, random.random(), np.random.random(), torch.rand(())
+
+
+ARGUMENTS = {
+    "defaults": lambda: {},
+    "batches": lambda: {"batch_size": 4},
+    "drop_last": lambda: {"batch_size": 4, "drop_last": True, "shuffle": True},
+    "unbatched": lambda: {"batch_size": None},
+    "generator": lambda: {
+        "batch_size": 3,
+        "shuffle": True,
+        "generator": torch.Generator().manual_seed(5),
+    },
+    "weighted": lambda: {"batch_size": 3, "sampler": data.WeightedRandomSampler(range(1, 12), 7)},
+    "distributed": lambda: {"batch_size": 2, "sampler": data.DistributedSampler(RECORDS, 2, 1)},
+    "batch_sampler": lambda: {"batch_sampler": [[3, 1], [0], [2, 2, 5]]},
+    "collate_fn": lambda: {"batch_size": 5, "collate_fn": len},
+}
+
+
+def two_epochs(kind, dataset, **arguments):
+    torch.manual_seed(0)
+    loader = kind(dataset, **arguments)
+    return [described(list(loader)) for _ in range(2)]
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("case", ARGUMENTS)
+def test_the_batches_are_torchs(case, workers):
+    found, expected = (
+        two_epochs(kind, RECORDS, num_workers=workers, **ARGUMENTS[case]())
+        for kind in (ours.DataLoader, data.DataLoader)
+    )
+    assert found == expected
+
+
+@pytest.mark.parametrize(
+    "workers", [{}, {"num_workers": 3}, {"num_workers": 2, "persistent_workers": True}], ids=str
+)
+@pytest.mark.parametrize(
+    "batching",
+    [{"batch_size": 2}, {"batch_size": 3, "drop_last": True}, {"batch_size": None}],
+    ids=str,
+)
+def test_iterable_datasets_batches_are_torchs(batching, workers):
+    found, expected = (
+        two_epochs(kind, Stream(), **batching, **workers)
+        for kind in (ours.DataLoader, data.DataLoader)
+    )
+    assert found == expected
+
+
+def test_the_signature_and_lengths_are_torchs():
+    assert inspect.signature(ours.DataLoader.__init__) == inspect.signature(
+        data.DataLoader.__init__
+    )
+    loader = ours.DataLoader(RECORDS, 4)
+    assert isinstance(loader, data.DataLoader)
+    assert len(loader) == len(iter(loader)) == 3
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"shuffle": True, "sampler": [0]},
+        {"batch_size": 2, "batch_sampler": [[0]]},
+        {"batch_size": None, "drop_last": True},
+        {"num_workers": -1},
+        {"prefetch_factor": 2},
+        {"persistent_workers": True},
+        {"dataset": Stream(), "shuffle": True},
+    ],
+    ids=",".join,
+)
+def test_clashing_arguments_raise_torchs_errors(arguments):
+    messages = []
+    for kind in (ours.DataLoader, data.DataLoader):
+        with pytest.raises(ValueError, match=r"\w") as caught:
+            kind(**{"dataset": RECORDS, **arguments})
+        messages.append(str(caught.value))
+    assert messages[0] == messages[1]
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_datasets_error_keeps_its_type_and_names_its_sample(workers):
+    with pytest.raises(ZeroDivisionError) as caught:
+        list(ours.DataLoader(Numbers(9, raises_at(5, ZeroDivisionError())), 2, num_workers=workers))
+    assert "Sample 5 failed." in caught.value.__notes__
+
+
+def test_timeout_is_a_runtime_error_as_in_torch():
+    with pytest.raises(RuntimeError, match="timed out"):
+        list(ours.DataLoader(Numbers(9, hangs_at(5)), 2, num_workers=1, timeout=1))
+
+
+class Identities(Numbers):
+    def __getitem__(self, index):
+        info = data.get_worker_info()
+        return info.id, info.num_workers, info.seed, info.dataset.marked_by, os.getpid()
+
+
+def mark(worker):
+    data.get_worker_info().dataset.marked_by = worker
+
+
+@pytest.mark.parametrize("persistent", [False, True])
+def test_workers_are_set_up_as_torchs_are(persistent):
+    def epochs(kind):
+        torch.manual_seed(0)
+        loader = kind(
+            Identities(4), None, num_workers=2, worker_init_fn=mark, persistent_workers=persistent
+        )
+        next(iter(loader))
+        return np.array([list(loader), list(loader)])
+
+    found, expected = epochs(ours.DataLoader), epochs(data.DataLoader)
+    assert np.array_equal(found[..., :4], expected[..., :4])
+    assert len(np.unique(found[..., 4])) == (2 if persistent else 4)
+
+
+def test_spawned_workers_give_the_same_batches():
+    found = list(ours.DataLoader(Numbers(6), 2, num_workers=1, multiprocessing_context="spawn"))
+    assert plain(found) == [[0, 1], [2, 3], [4, 5]]
+
+
+def test_any_tensor_survives_the_trip_from_a_worker():
+    tensors = [
+        torch.ones(3, dtype=torch.bfloat16),
+        torch.eye(2).to_sparse(),
+        torch.arange(6).view(2, 3).T,
+        torch.tensor(2),
+    ]
+    for found, expected in zip(ours.DataLoader(tensors, None, num_workers=1), tensors, strict=True):
+        torch.testing.assert_close(found, expected)
+
+
+def test_an_unchanged_dataset_becomes_reproducible_on_any_number_of_workers():
+    runs = [two_epochs(ours.DataLoader, Augmented(8), batch_size=2, num_workers=n) for n in (1, 3)]
+    assert runs[0] == runs[1]
+    assert runs[0][0] != runs[0][1]
+
+
+@pytest.mark.parametrize("case", ["drop_last", "generator", "weighted", "distributed"])
+@pytest.mark.parametrize("cut", [0, 1, "last step", "after the loop"])
+@pytest.mark.parametrize("model_draws", [False, True])
+def test_resume_continues_exactly_into_later_epochs(case, cut, model_draws):
+    def make(workers):
+        return ours.DataLoader(Augmented(11), num_workers=workers, **ARGUMENTS[case]())
+
+    def train(loader, limit=None):
+        batches = islice(loader, limit) if limit != 0 else ()
+        return [(plain(batch), float(torch.rand(())) if model_draws else 0) for batch in batches]
+
+    limit = {"last step": len(make(0)), "after the loop": None}.get(cut, cut)
+    torch.manual_seed(0)
+    unbroken = make(1)
+    expected = train(unbroken) + train(unbroken) + train(unbroken)
+
+    torch.manual_seed(0)
+    first = make(1)
+    seen = train(first) + train(first, limit)
+    state, model_state = json.loads(json.dumps(first.state_dict())), torch.get_rng_state()
+    torch.manual_seed(99)
+    resumed = make(2)
+    resumed.load_state_dict(state)
+    if model_draws:
+        torch.set_rng_state(model_state)
+    for _ in range(1 if limit is None else 2):
+        seen += train(resumed)
+    assert seen == expected
+
+
+def test_an_iterable_dataset_resumes_by_replay_twice():
+    expected, seen, state = plain(list(data.DataLoader(Stream(), 2, num_workers=3))), [], None
+    for limit in (4, 5, None):
+        loader = ours.DataLoader(Stream(), 2, num_workers=3)
+        if state:
+            loader.load_state_dict(state)
+        seen += plain(list(islice(loader, limit)))
+        state = loader.state_dict()
+    assert seen == expected
+    with pytest.raises(UsageError, match="num_workers 3"):
+        ours.DataLoader(Stream(), 2, num_workers=2).load_state_dict(state)
+
+
+def test_a_dead_workers_stream_is_replayed(tmp_path):
+    found = list(ours.DataLoader(Stream(dies_at(25, tmp_path, 1)), 2, num_workers=2))
+    assert plain(found) == plain(list(data.DataLoader(Stream(), 2, num_workers=2)))
+    assert len(os.listdir(tmp_path)) == 1
+
+
+def test_a_sampler_that_cannot_be_replayed_is_refused():
+    first = ours.DataLoader(range(9), 2, sampler=list(range(9)))
+    next(iter(first))
+    resumed = ours.DataLoader(range(9), 2, sampler=list(range(9))[::-1])
+    resumed.load_state_dict(first.state_dict())
+    with pytest.raises(UsageError, match="does not repeat the order"):
+        iter(resumed)
+
+
+def test_rank_0s_state_resumes_every_rank_of_a_distributed_sampler():
+    loaders = [
+        ours.DataLoader(range(20), 2, sampler=data.DistributedSampler(range(20), 2, r))
+        for r in (0, 1, 1)
+    ]
+    for loader in loaders[:2]:
+        loader.sampler.set_epoch(4)
+    list(islice(loaders[0], 2))
+    loaders[2].load_state_dict(loaders[0].state_dict())
+    assert plain(list(loaders[2])) == plain(list(loaders[1]))[2:]
+
+
+def test_it_never_shards_unasked(monkeypatch):
+    monkeypatch.setenv("RANK", "1")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    assert plain(list(ours.DataLoader(range(4), 4))) == [[0, 1, 2, 3]]
+
+
+class Pinnable:
+    def __init__(self, samples):
+        self.is_pinned = False
+
+    def pin_memory(self):
+        self.is_pinned = True
+        return self
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_pin_memory_pins_each_batch_where_there_is_an_accelerator(monkeypatch, workers):
+    loader = ours.DataLoader(Stream(), 2, collate_fn=Pinnable, pin_memory=True, num_workers=workers)
+    monkeypatch.setattr(ours, "_can_pin", lambda: False)
+    with pytest.warns(UserWarning, match="no accelerator"):
+        assert {batch.is_pinned for batch in loader} == {False}
+    monkeypatch.setattr(ours, "_can_pin", lambda: True)
+    monkeypatch.setattr(torch.accelerator, "current_device_index", lambda: 0)
+    monkeypatch.setattr(torch.accelerator, "set_device_index", lambda _: None)
+    assert {batch.is_pinned for batch in loader} == {True}
+
+
+@pytest.mark.parametrize("kind", WRITERS)
+def test_our_sources_work_inside_torchs_loader(place, kind):
+    WRITERS[kind](place / "source")
+    publish(place / "source", place / "data")
+    source = open_dataset(place / "data")
+    expected = described(list(ours.DataLoader(source, 8)))
+    assert described(list(data.DataLoader(source, 8, num_workers=2))) == expected

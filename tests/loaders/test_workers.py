@@ -1,0 +1,170 @@
+"""Threads and processes: the same batches, and nothing left behind."""
+
+import errno
+import gc
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+
+import numpy as np
+import psutil
+import pytest
+
+from shardmill import LoaderError
+from shardmill.loaders import Loader
+from tests.support.commands import python
+from tests.support.datasets import GloballyRandom, Noise, Numbers, dies_at, hangs_at, plain
+
+
+def large(sample):
+    return np.full(50_000, sample, np.float32)
+
+
+def shared_mappings():
+    gc.collect()
+    return sum(
+        "shardmill-batch" in found.path for found in psutil.Process().memory_maps(grouped=False)
+    )
+
+
+@pytest.fixture(autouse=True)
+def _nothing_left_behind():
+    before = set(psutil.Process().children())
+    yield
+    assert shared_mappings() == 0
+    assert set(psutil.Process().children()) <= before
+
+
+def test_processes_give_the_threads_batches():
+    options = {"shuffle": True, "operations": [large, Noise()]}
+    threads, processes = (
+        Loader(range(23), 4, **options),
+        Loader(range(23), 4, processes=3, **options),
+    )
+    for _ in range(2):
+        for ours, theirs in zip(processes, threads, strict=True):
+            assert all(map(np.array_equal, ours, theirs))
+
+
+def test_global_generators_are_seeded_for_each_sample_in_processes():
+    def epoch(world, processes):
+        loaders = [
+            Loader(GloballyRandom(12), 6 // world, rank=r, world_size=world, processes=processes)
+            for r in range(world)
+        ]
+        batches = [batch for step in zip(*loaders, strict=True) for batch in step]
+        return np.concatenate([np.column_stack(batch) for batch in batches])
+
+    assert np.array_equal(epoch(1, 1), epoch(3, 2))
+    assert len(np.unique(epoch(1, 2)[:, 1:])) == 24
+
+
+def test_batches_lie_in_shared_memory_stay_valid_and_hold_no_descriptors():
+    descriptors = psutil.Process().num_fds()
+    batches = list(Loader(range(300), 1, operations=[large], processes=2))
+    assert shared_mappings() == 300
+    assert psutil.Process().num_fds() <= descriptors + 2
+    batches[0] += 1
+    assert [batch[0, -1] for batch in batches] == [1, *range(1, 300)]
+
+
+def test_without_shared_memory_batches_go_through_the_socket(monkeypatch):
+    def refuse(_):
+        raise OSError(errno.ENOMEM, "Cannot allocate memory")
+
+    monkeypatch.setattr(os, "memfd_create", refuse)
+    batches = list(Loader(range(40), 8, operations=[large], processes=2))
+    assert shared_mappings() == 0
+    assert np.concatenate(batches)[:, -1].tolist() == list(range(40))
+
+
+def test_a_dead_worker_is_replaced_and_its_batch_remade(tmp_path, caplog):
+    loader = Loader(Numbers(40, dies_at(13, tmp_path, 2)), 4, operations=[Noise()], processes=2)
+    assert plain(list(loader)) == plain(list(Loader(range(40), 4, operations=[Noise()])))
+    assert caplog.text.count("A worker process died (Killed)") == 2
+
+
+def test_a_batch_that_keeps_killing_workers_is_named(tmp_path):
+    with pytest.raises(LoaderError, match="samples 12, 13, 14, 15, 3 times"):
+        list(Loader(Numbers(40, dies_at(13, tmp_path, 99)), 4, processes=2))
+    assert len(os.listdir(tmp_path)) == 3
+
+
+@pytest.mark.parametrize("workers", [{"workers": 0}, {"workers": 2}, {"processes": 2}], ids=str)
+def test_timeout_fires_and_names_the_samples(workers):
+    with pytest.raises(LoaderError, match=r"timed out after 1 seconds.*samples 4, 5"):
+        list(Loader(Numbers(8, hangs_at(5)), 2, timeout=1, **workers))
+
+
+def test_a_batch_that_cannot_be_sent_is_an_error():
+    with pytest.raises(LoaderError, match="cannot be sent from a worker"):
+        list(Loader(range(4), 2, operations=[lambda _: threading.Lock()], processes=1))
+
+
+def test_break_ends_the_workers():
+    before = set(psutil.Process().children())
+    for _ in Loader(Numbers(99, hangs_at(9)), 2, operations=[large], processes=2):
+        workers = set(psutil.Process().children()) - before
+        break
+    assert len(workers) == 2
+    assert not any(worker.is_running() for worker in workers)
+
+
+def test_the_queue_is_bounded():
+    read = []
+    batches = iter(Loader(Numbers(1000, read.append), 2, workers=2, prefetch=3))
+    next(batches)
+    time.sleep(0.3)  # Room to run further ahead, if it could.
+    assert max(read) <= 7
+
+
+TRAINER = """
+import time, numpy as np
+from shardmill.loaders import Loader
+def slow(sample):
+    time.sleep(600 * (sample > 3))
+    return np.zeros(10**6)
+for batch in Loader(range(99), 1, operations=[slow], processes=3):
+    print(flush=True)
+"""
+
+
+@pytest.mark.parametrize("how", ["ctrl-c", "killed"])
+def test_a_stopped_trainer_leaves_no_process_or_shared_memory(how):
+    in_shm = set(os.listdir("/dev/shm"))
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with psutil.Popen([sys.executable, "-c", TRAINER], **pipes) as trainer:
+        trainer.stdout.readline()
+        workers = trainer.children()
+        for process in [*workers, trainer] if how == "ctrl-c" else [trainer]:
+            process.send_signal(signal.SIGINT if how == "ctrl-c" else signal.SIGKILL)
+        errors = trainer.communicate(timeout=60)[1]  # Ends when every worker has closed the pipes.
+    assert len(workers) == 3
+    psutil.wait_procs(workers, timeout=2)
+    assert all(not w.is_running() or w.status() == psutil.STATUS_ZOMBIE for w in workers)
+    assert errors.count(b"KeyboardInterrupt") == (how == "ctrl-c")
+    assert set(os.listdir("/dev/shm")) <= in_shm
+
+
+def test_a_stuck_thread_does_not_block_the_exit():
+    ran = python(TRAINER.replace("processes=3", "timeout=1"), timeout=60)
+    assert "timed out" in ran.err
+
+
+def test_stats_show_the_slow_stage():
+    def pause(sample):
+        time.sleep(0.02)
+        return sample
+
+    for workers in ({"workers": 1}, {"processes": 1}):
+        reading = Loader(Numbers(10, pause), 5, **workers)
+        transforming = Loader(range(10), 5, operations=[pause], **workers)
+        for loader, stage in ((reading, "read_seconds"), (transforming, "transform_seconds")):
+            assert len(list(loader)) == loader.stats()["batches"] == 2
+            stats = loader.stats()
+            assert stats[stage] >= 0.2
+            assert stats["wait_seconds"] > 0
+            assert stats["decode_seconds"] == 0
