@@ -10,6 +10,7 @@ from shardmill.store.locations import Location, open_storage
 from shardmill.tasks import publish as publish_steps
 from shardmill.tasks.convert import steps as convert_steps
 from shardmill.tasks.engine import DirectEngine
+from shardmill.tasks.kinds import check_kind_name
 from shardmill.tasks.options import Options
 from shardmill.tasks.progress import current_progress
 from shardmill.tasks.results import ConvertResult, PublishResult
@@ -80,7 +81,8 @@ def publish(
 
     from shardmill.flows.server import any_server
 
-    # Opened first, so that a URL with a secret is refused before Prefect records it.
+    # Wrong usage, and a URL with a secret, are refused before Prefect records the arguments.
+    check_kind_name(kind)
     locations = [open_storage(location).root for location in (source, dataset)]
     with any_server():
         return cast(PublishResult, flows.publish_flow(*locations, **asdict(options)))

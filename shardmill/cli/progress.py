@@ -35,6 +35,9 @@ def shown_progress() -> Iterator[Progress]:
 
 
 class _Counted(Progress):
+    def note(self, text: str) -> None:
+        say(text)
+
     def stage(self, name: str, total: int | None = None, unit: str = "") -> None:
         self.name, self.total, self.unit, self.done = name, total, unit, 0
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL.TiffImagePlugin import BITSPERSAMPLE, TiffImageFile
 
 from shardmill.formats import jpeg
 
@@ -81,7 +82,7 @@ def _any_image(data: bytes, decode: bool, resize: int | None) -> StoredImage:
     elif image.format == "PNG":
         Image.open(io.BytesIO(data)).verify()  # Decoding skips the CRCs, which OpenCV checks.
     if reasons:
-        return _normalised(image, is_jpeg, resize, reasons)
+        return _normalised(image, is_jpeg, _bit_depth(image, data) > 8, resize, reasons)
     if decode and not is_jpeg:
         image.load()
     return StoredImage(data, "jpg" if is_jpeg else "png", *image.size)
@@ -98,7 +99,7 @@ def _reasons_to_change(
         str(image.format): not (is_jpeg or is_png),
         "CMYK": image.mode == "CMYK",
         "animated": not is_jpeg and getattr(image, "is_animated", False),
-        "not 8-bit": data[_PNG_DEPTH_AT] != 8 if is_png else _is_deep(image),
+        "not 8-bit": _bit_depth(image, data) != 8,
         "rotated": may_be_rotated and _is_rotated(image),
         "resized": resized,
     }
@@ -118,25 +119,30 @@ def _is_rotated(image: Image.Image) -> bool:
         return False
 
 
-def _is_deep(image: Image.Image) -> bool:
-    return image.mode.startswith(("I", "F"))
+def _bit_depth(image: Image.Image, data: bytes) -> int:
+    """From the header, since Pillow opens 16-bit colour as 8-bit."""
+    if image.format == "PNG":
+        return data[_PNG_DEPTH_AT]
+    if isinstance(image, TiffImageFile):
+        return int(np.max(image.tag_v2.get(BITSPERSAMPLE, 1)))
+    return 16 if image.mode.startswith(("I", "F")) else 8
 
 
 def _normalised(
-    image: Image.Image, is_jpeg: bool, resize: int | None, reasons: list[str]
+    image: Image.Image, is_jpeg: bool, is_deep: bool, resize: int | None, reasons: list[str]
 ) -> StoredImage:
     if "rotated" in reasons:
         image = ImageOps.exif_transpose(image)
-    if _is_deep(image):
+    if image.mode.startswith(("I", "F")):
         values = np.asarray(image, np.float32)
         full_range = 1 if image.mode == "F" else 65535
         levels = np.rint(np.clip(values / full_range, 0, 1) * 255).astype(np.uint8)
-        if np.ptp(levels) < _FLAT_LEVELS and np.ptp(values) > 0:
-            reasons = [*reasons, NEARLY_FLAT]
         image = Image.fromarray(levels)
     if image.mode == "P":
         image = image.convert("RGBA")
     image = image.convert("RGB")
+    if is_deep and np.ptp(np.asarray(image)) < _FLAT_LEVELS:
+        reasons = [*reasons, NEARLY_FLAT]
     if resize is not None and "resized" in reasons:
         scale = resize / min(image.size)
         size = (round(image.width * scale), round(image.height * scale))

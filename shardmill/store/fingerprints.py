@@ -21,8 +21,8 @@ _SETTLED_NS = 2 * 10**9
 def fingerprints(storage: Storage, files: Sequence[FileInfo]) -> dict[str, str]:
     """By key: the ETag where the storage gives one, else a hash of the content."""
     if not storage.is_local:
-        tagged = {file.key: f"etag:{file.size}:" + file.stamp.strip('"') for file in files}
-        return tagged | _hashes(storage, [file for file in files if not file.stamp])
+        tagged = {f.key: f"etag:{f.size}:" + f.stamp.strip('"') for f in files if f.is_etag}
+        return tagged | _hashes(storage, [file for file in files if not file.is_etag])
 
     cache = _HashCache(storage.root)
     started = time.time_ns()

@@ -133,8 +133,9 @@ class LocalStorage(Storage):
             with self._explained("write", folder):
                 os.makedirs(self.url(folder), exist_ok=True)
 
-    def has_folder(self, folder: str) -> bool:
-        return os.path.isdir(self.url(folder))
+    def empty_folders(self, folder: str) -> set[str] | None:
+        found = os.walk(self.url(folder))
+        return {os.path.relpath(path, self.root) for path, *inside in found if not any(inside)}
 
     def sync(self) -> None:
         if sys.platform != "linux":

@@ -9,8 +9,9 @@ import fsspec
 from shardmill._errors import ShardmillError, StorageError, UsageError
 from shardmill.store.storage import Append, Data, FileInfo, MissingFileError, Storage
 
-# What each filesystem calls the field that changes with the content, best first.
-_STAMP_FIELDS = ("etag", "ETag", "md5Hash", "blob_id", "generation", "mtime", "created")
+# What each filesystem calls them, best first.
+_CONTENT_FIELDS = ("md5Hash", "blob_id", "etag", "generation")
+_TIME_FIELDS = ("ETag", "mtime", "created")  # A web server's ETag is often just size and time.
 
 
 class FsspecStorage(Storage):
@@ -83,8 +84,8 @@ class FsspecStorage(Storage):
         return f"{self._path}/{key}".rstrip("/")
 
     def _info(self, key: str, details: dict[str, Any]) -> FileInfo:
-        stamp = next((details[field] for field in _STAMP_FIELDS if details.get(field)), "")
-        return FileInfo(key, details["size"], str(stamp))
+        field = next((name for name in (*_CONTENT_FIELDS, *_TIME_FIELDS) if details.get(name)), "")
+        return FileInfo(key, details["size"], str(details.get(field, "")), field in _CONTENT_FIELDS)
 
     @contextmanager
     def _explained(self, action: str, key: str) -> Iterator[None]:

@@ -61,7 +61,7 @@ class S3Storage(Storage):
             reply = self._request("head_object", "read", key)
         except MissingFileError:
             return None
-        return FileInfo(key, reply["ContentLength"], reply["ETag"])
+        return FileInfo(key, reply["ContentLength"], reply["ETag"], is_etag=True)
 
     def walk(self, folder: str = "") -> Iterator[FileInfo]:
         prefix = self._object(folder) + "/" if self._object(folder) else ""
@@ -74,7 +74,9 @@ class S3Storage(Storage):
                 )
             for item in reply.get("Contents", ()):
                 if not item["Key"].endswith("/"):
-                    yield FileInfo(item["Key"][root_length:], item["Size"], item["ETag"])
+                    yield FileInfo(
+                        item["Key"][root_length:], item["Size"], item["ETag"], is_etag=True
+                    )
             if not reply.get("IsTruncated"):
                 return
             page = {"ContinuationToken": reply["NextContinuationToken"]}

@@ -24,6 +24,7 @@ class FileInfo:
     key: str
     size: int
     stamp: str  # Changes whenever the content does: an ETag, or the inode and its times.
+    is_etag: bool = False  # Whether the stamp also tells this content from every other.
 
 
 class Storage(ABC):
@@ -101,8 +102,9 @@ class Storage(ABC):
     def make_folders(self, folders: Iterable[str]) -> None:  # noqa: B027
         """Create empty folders, where the storage has such a thing."""
 
-    def has_folder(self, folder: str) -> bool:
-        return True
+    def empty_folders(self, folder: str) -> set[str] | None:
+        """Those below `folder`; None where the storage has no such thing."""
+        return None
 
     def sync(self) -> None:  # noqa: B027
         """Make earlier writes survive a power cut."""

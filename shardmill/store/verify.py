@@ -74,10 +74,22 @@ def verify(version: Version, advance: Callable[[int], None]) -> list[Fault]:
         if fault:
             faults.append(fault)
 
-    folders = (f"{version.folder}/{folder}" for folder in version.build.empty_folders)
-    faults += [Fault("missing", storage.url(key)) for key in folders if not storage.has_folder(key)]
+    faults += _folder_faults(version, {*manifest["path"], *sizes})
     known = {*manifest["path"], *(f"{version.folder}/{name}" for name in layout.DOCUMENTS)}
     return faults + [Fault("extra", storage.url(key)) for key in sorted(sizes.keys() - known)]
+
+
+def _folder_faults(version: Version, files: set[str]) -> list[Fault]:
+    """To torchvision each folder is a class, so one more or less changes the labels."""
+    found = version.storage.empty_folders(version.folder)
+    if found is None:
+        return []
+    expected = {f"{version.folder}/{folder}" for folder in version.build.empty_folders}
+    in_use = {path.rpartition("/")[0] for path in files}
+    return [
+        *(Fault("missing", version.storage.url(key)) for key in sorted(expected - found - in_use)),
+        *(Fault("extra", version.storage.url(key)) for key in sorted(found - expected - in_use)),
+    ]
 
 
 def _document_faults(version: Version) -> list[Fault]:

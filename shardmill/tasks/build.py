@@ -37,6 +37,8 @@ def lay_out(plan: Plan, head: Version | None) -> Work:
             work.ready[span] = earlier
         else:
             work.jobs.append(Job(part, plan.dataset, earlier, plan.options.rebuild and from_source))
+    # The source's parts first: they are worth keeping if a kept partition turns out damaged.
+    work.jobs.sort(key=lambda job: not plan.is_from_source(job.part.span))
     return work
 
 
@@ -45,6 +47,11 @@ def run_parts(
 ) -> tuple[list[tuple[Span, PartRows]], set[str]]:
     """Return every part's rows in order, and the names of the shards that were converted."""
     spans = [job.part.span for job in work.jobs]
+    copies = sum(len(job.earlier.files) for job in work.jobs if job.earlier and not job.rebuild)
+    if copies and not (plan.kind.shares_files or plan.dataset.is_local):
+        progress.note(
+            f"Each version is a whole tree: {copies:,} files will be copied on the server."
+        )
     progress.stage("Converting", sum(span.stop - span.start for span in spans), "rows")
     results, converted = dict(work.ready), set()
     for index, outcome in engine.parts(work.jobs, plan.workers):

@@ -10,9 +10,13 @@ _ALL: tuple[Kind, ...] = (Images(), Criteo())
 KINDS = {kind.name: kind for kind in _ALL}
 
 
-def choose_kind(source: Source, asked: str | None) -> Kind:
+def check_kind_name(asked: str | None) -> None:
     if asked is not None and asked not in KINDS:
         raise UsageError(f"--kind is {asked!r}. Give one of: {', '.join(KINDS)}.")
+
+
+def choose_kind(source: Source, asked: str | None) -> Kind:
+    check_kind_name(asked)
     candidates = [KINDS[asked]] if asked else _ALL
     fitting = [kind for kind in candidates if kind.recognises(source)]
     if not fitting:

@@ -11,6 +11,9 @@ class Progress:
     def stage(self, name: str, total: int | None = None, unit: str = "") -> None:
         """A new stage begins, with `total` units to do if that is known."""
 
+    def note(self, text: str) -> None:
+        """Something worth knowing about the plan."""
+
     def advance(self, amount: int) -> None:
         """So many more units are done."""
 

@@ -130,7 +130,10 @@ class _Run:
         return _Next(parent, head, plan, work)
 
     def _current(self, head: Version, partition: Partition) -> _Current:
-        warnings = head.quality["warnings"]
+        # Stored warnings are about the partition that made the version.
+        warnings = (
+            head.quality["warnings"] if head.entry.partition == self.options.partition else []
+        )
         if partition.gate != self.intake.gate:  # Unchanged data must still pass today's gate.
             plan = replace(make_plan(self.intake, self.dataset, head), build=head.entry.build)
             warnings = gate.check_published(plan, head, self.intake.expected).warnings

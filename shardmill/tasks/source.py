@@ -1,6 +1,7 @@
 """The files of a source."""
 
 import json
+import os
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,6 +31,7 @@ class SourceShard:
 
 
 def list_source(storage: Storage, destination: Storage) -> Source:
+    _check_name(storage.root)
     if storage.stat("") is not None:
         return _single_file(storage)
     nested = key_inside(storage, destination)
@@ -42,7 +44,18 @@ def list_source(storage: Storage, destination: Storage) -> Source:
     ]
     if not files:
         raise SourceError(f"{storage.root} does not exist or holds no files. Check the location.")
+    for file in files:
+        _check_name(storage.url(file.key))
+        if storage.is_local and not os.path.exists(storage.url(file.key)):
+            raise SourceError(
+                f"{storage.url(file.key)} is a link to nothing. Restore or remove it."
+            )
     return Source(storage, {f.key: f for f in sorted(files, key=lambda f: natural_order(f.key))})
+
+
+def _check_name(url: str) -> None:
+    if url.encode(errors="replace").decode() != url:
+        raise SourceError(f"The name {url!r} is not UTF-8, so it cannot be recorded. Rename it.")
 
 
 def _single_file(storage: Storage) -> Source:

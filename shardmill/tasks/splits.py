@@ -1,16 +1,18 @@
 """Which split a file belongs to, and the name that the split is published under."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from shardmill._errors import SourceError, UsageError
 from shardmill.store.names import natural_order
+from shardmill.tasks.source import Source
 
 _SPELLINGS = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("validation", "valid", "val", "dev"), "validation"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
+_PIECE = re.compile(r"^(.+=).*|^(day|hour|part|shard|batch|chunk|train|test|)[-_]?[0-9][-_0-9]*$")
 _USUAL_ORDER = ("train", "validation", "test")
 
 
@@ -21,10 +23,33 @@ def standard_name(name: str) -> str:
 def split_named_in(path: str) -> str | None:
     """The split that a word of the path names; the innermost segment decides."""
     for segment in reversed(path.lower().split("/")):
-        for word in re.findall("[a-z]+", segment):
-            if word in _SPELLINGS:
-                return _SPELLINGS[word]
+        words = {word for word in re.findall("[a-z]+", segment) if word in _SPELLINGS}
+        named = {_SPELLINGS[word] for word in words - {"dev"} or words}  # "dev" means many things.
+        if len(named) > 1:
+            raise SourceError(f"{path} names the splits {' and '.join(sorted(named))}. Rename it.")
+        if named:
+            return named.pop()
     return None
+
+
+def default_split(source: Source) -> str:
+    """For files that name none: `train`, unless SOURCE is itself a split's folder."""
+    folder = source.url().rpartition("/")[2].lower()
+    return "train" if folder == "dev" else _SPELLINGS.get(folder, "train")
+
+
+def refuse_variants(source: Source, splits_by_folder: Iterable[tuple[str, str]]) -> None:
+    """`en/train` and `fr/train` are two datasets; `train/day=1` and `train/day=2` are one."""
+    seen: dict[str, tuple[list[str], str]] = {}
+    for folder, split in splits_by_folder:
+        shape = [_PIECE.sub(r"\1\2*", segment) for segment in folder.split("/")]
+        first_shape, first = seen.setdefault(split, (shape, folder))
+        if shape != first_shape:
+            raise SourceError(
+                f"{source.url()} has {split} files in two places, {first or '.'} and "
+                f"{folder or '.'}, which may be two datasets. Give the one that you want as the "
+                "source, or publish each as a --partition."
+            )
 
 
 def split_order(split: str) -> tuple[int, object]:

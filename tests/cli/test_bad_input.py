@@ -66,7 +66,7 @@ def test_a_shard_behind_a_dangling_link(disk, tmp_path):
     (disk / "source/train/0.parquet").write(WHOLE)
     (tmp_path / "source/train/1.parquet").symlink_to(tmp_path / "blobs/gone")
     ran = cli("publish", disk / "source", disk / "data")
-    assert (ran.code, "train/1.parquet: No such file" in ran.err) == (1, True)
+    assert (ran.code, "train/1.parquet is a link to nothing" in ran.err) == (1, True)
 
 
 def test_a_destination_that_is_a_file(disk):
@@ -131,6 +131,7 @@ def test_something_that_is_not_there(disk, monkeypatch, arguments, cause):
         [],
         ["data", "--no-such-flag"],
         ["data", "--kind", "audio"],
+        ["data", "--kind", "audio", "--prefect"],
         ["data", "--max-rejected", "-1"],
         ["data", "--max-rejected", "101%"],
         ["data", "--workers", "0"],

@@ -128,11 +128,20 @@ def test_verify_names_a_damaged_record_of_the_version(disk, name):
     assert cli("verify", disk / "data")[:2] == (1, f"missing: {file}\n")
 
 
-def test_verify_misses_an_empty_class_folder(disk):
+def test_verify_names_a_missing_or_extra_empty_folder(disk):
     (disk / "source/train.parquet").write(shard(image_rows(0, 2)))
     folder = f"{publish(disk / 'source', disk / 'data').path}/train/class_002"
     os.rmdir(folder)
     assert cli("verify", disk / "data")[:2] == (1, f"missing: {folder}\n")
+    os.mkdir(f"{folder}b")
+    assert cli("verify", disk / "data").out == f"missing: {folder}\nextra: {folder}b\n"
+
+
+def test_the_plan_says_what_a_new_version_on_s3_will_copy(s3):
+    for day in (1, 2):
+        write_images(s3 / "source", day)
+        ran = cli("publish", s3 / "source", s3 / "data", "--partition", day)
+        assert ("21 files will be copied" in ran.err) == (day == 2)
 
 
 def test_export_makes_a_plain_tree_with_its_empty_classes(place, disk):

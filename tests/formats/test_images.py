@@ -146,6 +146,15 @@ def test_sixteen_bits_are_scaled_from_their_full_range():
     ]
 
 
+@pytest.mark.parametrize("extension", [".png", ".tif"])
+@pytest.mark.parametrize("shape", [(6, 6), (6, 6, 3)], ids=["grey", "colour"])
+@pytest.mark.parametrize(("top", "is_flat"), [(250, True), (60_000, False)])
+def test_sixteen_bits_that_come_out_nearly_flat_are_marked(extension, shape, top, is_flat):
+    values = np.random.default_rng(0).integers(0, top, shape, np.uint16)
+    stored = prepare(cv2.imencode(extension, values)[1].tobytes(), decode=True, resize=None)
+    assert ("nearly flat" in stored.changed) == is_flat
+
+
 def test_resize_caps_the_shorter_side_and_never_enlarges():
     stored = prepare(picture(0, (90, 60)), decode=True, resize=20)
     assert Image.open(io.BytesIO(stored.data)).size == (30, 20) == (stored.width, stored.height)

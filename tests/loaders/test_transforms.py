@@ -1,6 +1,7 @@
 """Our transforms beside albumentations'. Pixel differences are in levels of 255."""
 
 import io
+import random
 
 import numpy as np
 import pytest
@@ -31,7 +32,9 @@ def theirs(recipe, is_training, size):
         ("imagenet", False): [a.SmallestMaxSize(round(size * 256 / 224)), a.CenterCrop(size, size)],
         ("imagenet", True): [a.RandomResizedCrop((size, size)), a.HorizontalFlip(p=0.5)],
     }
-    return a.Compose([*steps[recipe, is_training], a.Normalize()], seed=0)
+    pipeline = a.Compose([*steps[recipe, is_training], a.Normalize()])
+    pipeline.set_random_state(np.random.default_rng(0), random.Random(0))
+    return pipeline
 
 
 def levels(normalised):
@@ -120,6 +123,16 @@ def test_real_albumentations_is_reproducible_on_any_workers_and_differs_by_epoch
     ]
     first, second = ([plain(list(loader)) for loader in loaders] for _ in range(2))
     assert first[0] == first[1] == first[2] != second[0] == second[1] == second[2]
+
+
+@pytest.mark.slow
+def test_the_steps_of_an_albumentations_pipeline_draw_independently():
+    import albumentations as a
+
+    flips = AlbumentationsTransform(a.Compose([a.HorizontalFlip(p=0.5), a.VerticalFlip(p=0.5)]))
+    corners = np.arange(4, dtype=np.uint8).reshape(2, 2, 1)
+    [batch] = Loader([corners] * 1000, 1000, operations=[flips])
+    np.testing.assert_allclose(np.bincount(batch[:, 0, 0, 0], minlength=4), 250, atol=50)
 
 
 @pytest.mark.parametrize(

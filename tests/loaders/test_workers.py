@@ -122,8 +122,9 @@ def test_the_queue_is_bounded():
 
 
 TRAINER = """
-import time, numpy as np
+import signal, time, numpy as np
 from shardmill.loaders import Loader
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts without it.
 def slow(sample):
     time.sleep(600 * (sample > 3))
     return np.zeros(10**6)

@@ -288,3 +288,14 @@ def test_an_image_lost_from_a_kept_partition_stops_the_next_version(place):
     (place / "data" / manifest(place, first)[0]["path"]).remove()
     with pytest.raises(DatasetError, match=r"partition 'day_1'.*--rebuild"):
         publish(place / "day_2", place / "data", partition="day_2")
+
+
+def test_two_damaged_partitions_are_mended_by_rebuilding_each(disk):
+    for day in "ab":
+        write_images(disk / day, ord(day), shards=1)
+        result = publish(disk / day, disk / "data", partition=day)
+    disk.fs.rm(f"{result.path}/train", recursive=True)
+    with pytest.raises(DatasetError, match="partition 'a'"):
+        publish(disk / "b", disk / "data", partition="b", rebuild=True, workers=1)
+    assert publish(disk / "a", disk / "data", partition="a", rebuild=True).version == 3
+    assert cli("verify", disk / "data").code == 0

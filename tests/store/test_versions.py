@@ -141,6 +141,14 @@ def test_a_publish_without_a_partition_cannot_drop_named_ones(disk):
         publish(disk / "source", disk / "data")
 
 
+def test_a_first_partition_keeps_what_was_published_whole_and_says_so(disk):
+    for seed, partition in enumerate((None, "day_1")):
+        write_images(disk / "source", seed)
+        result = publish(disk / "source", disk / "data", partition=partition)
+    assert result.rows["train"] == 36
+    assert "without --partition" in result.warnings[0]
+
+
 def test_a_dataset_keeps_its_kind(disk):
     write_images(disk / "images")
     sources.write_criteo(disk / "criteo")

@@ -158,3 +158,39 @@ def test_calls_at_the_same_time_lose_nothing(disk):
         )
     assert sorted((disk / "tree").contents(".jpg").values()) == sorted(d for d, _ in rows["train"])
     assert (disk / "tree/metadata.json").json()["total_train_samples"] == 18
+
+
+def test_a_tree_that_lost_its_images_is_not_reported_as_whole(disk):
+    write_images(disk / "source")
+    convert(disk / "source", disk / "tree")
+    disk.fs.rm(disk / "tree/train", recursive=True)
+    with pytest.raises(DatasetError, match="holds 0 of the 18 images"):
+        convert(disk / "source", disk / "tree")
+
+
+def test_shards_are_known_from_the_folder_above_but_not_confused_with_their_namesakes(disk):
+    for day in (1, 2):
+        write_images(disk / f"source/day={day}", day, shards=1, others=())
+    assert convert(disk / "source/day=1", disk / "tree").rows == {"train": 6}
+    assert convert(disk / "source", disk / "other").rows == {"train": 12}
+    assert convert(disk, disk / "other").converted == 0
+
+
+def test_later_calls_keep_the_test_split_that_val_file_chose(disk):
+    write_images(disk / "source", others=["validation"])
+    convert(disk / "source", disk / "tree", 0, 0, train_name(2))
+    result = convert(disk / "source", disk / "tree")
+    assert (result.rows, "earlier --val_file" in result.warnings[0]) == (
+        {"train": 12, "test": 6},
+        True,
+    )
+    with pytest.raises(DatasetError, match="already in train/"):
+        convert(disk / "source", disk / "tree", 1, 1, train_name(0))
+
+
+def test_a_range_goes_by_the_numbers_in_the_names(disk):
+    for number in (0, 2, 3):
+        (disk / f"source/train-{number:05d}.parquet").write(shard(image_rows(number, 3 + number)))
+    with pytest.raises(SourceError, match="no train shard 1"):
+        convert(disk / "source", disk / "tree", 0, 1)
+    assert convert(disk / "source", disk / "tree", 2, 2).rows == {"train": 5}

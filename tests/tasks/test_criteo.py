@@ -2,11 +2,12 @@
 
 import json
 import struct
+import tarfile
 
 import numpy as np
 import pytest
 
-from shardmill import publish
+from shardmill import SourceError, publish
 from shardmill.tasks.criteo.kind import PART_ROWS, _even_bounds
 from tests.support.commands import python
 from tests.support.reading import assert_same_rows, manifest, metadata, read_with_tensorflow
@@ -85,3 +86,26 @@ sys.modules["tensorflow"] = sys.modules["prefect"] = None
 print(shardmill.publish(*sys.argv[1:], prefect=False).version)
 """
     assert python(code, disk / "source", disk / "data").out == "1\n"
+
+
+def test_a_variant_beside_train_is_not_merged_into_it(disk):
+    for name in ("train", "train_small"):
+        write_split(disk / "source" / name, criteo_rows(0))
+    with pytest.raises(SourceError, match="two places, train and train_small"):
+        publish(disk / "source", disk / "data")
+
+
+def test_a_splits_own_folder_as_the_source_keeps_its_split(disk):
+    write_criteo(disk / "source")
+    assert publish(disk / "source/test", disk / "data").rows == {"test": 50}
+
+
+@pytest.mark.slow
+def test_files_of_one_size_and_time_are_told_apart_by_their_content(disk):
+    rows = write_criteo(disk / "source", train=50, test=50)
+    with tarfile.open(disk / "source.tar", "w") as archive:
+        archive.add(
+            disk / "source", "clicks", filter=lambda entry: entry.replace(mtime=1, deep=False)
+        )
+    result = publish(f"tar://clicks::{disk}/source.tar", disk / "data", workers=1)
+    assert_same_rows(read_with_tensorflow(disk / "data", result, "test"), rows["test"])

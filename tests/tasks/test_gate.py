@@ -21,6 +21,7 @@ from tests.support.sources import (
     criteo_rows,
     expected_tree,
     image_rows,
+    parquet,
     picture,
     shard,
     train_name,
@@ -109,6 +110,17 @@ class TestImages:
         gate_failure(source, data, "class_names_agree", partition="b")
         (source / "train.parquet").write(shard([(picture(5), 3)], ["cat", "dog", "fox", "elk"]))
         assert metadata(data, publish(source, data, partition="b"))["num_classes"] == 4
+
+    def test_a_partition_without_names_must_fit_the_datasets_classes(self, source, data):
+        (source / "train.parquet").write(shard(image_rows(0)))
+        publish(source, data, partition="a")
+        (source / "train.parquet").write(shard([(picture(5), 1500)], names=None))
+        assert "label 1500" in gate_failure(source, data, "labels_in_range", partition="b")
+
+    def test_an_unsigned_label_does_not_wrap_to_unlabelled(self, source, data):
+        table = pa.table({"image": [picture(0)], "label": pa.array([2**64 - 1], pa.uint64())})
+        (source / "train.parquet").write(parquet(table))
+        gate_failure(source, data, "labels_in_range")
 
     def test_one_bad_image_fails_the_run_by_default(self, place):
         with_bad_images(place / "source")

@@ -111,6 +111,8 @@ def test_columns_that_cannot_be_told_are_named_by_options(disk):
         (["data/train/0000.parquet", "data/val/0000.parquet"], {"train": 3, "test": 3}),
         (["train-00000-of-00001-9f2c.parquet", "dev.parquet"], {"train": 3, "test": 3}),
         (["train-00001-of-00002.parquet", "train-00002-of-00002.parquet"], {"train": 6}),
+        (["flux-dev-train.parquet", "flux-dev-test.parquet"], {"train": 3, "test": 3}),
+        (["2026-01-31/train.parquet", "2026-02-01/train.parquet"], {"train": 6}),
         (["train/day=a/0.parquet", "train/day=b/0.parquet"], {"train": 6}),
         (["train-0-of-1.parquet", "train_extra-0-of-1.parquet"], {"train": 3, "train_extra": 3}),
         (["train-0-of-1.parquet", "ood-0-of-1.parquet"], {"train": 3, "ood": 3}),
@@ -127,6 +129,10 @@ def test_splits_are_found_in_file_and_folder_names(disk, names, splits):
     ("names", "cause"),
     [
         (["en/train.parquet", "fr/train.parquet"], "train files in two places"),
+        (["160px/train.parquet", "320px/train.parquet"], "two places, 160px and 320px"),
+        (["v1/0.parquet", "v2/0.parquet"], "two places"),
+        (["train_test.parquet"], "names the splits test and train"),
+        (["train-caf\udce9.parquet"], "is not UTF-8"),
         (["train.parquet", "more.parquet"], "more.parquet names no split"),
     ],
 )

@@ -77,8 +77,8 @@ class BinaryDataset:
         return batch
 
     def _rows(self) -> int:
-        sizes: list[tuple[str, int, int]] = [
-            (storage.root, *divmod(file.size, row_bytes))
+        sizes = [
+            (storage.root, file.size // row_bytes, file.size % row_bytes)
             for (storage, file), row_bytes in zip(self._files, self._row_bytes, strict=True)
         ]
         witness, rows, _ = sorted(sizes, key=lambda size: size[1])[1]  # Two of three agree.

@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import random
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -40,9 +41,11 @@ class AlbumentationsTransform(GrainCompatible):
         transforms: Any = self.transforms
         if isinstance(transforms, ImagePipeline):
             return transforms.random_map(element, rng)
-        if hasattr(transforms, "set_random_seed"):  # albumentations ignores the global seeds.
+        if hasattr(transforms, "set_random_state"):
+            # albumentations ignores the global seeds. Its `set_random_seed` gives every step the
+            # same numbers, so that two flips of p = 0.5 always happen together.
             transforms = self._copies.get()
-            transforms.set_random_seed(int(rng.integers(2**63)))
+            transforms.set_random_state(rng, random.Random(int(rng.integers(2**63))))
         return on_image(element, lambda image: transforms(image=image)["image"])
 
 

@@ -5,11 +5,12 @@ that is killed between the two is finished by the next, under the same names.
 """
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from shardmill._errors import DatasetError
 from shardmill.store.records import FORMAT_VERSION, LogRecord, Record
+from shardmill.tasks.convert.selection import stable_name
 from shardmill.tasks.images.classes import longest, nested
 from shardmill.tasks.images.tree import class_folder
 from shardmill.tasks.metadata import row_counts
@@ -30,6 +31,16 @@ class Ledger(LogRecord):
     images: Counts = {}  # Of the shards that are done.
     declared_names: list[str] = []
     num_classes: int = 0
+
+    def identity(self, name: str, neighbours: Collection[str]) -> str:
+        """The key of a shard's claim. An earlier call may have named a folder above or below."""
+        own = stable_name(name)
+        moved = (
+            key
+            for key in self.claims
+            if key not in neighbours and (key.endswith(f"/{own}") or own.endswith(f"/{key}"))
+        )
+        return own if own in self.claims else next(moved, own)
 
     def is_done(self, identity: str) -> bool:
         return identity in self.claims and self.claims[identity].first_numbers is None

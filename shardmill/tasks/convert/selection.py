@@ -1,7 +1,9 @@
 """The shards that one call asks for."""
 
 import posixpath
+import re
 from dataclasses import replace
+from itertools import filterfalse, islice
 
 from shardmill._errors import SourceError, UsageError
 from shardmill.tasks.images import files
@@ -37,10 +39,10 @@ def select(
     return chosen, [warning] if unused else []
 
 
-def identity(shard: SourceShard) -> str:
+def stable_name(name: str) -> str:
     """The same for train-00001-of-00003 and train-00001-of-00004: a series may grow."""
-    place = files.series_place(posixpath.basename(shard.name))
-    return f"{shard.split}:{f'{place.series}-{place.number}' if place else shard.name}"
+    place = files.series_place(name)
+    return f"{place.series}-{place.number}" if place else name
 
 
 def _find(source: Source, name: str) -> str:
@@ -64,8 +66,14 @@ def _in_range(
         numbers = [place.number for place in places]
         whole = files.series_numbers(places)
     else:
-        whole = range(len(train))
-        numbers = list(whole)
+        numbers = _own_numbers(train)
+        whole = range(min(numbers, default=0), max(numbers, default=-1) + 1)
+        wanted = range(start, end + 1) if end is not None and end in whole else ()
+        if absent := [str(n) for n in islice(filterfalse(set(numbers).__contains__, wanted), 5)]:
+            raise SourceError(
+                f"{source.url()} has no train shard {', '.join(absent)}. "
+                "Copy what is missing, or narrow the range with --train_start and --train_end."
+            )
     if max(start, end or 0) not in whole and (start, end) != (0, None):
         have = f"train shards {whole.start} to {whole.stop - 1}" if whole else "no train shards"
         raise SourceError(
@@ -75,6 +83,13 @@ def _in_range(
     _require_series(source, train, start, end)
     last = whole.stop if end is None else end
     return [shard for shard, n in zip(train, numbers, strict=True) if start <= n <= last]
+
+
+def _own_numbers(shards: list[SourceShard]) -> list[int]:
+    """The last number in each file's name where those tell them apart; else their places."""
+    found = [re.findall("[0-9]+", posixpath.basename(shard.name)) for shard in shards]
+    numbers = [int(digits[-1]) for digits in found if digits]
+    return numbers if len(set(numbers)) == len(shards) else list(range(len(shards)))
 
 
 def _require_series(source: Source, shards: list[SourceShard], start: int, end: int | None) -> None:

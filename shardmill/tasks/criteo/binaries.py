@@ -13,7 +13,7 @@ from shardmill.store import layout
 from shardmill.store.storage import FileInfo, Storage
 from shardmill.tasks.options import SPLIT_NAME
 from shardmill.tasks.source import Source, SourceShard, read_json_object
-from shardmill.tasks.splits import split_named_in
+from shardmill.tasks.splits import default_split, refuse_variants, split_named_in
 
 FILE_NAMES = ("label.bin", "dense.bin", "category.bin")
 _COLUMNS = (1, 13, 26)
@@ -77,10 +77,10 @@ def find_shards(source: Source) -> list[SourceShard]:
     if source.is_selection:
         raise SourceError(f"The three binaries belong together. Give their folder: {source.url()}")
     folders = binary_folders(source)
-    any_named = any(map(split_named_in, folders))
+    any_named, unnamed = any(map(split_named_in, folders)), default_split(source)
     shards = []
     for folder in folders:
-        split = (split_named_in(folder) or posixpath.basename(folder)) if any_named else "train"
+        split = split_named_in(folder) or (posixpath.basename(folder) if any_named else unnamed)
         if not SPLIT_NAME.fullmatch(split):
             raise SourceError(
                 f"The binaries in {source.url(folder)} name no split, but others do. "
@@ -88,6 +88,7 @@ def find_shards(source: Source) -> list[SourceShard]:
             )
         binaries = [_required(source, folder, name) for name in FILE_NAMES]
         shards.append(SourceShard(folder or ".", split, (*binaries, _metadata(source, folder))))
+    refuse_variants(source, zip(folders, (shard.split for shard in shards), strict=True))
     return shards
 
 

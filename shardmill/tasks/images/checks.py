@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill.formats.images import NEARLY_FLAT
+from shardmill.store.records import Partition
 from shardmill.tasks.images.classes import longest, source_class_counts
 from shardmill.tasks.images.parquet import UNLABELLED, ShardSurvey
 from shardmill.tasks.images.tree import MAX_CLASSES, empty_classes
@@ -75,6 +76,16 @@ def partition_checks(plan: Plan) -> list[Check]:
     return [
         class_names_agree(names, may_grow=True),
         Check(
+            "labels_in_range",
+            Table.of(
+                "partition_labels",
+                [{"name": p.name, "label": _highest(p)} for p in plan.partitions],
+            ),
+            between("label", UNLABELLED, (len(longest(names.values())) or MAX_CLASSES) - 1),
+            lambda row: f"Partition {row['name']!r} has label {row['label']}, which has no class.",
+            "Correct its labels, or write it with class names that continue the others'.",
+        ),
+        Check(
             "one_resize",
             Table.of("partitions", sizes),
             equal("resize", "own"),
@@ -83,6 +94,11 @@ def partition_checks(plan: Plan) -> list[Check]:
             warning=True,
         ),
     ]
+
+
+def _highest(partition: Partition) -> int:
+    labels = (int(label) for split in partition.facts["label_counts"].values() for label in split)
+    return max(labels, default=UNLABELLED)
 
 
 def output_checks(plan: Plan, output: Output) -> list[Check]:

@@ -10,7 +10,7 @@ from shardmill._errors import SourceError
 from shardmill.tasks.options import SPLIT_NAME
 from shardmill.tasks.quality.checks import Check, Table, between, some
 from shardmill.tasks.source import Source, SourceShard
-from shardmill.tasks.splits import split_named_in, standard_name
+from shardmill.tasks.splits import default_split, refuse_variants, split_named_in, standard_name
 
 _SERIES = re.compile(r"(.*?)-([0-9]+)-of-([0-9]+)(?:[-.][^/]*)?\.parquet", re.IGNORECASE)
 
@@ -39,6 +39,7 @@ def parquet_keys(source: Source) -> list[str]:
 def find_shards(source: Source) -> list[SourceShard]:
     keys = parquet_keys(source)
     splits = _splits(source, keys)
+    refuse_variants(source, ((posixpath.dirname(key), splits[key]) for key in keys))
     return [SourceShard(key, splits[key], (source.files[key],)) for key in keys]
 
 
@@ -46,7 +47,7 @@ def _splits(source: Source, keys: list[str]) -> dict[str, str]:
     series = {key: place.series for key in keys if (place := series_place(key))}
     named = {key: split_named_in(key) for key in keys}
     if not any(named.values()) and len({*map(posixpath.basename, series.values())}) <= 1:
-        return dict.fromkeys(keys, "train")
+        return dict.fromkeys(keys, default_split(source))
 
     # `train_extra` beside `train` is a split of its own, as is a series with no usual name.
     siblings = Counter(
@@ -63,21 +64,7 @@ def _splits(source: Source, keys: list[str]) -> dict[str, str]:
                 "or test in its name or its folder's, or move it out of the source."
             )
         splits[key] = split
-    _refuse_configurations(source, splits)
     return splits
-
-
-def _refuse_configurations(source: Source, splits: dict[str, str]) -> None:
-    """`en/train` and `fr/train` are two datasets; `train/day=1` and `train/day=2` are one."""
-    seen: dict[str, tuple[str, str]] = {}
-    for key, split in splits.items():
-        shape = re.sub(r"=[^/]*|[0-9]+", "", posixpath.dirname(key))
-        first_shape, first_key = seen.setdefault(split, (shape, key))
-        if shape != first_shape:
-            raise SourceError(
-                f"{source.url()} has {split} files in two places: {first_key} and {key}. "
-                "Give the folder of the one that you want as the source."
-            )
 
 
 def by_series(keys: Iterable[str]) -> dict[str, list[SeriesPlace]]:

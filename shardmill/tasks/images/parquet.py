@@ -199,8 +199,9 @@ def _type_name(kind: pa.DataType) -> str:
 
 
 def _labels(column: pa.ChunkedArray) -> NDArray[np.int64]:
-    # The cast wraps a uint64 past 2**63 to a negative, which the range check then names.
-    values = pc.fill_null(column.cast(pa.int64(), safe=False), UNLABELLED)
+    if pa.types.is_uint64(column.type):  # Capped, for the range check to name; a cast would wrap.
+        column = pc.min_element_wise(column, pa.scalar(2**63 - 1, pa.uint64()), skip_nulls=False)
+    values = pc.fill_null(column.cast(pa.int64()), UNLABELLED)
     return np.asarray(values, np.int64)
 
 

@@ -50,7 +50,8 @@ class ImagePart:
             raise DatasetError(
                 f"Images of {self.span.shard} in partition {self.span.partition!r} are missing "
                 f"or damaged in the newest version of {self.dataset.root}. "
-                "Publish that partition again with --rebuild first."
+                "Publish that partition again with --rebuild. What this run converted is kept, "
+                "so do that even if this run was itself mending a partition."
             )
         batches = read_rows(self.shard, self.span.start, self.span.stop)
         files, rejected = [], []

@@ -30,13 +30,19 @@ _FILL_SPLIT = "Restore its rows, or take its files out of the source."
 
 
 def notes(plan: Plan) -> list[str]:
+    told = []
     found = {shard.source_split for shard in plan.partition.shards}
     if "validation" in found and plan.split_map["validation"] == "test" and not plan.options.split:
-        return [
+        told.append(
             "The source's validation split is published as test. "
             "To keep its name, give --split validation=validation."
-        ]
-    return []
+        )
+    if len(plan.partitions) > 1 and not plan.partitions[0].name:
+        told.append(
+            f"The version also holds the rows published from {plan.partitions[0].source} without "
+            "--partition. If the partitions repeat those, publish them to a new dataset."
+        )
+    return told
 
 
 def rejected_from_source(plan: Plan, output: Output) -> Counter[str]:
