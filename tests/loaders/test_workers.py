@@ -142,7 +142,12 @@ def test_a_stopped_trainer_leaves_no_process_or_shared_memory(how):
         workers = trainer.children()
         for process in [*workers, trainer] if how == "ctrl-c" else [trainer]:
             process.send_signal(signal.SIGINT if how == "ctrl-c" else signal.SIGKILL)
-        errors = trainer.communicate(timeout=60)[1]  # Ends when every worker has closed the pipes.
+        try:
+            errors = trainer.communicate(timeout=60)[1]  # Once every worker has closed the pipes.
+        except subprocess.TimeoutExpired:
+            for process in [*workers, trainer]:
+                process.kill()
+            raise
     assert len(workers) == 3
     psutil.wait_procs(workers, timeout=2)
     assert all(not w.is_running() or w.status() == psutil.STATUS_ZOMBIE for w in workers)

@@ -13,7 +13,6 @@ import pickle
 import socket
 import struct
 import sys
-import weakref
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -23,11 +22,11 @@ import numpy as np
 _HEADER = struct.Struct("<QQ")  # The pickle's bytes, and the count of arrays.
 _WORTH_SHARING = 2**17
 _ALIGNMENT = 64
+_MAP_FIXED = 0x10
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.mmap.restype = ctypes.c_void_p
 _libc.mmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long)
-_libc.munmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t)
 
 
 def pack(message: Any) -> tuple[bytes, list[memoryview]]:
@@ -97,32 +96,19 @@ def _share(arrays: list[memoryview]) -> list[int]:
 
 
 def _map(descriptor: int, sizes: Sequence[int]) -> list[Any]:
-    # Python's own mmap keeps a descriptor open, and a trainer may keep thousands of batches.
+    """Map the file over an anonymous mapping, which Python unmaps with the last array in it.
+
+    Mapping it with Python's mmap would hold a descriptor for each batch that a trainer keeps, and
+    unmapping it in a finaliser of ours would swallow a Ctrl-C that came just then.
+    """
     offsets = _offsets(sizes)
-    flags = mmap.MAP_SHARED | getattr(mmap, "MAP_POPULATE", 0)
-    address = _libc.mmap(None, offsets[-1], mmap.PROT_READ | mmap.PROT_WRITE, flags, descriptor, 0)
-    if address == ctypes.c_void_p(-1).value:
-        return [
-            bytearray(os.pread(descriptor, n, at)) for n, at in zip(sizes, offsets, strict=False)
-        ]
-    memory = _Mapping(address, offsets[-1]).view()
+    memory = memoryview(mmap.mmap(-1, offsets[-1]))
+    address = np.frombuffer(memory, np.uint8).ctypes.data
+    flags = mmap.MAP_SHARED | _MAP_FIXED | getattr(mmap, "MAP_POPULATE", 0)
+    access = mmap.PROT_READ | mmap.PROT_WRITE
+    if _libc.mmap(address, len(memory), access, flags, descriptor, 0) != address:
+        raise MemoryError("A batch cannot be mapped. Use fewer processes, or keep fewer batches.")
     return [memory[at : at + size] for size, at in zip(sizes, offsets, strict=False)]
-
-
-class _Mapping:
-    """Unmapped when the last array that looks into it is gone."""
-
-    def __init__(self, address: int, size: int) -> None:
-        self.__array_interface__ = {
-            "version": 3,
-            "data": (address, False),
-            "shape": (size,),
-            "typestr": "|u1",
-        }
-        weakref.finalize(self, _libc.munmap, address, size).atexit = False
-
-    def view(self) -> memoryview:
-        return np.asarray(self).data
 
 
 class _Pickler(pickle.Pickler):

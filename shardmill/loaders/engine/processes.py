@@ -77,9 +77,13 @@ class _Worker:
             channel.send(self.connection, packed)
 
     def _collect(self, finish: Callable[[Any], Any]) -> None:
-        with suppress(EOFError, OSError, MemoryError):
+        try:
             while True:
                 self._deliver(channel.receive(self.connection), finish)
+        except (EOFError, OSError):
+            pass
+        except Exception as error:  # Ours, not the worker's; but the stream is now out of step.
+            self.requests.popleft().future.set_exception(error)
         with self._lock:
             self._dead = True
             for request in self.requests:
