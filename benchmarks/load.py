@@ -17,7 +17,7 @@ Reader = Callable[[Path], int]
 
 
 def main() -> None:
-    arguments = parse_arguments(__doc__, images=10_000, rows=10_000_000)
+    arguments = parse_arguments(__doc__, images=5_000, rows=6_000_000)
     print(f"`import shardmill.loaders`: {min(import_seconds() for _ in range(3)):.2f} s")
     with tempfile.TemporaryDirectory(dir=arguments.scratch) as scratch:
         if arguments.photos:
@@ -34,7 +34,11 @@ def main() -> None:
             folder = Path(scratch, "criteo")
             for name, count in (("tiny", 100), ("all", arguments.rows)):
                 in_new_process(data.write_criteo, folder / name, count)
-            cases = {"tf.data": readers.tf_data, "shardmill": readers.shardmill_criteo}
+            cases = {
+                "tf.data": readers.tf_data,
+                "shardmill": readers.shardmill_criteo,
+                "tf.data, shuffling runs of 32 rows": readers.tf_data_in_runs,
+            }
             compare(f"{arguments.rows:,} shuffled Criteo rows", folder, cases, arguments.repeats)
 
 

@@ -75,7 +75,16 @@ def shardmill_criteo(dataset: Path) -> int:
 
 
 def tf_data(dataset: Path) -> int:
-    """Interleaved files, a shuffle buffer, and parsing by the batch, all autotuned."""
+    """The usual recipe: interleaved files, a shuffle buffer of rows, and parsing by the batch."""
+    return _tf_data(dataset, 1)
+
+
+def tf_data_in_runs(dataset: Path) -> int:
+    """Shuffling runs of 32 rows, which are then never parted, spares most of the buffer's cost."""
+    return _tf_data(dataset, 32)
+
+
+def _tf_data(dataset: Path, run_rows: int) -> int:
     import tensorflow as tf
 
     features = {
@@ -83,16 +92,24 @@ def tf_data(dataset: Path) -> int:
         "spa_fea": tf.io.FixedLenFeature([26], tf.int64),
         "label": tf.io.FixedLenFeature([1], tf.float32),
     }
+
+    def read(file: Any) -> Any:
+        rows = tf.data.TFRecordDataset(file, buffer_size=2**23)
+        return rows.batch(run_rows, drop_remainder=True) if run_rows > 1 else rows
+
+    def parse(rows: Any) -> Any:
+        return tf.io.parse_example(tf.reshape(rows, [-1]), features)
+
+    options = tf.data.Options()
+    options.autotune.enabled = False  # On two cores it settles on slower settings than these.
     files = [str(path) for path in dataset.glob("shards/*/*.tfrecord")]
     batches = (
         tf.data.Dataset.from_tensor_slices(files)
-        .shuffle(len(files))
-        .interleave(lambda file: tf.data.TFRecordDataset(file, buffer_size=2**23), len(files))
-        .shuffle(100_000)
-        .batch(CRITEO_BATCH)
-        .map(
-            lambda rows: tf.io.parse_example(rows, features), tf.data.AUTOTUNE, deterministic=False
-        )
-        .prefetch(tf.data.AUTOTUNE)
+        .interleave(read, len(files))
+        .shuffle(100_000 // run_rows)
+        .batch(CRITEO_BATCH // run_rows)
+        .map(parse, CORES, deterministic=False)
+        .prefetch(4)
+        .with_options(options)
     )
     return sum(len(batch["label"]) for batch in batches)

@@ -113,7 +113,7 @@ def decode(data: bytes | Bytes, into: Rows) -> None:
 def gather(
     blocks: Sequence[RecordBlock], which: NDArray[np.int64], within: NDArray[np.int64]
 ) -> Rows:
-    """Decode record `within[i]` of `blocks[which[i]]` into row i, checking its CRCs."""
+    """Decode record `within[i]` of `blocks[which[i]]` into row i. A block has checked its CRCs."""
     places = np.array([block.place for block in blocks], np.int64)
     if len(which) != len(within) or not np.all((within >= 0) & (within < places[which, 3])):
         raise IndexError("A record is outside its block.")
@@ -216,12 +216,9 @@ def _decode_record(
     labels: NDArray[np.uint32],
     row: int,
 ) -> tuple[int, int]:
-    """Return where the next record starts, and this one's problem or 0."""
-    end, problem = check_record(buffer, at)
-    if problem:
-        return at, problem
+    """Decode a record that `check_record` passed. Return where the next starts, and a problem."""
+    end = at + HEAD_BYTES + load64(buffer, at)
     at += HEAD_BYTES
-
     at = _enter_last_field(buffer, at, _FIELD_1, end)
     if at + 8 * len(_TEMPLATE) > end or not _matches_template(buffer, at):
         return at, OTHER_LAYOUT
@@ -246,7 +243,9 @@ def _decode(
 ) -> tuple[int, int]:
     at = 0
     for row in range(len(ids)):
-        at, problem = _decode_record(buffer, at, dense, ids, labels, row)
+        problem = check_record(buffer, at)[1]
+        if not problem:
+            at, problem = _decode_record(buffer, at, dense, ids, labels, row)
         if problem:
             return row, problem
     return len(ids), LEFT_OVER if at != len(buffer) else 0

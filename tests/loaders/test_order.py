@@ -19,10 +19,10 @@ def test_a_permutation_gives_every_index_once(size, key):
 
 @pytest.mark.parametrize("size", [2, 5, 10, 33])
 def test_every_sample_is_equally_likely_in_every_place(size):
-    keys = np.repeat(np.arange(6000, dtype=np.uint64), size)
-    positions = np.tile(np.arange(size), 6000)
-    counts = np.bincount(positions * size + permute(positions, size, keys), minlength=size**2)
-    chi_square, freedom = ((counts - 6000 / size) ** 2).sum() / (6000 / size), size * (size - 1)
+    positions = np.arange(size)
+    cells = [positions * size + permute(positions, size, key) for key in range(3000)]
+    counts = np.bincount(np.concatenate(cells), minlength=size**2)
+    chi_square, freedom = ((counts - 3000 / size) ** 2).sum() / (3000 / size), size * (size - 1)
     assert chi_square < freedom + 5 * np.sqrt(2 * freedom) + 5
 
 

@@ -160,6 +160,18 @@ def test_a_stuck_thread_does_not_block_the_exit():
     assert "timed out" in ran.err
 
 
+def test_a_trainer_that_ends_in_the_middle_of_an_epoch_exits_cleanly():
+    code = """
+import cv2, numpy as np
+from shardmill.loaders import Loader
+def blur(_):
+    return cv2.blur(np.zeros((300, 300), np.uint8), (9, 9))[0, 0]
+batches = iter(Loader(range(10**6), 2000, operations=[blur], workers=4))
+next(batches)
+"""
+    assert python(code) == (0, "", "")
+
+
 def test_stats_show_the_slow_stage():
     def pause(sample):
         time.sleep(0.02)

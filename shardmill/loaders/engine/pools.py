@@ -1,6 +1,11 @@
 """Who makes a batch: the caller, or threads. processes.py has the third choice."""
 
+import atexit
+import os
+import sys
 import threading
+import time
+import weakref
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from queue import SimpleQueue
@@ -66,6 +71,13 @@ class ThreadPool:
             threading.Thread(target=self._work, name="shardmill-loader", daemon=True)
             for _ in range(workers)
         ]
+        if (
+            workers > 1
+            and "OPENCV_FOR_THREADS_NUM" not in os.environ
+            and (cv2 := sys.modules.get("cv2"))
+        ):
+            cv2.setNumThreads(1)  # Its own threads would only compete with these.
+        _running.add(self)
         for thread in self._threads:
             thread.start()
 
@@ -91,3 +103,17 @@ class ThreadPool:
             future.set_result((self._finish(batch), seconds))
         except BaseException as error:
             future.set_exception(error)
+
+
+_running: weakref.WeakSet[ThreadPool] = weakref.WeakSet()
+_EXIT_SECONDS = 5
+
+
+@atexit.register
+def _let_threads_finish() -> None:
+    """A daemon thread that is inside C++ code when Python ends aborts the process."""
+    pools, deadline = list(_running), time.monotonic() + _EXIT_SECONDS
+    for pool in pools:
+        pool.close()
+    for thread in (thread for pool in pools for thread in pool._threads):
+        thread.join(max(deadline - time.monotonic(), 0))

@@ -4,13 +4,14 @@ import hashlib
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 Indices = NDArray[np.int64]
 Words = NDArray[Any]  # Always uint64, which NumPy's stubs lose in arithmetic with an int.
 
-_ROUNDS = 8
-_FEWEST_BITS = 4
+ROUNDS = 8
+FEWEST_BITS = 4
+GOLDEN, MIX_1, MIX_2 = 0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB
 
 
 def key_of(*parts: int | str) -> int:
@@ -18,42 +19,33 @@ def key_of(*parts: int | str) -> int:
     return int.from_bytes(hashlib.blake2b(repr(parts).encode(), digest_size=8).digest(), "little")
 
 
-def scramble(words: Words) -> Words:
+def _scramble(word: int) -> int:
     """SplitMix64's finaliser."""
-    words = (words ^ (words >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
-    words = (words ^ (words >> 27)) * np.uint64(0x94D049BB133111EB)
-    return np.asarray(words ^ (words >> 31))
+    word = (word ^ word >> 30) * MIX_1 % 2**64
+    word = (word ^ word >> 27) * MIX_2 % 2**64
+    return word ^ word >> 31
 
 
-def permute(positions: Indices, size: ArrayLike, key: ArrayLike) -> Indices:
-    """Where each position goes. `size` and `key` are one value, or one for each position.
+def permute(positions: Indices, size: int, key: int) -> Indices:
+    """Where each position goes.
 
     A Feistel network permutes the next power of two; a value that lands past `size` goes through
     it again until it lands inside.
     """
-    values = positions.astype(np.uint64)  # [n]
-    sizes = np.atleast_1d(np.asarray(size, np.uint64))  # [1] or [n]
-    keys = scramble(np.atleast_1d(np.asarray(key, np.uint64)))  # [1] or [n]
-    bits = np.maximum(np.frexp((sizes - 1).astype(np.float64))[1], _FEWEST_BITS).astype(np.uint64)
-    values = _feistel(values, bits, keys)
-    outside = np.flatnonzero(values >= sizes)
+    bits, key = max((size - 1).bit_length(), FEWEST_BITS), _scramble(key)
+    values = _feistel(positions.astype(np.uint64), bits, key)
+    outside = np.flatnonzero(values >= size)
     while len(outside):
-        its_size, its_bits, its_key = (
-            a if len(a) == 1 else a[outside] for a in (sizes, bits, keys)
-        )
-        values[outside] = again = _feistel(values[outside], its_bits, its_key)
-        outside = outside[again >= its_size]
+        values[outside] = again = _feistel(values[outside], bits, key)
+        outside = outside[again >= size]
     return values.view(np.int64)
 
 
-def _feistel(values: Words, bits: Words, keys: Words) -> Words:
-    low_bits = bits >> 1
-    halves = [values >> low_bits, values & ((1 << low_bits) - 1)]
-    shifts = [64 - (bits - low_bits), 64 - low_bits]  # Keep a hash's top bits, as many as a half.
-    for step in range(_ROUNDS):
+def _feistel(values: Words, bits: int, key: int) -> Words:
+    widths = (bits - bits // 2, bits // 2)
+    halves = [values >> widths[1], values & (1 << widths[1]) - 1]
+    for step in range(ROUNDS):
         side = step & 1
-        mixed = (halves[1 - side] + (keys + np.uint64(step << 56))) * np.uint64(0x9E3779B97F4A7C15)
-        mixed ^= mixed >> 29
-        mixed *= np.uint64(0xBF58476D1CE4E5B9)
-        halves[side] ^= mixed >> shifts[side]
-    return (halves[0] << low_bits) | halves[1]
+        mixed = (halves[1 - side] + (key + (step << 56)) % 2**64) * GOLDEN
+        halves[side] ^= (mixed ^ mixed >> 29) * MIX_1 >> 64 - widths[side]
+    return halves[0] << widths[1] | halves[1]

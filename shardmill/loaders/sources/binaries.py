@@ -90,7 +90,7 @@ class BinaryDataset:
                     f"{url} holds {whole:,} rows{extra}{versus}. The file is probably cut short, "
                     "or its raw type is wrong: copy it again, or correct the type."
                 )
-        return rows
+        return int(rows)
 
     def _read(self, step: int) -> Any:
         from shardmill.formats.dense import dense_features  # Numba loads slowly.

@@ -47,16 +47,25 @@ class BlockSource(Source):
 
     def _run_ahead(self, indices: Indices) -> None:
         if not self._is_local:
-            self._shelf.start(np.unique(self._block_numbers(indices)[0]).tolist(), self._load)
+            self._shelf.start(_distinct(self._block_numbers(indices)[0])[0], self._load)
 
     def _gather(self, indices: Indices) -> tuple[list["RecordBlock"], Indices, Indices]:
         """The blocks that hold the samples; for each sample, which of them, and where in it."""
         numbers, within = self._block_numbers(indices)
-        distinct, which = np.unique(numbers, return_inverse=True)
-        return self._shelf.get(distinct.tolist(), self._load), which, within
+        distinct, which = _distinct(numbers)
+        return self._shelf.get(distinct, self._load), which, within
 
     def _load(self, number: int) -> "RecordBlock":
         file = int(np.searchsorted(self._first_blocks, number, side="right")) - 1
         block = number - int(self._first_blocks[file])
         rows = min(self._block_rows, int(self._file_rows[file]) - block * self._block_rows)
         return self._fetch_block(file, block, rows)
+
+
+def _distinct(numbers: Indices) -> tuple[list[int], Indices]:
+    """`np.unique` with its inverse, several times faster where there are few values."""
+    ordered = np.sort(numbers)
+    distinct = ordered[np.flatnonzero(np.diff(ordered, prepend=-1))]
+    places = np.empty(ordered.max(initial=0) + 1, np.int64)  # Only the pages touched are made.
+    places[distinct] = np.arange(len(distinct))
+    return distinct.tolist(), places[numbers]

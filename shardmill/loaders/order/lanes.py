@@ -1,0 +1,109 @@
+"""The shuffle of a source that is read in blocks. Compiled, since a batch has thousands of rows.
+
+    global batch   | lane 0 | lane 1 | ... |       a rank takes neighbouring lanes
+    the sequence   | lane 0: window, window, ... | lane 1: ... | ... | last short batch |
+
+The sequence is the blocks, permuted. Each lane reads its own stretch of it, shuffled one window
+at a time. So reads are whole blocks, ranks want different ones, and a batch mixes all the lanes.
+"""
+
+import numpy as np
+
+from shardmill.formats.machine import kernel, leading_zeros, piece
+from shardmill.loaders.order.permutation import (
+    FEWEST_BITS,
+    GOLDEN,
+    MIX_1,
+    MIX_2,
+    ROUNDS,
+    Indices,
+    key_of,
+)
+
+LANES = 64
+
+_GOLDEN, _MIX_1, _MIX_2 = (number - 2**64 for number in (GOLDEN, MIX_1, MIX_2))  # As int64.
+
+
+def shuffle_in_lanes(
+    positions: Indices, file_rows: Indices, block_rows: int, in_play: int, batch: int, key: int
+) -> Indices:
+    size = int(file_rows.sum())
+    # Every file's whole blocks are counted first and their ends last, so blocks stay aligned.
+    firsts, ends = np.cumsum(file_rows) - file_rows, file_rows % block_rows
+    lengths = np.concatenate([file_rows - ends, ends])
+    stops = np.cumsum(lengths)
+    shifts = np.concatenate([firsts, firsts + file_rows - ends]) - (stops - lengths)
+    # The one short block that the ends leave goes in at a keyed place.
+    short_at = key_of("short block", key) % (size // block_rows + 1) * block_rows
+
+    rows, signed_key = positions.astype(np.int64), key - (key >> 63 << 64)
+    _through_lanes(rows, size, batch, in_play // min(LANES, batch) * block_rows, signed_key)
+    _through_blocks(rows, size, block_rows, short_at, signed_key)
+    return np.asarray(rows + shifts[np.searchsorted(stops, rows, side="right")])
+
+
+@piece
+def _shifted(word: int, bits: int) -> int:
+    return np.int64(np.uint64(word) >> np.uint64(bits))  # type: ignore[return-value]
+
+
+@piece
+def _scramble(word: int) -> int:
+    word = (word ^ _shifted(word, 30)) * _MIX_1
+    word = (word ^ _shifted(word, 27)) * _MIX_2
+    return word ^ _shifted(word, 31)
+
+
+@piece
+def _round(half: int, key: int, step: int, bits: int) -> int:
+    mixed = (half + key + (step << 56)) * _GOLDEN
+    return _shifted((mixed ^ _shifted(mixed, 29)) * _MIX_1, 64 - bits)
+
+
+@piece
+def _permute(value: int, size: int, key: int) -> int:
+    """`permutation.permute`, for one value."""
+    key, bits = _scramble(key), max(64 - leading_zeros(size - 1 | 1), FEWEST_BITS)
+    low_bits = bits >> 1
+    while True:
+        high, low = value >> low_bits, value & ((1 << low_bits) - 1)
+        for step in range(0, ROUNDS, 2):
+            high ^= _round(low, key, step, bits - low_bits)
+            low ^= _round(high, key, step + 1, low_bits)
+        value = high << low_bits | low
+        if value < size:
+            return value
+
+
+@kernel
+def _through_lanes(places: Indices, size: int, batch: int, window_rows: int, key: int) -> None:
+    steps, lanes = size // batch, min(LANES, batch)
+    for at in range(len(places)):
+        step, slot = divmod(places[at], batch)
+        if step == steps:
+            first, lane, window, along, length = steps * batch, lanes, 0, slot, size - steps * batch
+        else:
+            lane = (slot * lanes + lanes - 1) // batch
+            first_slot = lane * batch // lanes
+            width = (lane + 1) * batch // lanes - first_slot
+            along = step * width + slot - first_slot
+            # Staggered, so that the lanes do not all want new blocks at the same step.
+            stagger = lane * (window_rows // lanes)
+            window = (along + stagger) // window_rows
+            begin = max(window * window_rows - stagger, 0)
+            length = min((window + 1) * window_rows - stagger, steps * width) - begin
+            first, along = steps * first_slot + begin, along - begin
+        places[at] = first + _permute(along, length, _scramble(window * (LANES + 1) + lane) ^ key)
+
+
+@kernel
+def _through_blocks(places: Indices, size: int, block_rows: int, short_at: int, key: int) -> None:
+    whole, short = divmod(size, block_rows)
+    for at in range(len(places)):
+        place = places[at]
+        if short_at <= place < short_at + short:
+            places[at] = whole * block_rows + place - short_at
+        else:
+            block, within = divmod(place - short * (place >= short_at), block_rows)
+            places[at] = _permute(block, whole, key) * block_rows + within
