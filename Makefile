@@ -27,6 +27,7 @@ format: $(VENV)/.dev
 bench: $(VENV)/.dev
 	$(BIN)/python benchmarks/publish.py $(if $(PHOTOS),--photos "$(PHOTOS)")
 	$(BIN)/python benchmarks/load.py $(if $(PHOTOS),--photos "$(PHOTOS)")
+	$(BIN)/python benchmarks/memory.py
 
 install-check: $(VENV)/.dev
 	bash .ci/install-check $(BIN)

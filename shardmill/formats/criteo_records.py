@@ -251,7 +251,7 @@ def _decode(
     return len(ids), LEFT_OVER if at != len(buffer) else 0
 
 
-_AHEAD = 8  # Records; enough to hide a cache miss behind the decoding of those before it.
+_BURST = 64  # Records fetched into the cache together, so that their misses overlap.
 
 
 @kernel
@@ -268,9 +268,10 @@ def _gather(
         block = which[row]
         starts[row] = load64(bytes_at(places[block, 2], 8 * places[block, 3]), 8 * within[row])
     for row in range(len(ids)):
-        later = min(row + _AHEAD, len(ids) - 1)
-        for line in range(4):
-            prefetch(places[which[later], 0] + starts[later] + 64 * line)
+        if row % _BURST == 0:
+            for later in range(row, min(row + _BURST, len(ids))):
+                for line in range(4):
+                    prefetch(places[which[later], 0] + starts[later] + 64 * line)
         buffer = bytes_at(places[which[row], 0], places[which[row], 1])
         _, problem = _decode_record(buffer, starts[row], dense, ids, labels, row)
         if problem:

@@ -58,6 +58,9 @@ class ImageSource(Source):
     @abstractmethod
     def _undecodable(self, index: int, error: ValueError) -> Exception: ...
 
+    def _decode(self, data: bytes) -> Pixels:
+        return decode_with_opencv(data)
+
     def _run_ahead(self, indices: Indices) -> None:
         if not self._storage.is_local:
             self._ahead.start(indices.tolist(), self._fetch)
@@ -66,7 +69,7 @@ class ImageSource(Source):
         for index in indices.tolist():
             data = self._ahead.take(index, self._fetch)
             try:
-                image = decode_with_opencv(data)
+                image = self._decode(data)
             except ValueError as error:
                 raise self._undecodable(index, error) from error
             yield image, self._label(index)

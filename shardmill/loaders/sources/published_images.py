@@ -1,12 +1,16 @@
 """A published image dataset."""
 
+from contextlib import suppress
 from typing import Any, SupportsIndex
 
 import cv2  # noqa: F401 - here and not in a worker, where a fork could catch it half imported.
+import numpy as np
+import simplejpeg
 
+from shardmill.loaders.engine.timing import Stage
 from shardmill.loaders.sources.disk_cache import DiskCache
 from shardmill.loaders.sources.fetching import fetch
-from shardmill.loaders.sources.images import ImageSource
+from shardmill.loaders.sources.images import ImageSource, Pixels
 from shardmill.loaders.sources.published import Origin, PublishedSource
 from shardmill.store.records import sha256
 from shardmill.store.storage import MissingFileError
@@ -41,6 +45,13 @@ class PublishedImages(PublishedSource, ImageSource):
             raise self._damaged(index, "is missing") from error
         except ValueError as error:
             raise self._damaged(index, "was altered after it was published") from error
+
+    def _decode(self, data: bytes) -> Pixels:
+        # A published JPEG is upright and not CMYK, so this gives OpenCV's pixels, a little sooner.
+        if data.startswith(b"\xff\xd8"):
+            with suppress(ValueError), Stage("decode"):
+                return np.asarray(simplejpeg.decode_jpeg(data))
+        return super()._decode(data)
 
     def _label(self, index: int) -> Any:
         return self._cell("label", index)

@@ -20,7 +20,8 @@ def random_box(
 ) -> tuple[int, int, int, int]:
     """Left, top, width and height of a random resized crop."""
     low, high = map(math.log, ratio)
-    for area, shape, across, down in rng.random((_CROP_ATTEMPTS, 4)).tolist():
+    for _ in range(_CROP_ATTEMPTS):
+        area, shape, across, down = rng.random(4).tolist()
         pixels = width * height * (least_area + (1 - least_area) * area)
         aspect = math.exp(low + (high - low) * shape)
         w, h = round(math.sqrt(pixels * aspect)), round(math.sqrt(pixels / aspect))
@@ -40,14 +41,16 @@ def flip_rotate_crop(image: Pixels, rng: np.random.Generator) -> Pixels:
 
     # From an output pixel back to the input, with both measured from the centre.
     left, top, w, h = random_box(size, size, 0.8, (0.75, 1.33), rng) if crop else (0, 0, size, size)
-    zoom = np.array([[w / size, 0, left + (w - size) / 2], [0, h / size, top + (h - size) / 2]])
     angle = math.radians(rng.uniform(-_MOST_DEGREES, _MOST_DEGREES)) if rotate else 0.0
     cos, sin, x, y = math.cos(angle), math.sin(angle), -1 if mirror else 1, -1 if upend else 1
-    matrix = np.array([[x * cos, -x * sin], [y * sin, y * cos]]) @ zoom
-    matrix[:, 2] += (size - 1) / 2 * (1 - matrix[:, 0] - matrix[:, 1])
+    rows = []
+    for a, b in ((x * cos, -x * sin), (y * sin, y * cos)):
+        across, down = a * w / size, b * h / size
+        shift = a * (left + (w - size) / 2) + b * (top + (h - size) / 2)
+        rows.append((across, down, shift + (size - 1) / 2 * (1 - across - down)))
     warped = cv2.warpAffine(
         image,
-        matrix,
+        np.array(rows),
         (size, size),
         flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP,
         borderMode=cv2.BORDER_CONSTANT if rotate else cv2.BORDER_REPLICATE,
