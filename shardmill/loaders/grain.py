@@ -13,6 +13,7 @@ import numpy as np
 from shardmill._errors import UsageError
 from shardmill._threads import usable_cores
 from shardmill.loaders.engine.batches import BatchMaker, Operation, Step
+from shardmill.loaders.engine.core import Batches, Failed
 from shardmill.loaders.loader import make_engine
 from shardmill.loaders.order.permutation import Indices
 from shardmill.loaders.order.shuffle import ORDER_VERSION
@@ -217,7 +218,8 @@ class DataLoader:
     def _run(self, cursor: list[tuple[int, int]]) -> Iterator[Any]:
         with closing(self._engine.run(self._maker, self._tasks(*cursor[0]))) as made:
             for task, batch in made:
-                cursor[0] = (task.position_after, cursor[0][1])
+                if not isinstance(batch, Failed):
+                    cursor[0] = (task.position_after, cursor[0][1])
                 yield batch
 
 
@@ -225,7 +227,7 @@ class DataLoaderIterator:
     def __init__(self, loader: DataLoader, cursor: list[tuple[int, int]]) -> None:
         # The cursor is shared, not the iterator: a `break` must be able to end its workers.
         self._loader, self._cursor = loader, cursor
-        self._batches = loader._run(cursor)
+        self._batches = Batches(loader._run(cursor))
 
     def __iter__(self) -> "DataLoaderIterator":
         return self
@@ -238,7 +240,7 @@ class DataLoaderIterator:
 
     def set_state(self, state: bytes) -> None:
         self._cursor[0] = self._loader._cursor(json.loads(state))
-        self._batches = self._loader._run(self._cursor)
+        self._batches = Batches(self._loader._run(self._cursor))
 
 
 def _ours(sampler: Any) -> IndexSampler:

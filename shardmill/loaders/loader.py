@@ -14,7 +14,7 @@ import numpy as np
 from shardmill._errors import UsageError
 from shardmill._threads import usable_cores
 from shardmill.loaders.engine.batches import BatchMaker, Operation, Step
-from shardmill.loaders.engine.core import Engine
+from shardmill.loaders.engine.core import Batches, Engine, Failed
 from shardmill.loaders.order.permutation import Indices
 from shardmill.loaders.order.shuffle import ORDER_VERSION
 from shardmill.loaders.order.steps import LAST_BATCH, Steps
@@ -118,7 +118,7 @@ class Loader:
     def __iter__(self) -> Iterator[Any]:
         if not self._resuming:
             # A loop that took every batch is finished, even if it never asked for another.
-            finished = self._cursor.position > 0 and not len(self._steps(self._cursor.position))
+            finished = self._took_every_batch()
             self._starts = 1 if finished else self._starts + 1
             self._move_to(self._beginning(self.epoch + finished))
             if self.shuffle and self._starts == _STARTS_BEFORE_WARNING:
@@ -127,7 +127,7 @@ class Loader:
                     "Finish each loop, call set_epoch, or take steps from loader.repeat().",
                     stacklevel=2,
                 )
-        return self._run(self._tasks(self._cursor), self._take_over())
+        return Batches(self._run(self._tasks(self._cursor), self._take_over()))
 
     def repeat(self) -> Iterator[Any]:
         """Batches without end, across epochs, from wherever the loader stands."""
@@ -135,7 +135,8 @@ class Loader:
             raise UsageError('An epoch has no batch to repeat. Use last_batch="keep" or "pad".')
         first = self._cursor
         cursors = (self._beginning(e) if e > first.epoch else first for e in count(first.epoch))
-        return self._run((task for at in cursors for task in self._tasks(at)), self._take_over())
+        tasks = (task for at in cursors for task in self._tasks(at))
+        return Batches(self._run(tasks, self._take_over()))
 
     def indices(self, step: int) -> Indices:
         """The samples that this rank gets at `step` of the current epoch, padding included."""
@@ -178,6 +179,9 @@ class Loader:
             "shuffle": self.shuffle,
         }
 
+    def _took_every_batch(self) -> bool:
+        return self._cursor.position > 0 and not len(self._steps(self._cursor.position))
+
     def _beginning(self, epoch: int) -> _Cursor:
         return _Cursor(epoch, 0, self._whole_epoch.global_batch)
 
@@ -210,6 +214,9 @@ class Loader:
     def _run(self, tasks: Iterator[Step], loop: object) -> Iterator[Any]:
         with closing(self._engine.run(self._maker, tasks)) as made:
             for task, batch in made:
+                if isinstance(batch, Failed):
+                    yield batch
+                    continue
                 if loop is self._loop:
                     same = task.epoch == self.epoch
                     cursor = self._cursor if same else self._beginning(task.epoch)
@@ -225,14 +232,22 @@ class Loader:
             (batch, np.arange(self.batch_size) < task.real) if self.last_batch == "pad" else batch
         )
 
-    def _example(self) -> tuple[Any, int, bool]:
-        """A batch made on the side, its rows, and whether every batch will have as many."""
+    def _example(self) -> tuple[Any, int]:
+        """A batch made on the side, and its rows."""
         task = self._task(self._beginning(0), self._whole_epoch, 0)
+        return self._with_mask(task, self._maker.make(task)), len(task.indices)
+
+    def _has_only_full_batches(self) -> bool:
         whole = self._whole_epoch.global_batch
-        is_even = (
-            self.last_batch != "keep" or self._size % whole == self._cursor.position % whole == 0
-        )
-        return self._with_mask(task, self._maker.make(task)), len(task.indices), is_even
+        return self.last_batch != "keep" or self._size % whole == self._cursor.position % whole == 0
+
+    def _for_keras(self) -> Iterator[Any]:
+        """Keras peeks at a dataset before it starts, and cannot take a pass with no batch."""
+        if self._took_every_batch():
+            self._resuming = False
+        elif self._resumed_at.position and self._resumed_at.epoch == self.epoch:
+            self._cursor, self._resuming = self._resumed_at, True
+        return iter(self)
 
 
 def make_engine(

@@ -13,11 +13,10 @@ from paddle.io import get_worker_info
 from paddle.io.dataloader import collate, worker
 
 from shardmill._errors import UsageError
-from shardmill.loaders.engine.core import Engine
+from shardmill.loaders.engine.core import Batches, Engine, Failed
 from shardmill.loaders.front_ends.fetchers import Fetcher, StreamFetcher
 from shardmill.loaders.front_ends.generators import GLOBALS
 from shardmill.loaders.front_ends.sampled import (
-    Batches,
     Framework,
     Resumable,
     SampledEpochs,
@@ -44,10 +43,11 @@ class DataLoader(Resumable, io.DataLoader):  # type: ignore[misc]
         engine.timeout = self.timeout or math.inf
         engine.persistent = self._persistent_workers and self.num_workers > 0
         batches = self._epochs.begin(self._framework())
+        length = None if isinstance(self.dataset, io.IterableDataset) else self.__len__
         if not paddle.in_dynamic_mode():
-            return Batches(self._feeds(batches), _Sized(self))
+            return Batches(self._feeds(batches), length)
         to_tensor = partial(paddle.to_tensor, place=self.places[0])
-        return Batches((_converted(batch, to_tensor) for batch in batches), _Sized(self))
+        return Batches((_converted(batch, to_tensor) for batch in batches), length)
 
     @cached_property
     def _epochs(self) -> SampledEpochs:  # type: ignore[override]
@@ -56,6 +56,9 @@ class DataLoader(Resumable, io.DataLoader):  # type: ignore[misc]
     def _feeds(self, batches: Iterator[Any]) -> Iterator[Any]:
         """Static mode: one batch for each place."""
         while group := list(islice(batches, len(self.places))):
+            if failed := [batch for batch in group if isinstance(batch, Failed)]:
+                yield failed[0]
+                continue
             if self.drop_last and len(group) < len(self.places):
                 continue
             feeds = [self._feed(*pair) for pair in zip(group, self.places, strict=False)]
@@ -115,24 +118,14 @@ class DataLoader(Resumable, io.DataLoader):  # type: ignore[misc]
         )
 
     def _draw_seed(self) -> int:
-        if self.num_workers:
+        if self.num_workers or isinstance(self.dataset, io.IterableDataset):
             return int(np.random.randint(low=0, high=2**63 - 1))
         return 0  # Paddle draws none, and a draw would change its samplers' shuffles.
 
 
-class _Sized:
-    """Paddle's `len` raises ValueError for an iterable dataset, which would break `list()`."""
-
-    def __init__(self, loader: DataLoader) -> None:
-        self._loader = loader
-
-    def __len__(self) -> int:
-        if isinstance(self._loader.dataset, io.IterableDataset):
-            raise TypeError("An iterable dataset has no length.")
-        return len(self._loader)
-
-
 def _converted(batch: Any, convert: Callable[[Any], Any]) -> Any:
+    if isinstance(batch, Failed):
+        return batch
     if isinstance(batch, np.ndarray):
         return convert(batch)
     if isinstance(batch, Mapping):

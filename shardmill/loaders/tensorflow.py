@@ -40,10 +40,18 @@ def as_tf_dataset(loader: Any, *arguments: Any, repeat: bool = False, **options:
         return _as_arrays(batch)
 
     def batches() -> Iterator[Any]:
-        for batch in loader.repeat() if repeat else loader:
+        for batch in loader.repeat() if repeat else loader._for_keras():
             yield shaped(batch)
 
-    example, rows, is_even = loader._example()
+    (example, rows), is_even = loader._example(), loader._has_only_full_batches()
+
+    def load_state_dict(state: Any) -> None:
+        loader.load_state_dict(state)
+        if is_even and not loader._has_only_full_batches():
+            raise UsageError(
+                "This state leaves a short last batch, but the dataset's batch size is static. "
+                "Load it into a Loader first, and give that to as_tf_dataset."
+            )
 
     def specification(array: Any) -> Any:
         is_batched = array.shape[:1] == (rows,)
@@ -62,7 +70,7 @@ def as_tf_dataset(loader: Any, *arguments: Any, repeat: bool = False, **options:
     # Not assert_cardinality, which would fail the shorter first pass after a resume.
     steps = tf.data.INFINITE_CARDINALITY if repeat else len(loader)
     dataset.cardinality = lambda: tf.constant(steps, tf.int64)
-    dataset.state_dict, dataset.load_state_dict = loader.state_dict, loader.load_state_dict
+    dataset.state_dict, dataset.load_state_dict = loader.state_dict, load_state_dict
     return dataset
 
 

@@ -12,11 +12,11 @@ from torch.utils import data
 from torch.utils.data import get_worker_info
 from torch.utils.data._utils import pin_memory, worker
 
-from shardmill.loaders.engine.core import Engine
+from shardmill._errors import UsageError
+from shardmill.loaders.engine.core import Batches, Engine
 from shardmill.loaders.front_ends.fetchers import Fetcher, StreamFetcher
 from shardmill.loaders.front_ends.generators import GLOBALS, Generator, as_text
 from shardmill.loaders.front_ends.sampled import (
-    Batches,
     Framework,
     Resumable,
     SampledEpochs,
@@ -35,6 +35,11 @@ class DataLoader(Resumable, data.DataLoader):  # type: ignore[misc]
     """
 
     def __iter__(self) -> Iterator[Any]:
+        if self.num_workers and isinstance(self.dataset, data.IterDataPipe):
+            raise UsageError(
+                "Each worker would give the whole DataPipe. Use num_workers=0, or an "
+                "IterableDataset that shards itself by get_worker_info()."
+            )
         engine = self._epochs.engine
         engine.processes, engine.context = self.num_workers, self.multiprocessing_context
         engine.prefetch = self.num_workers * (self.prefetch_factor or 0)
@@ -47,7 +52,7 @@ class DataLoader(Resumable, data.DataLoader):  # type: ignore[misc]
                 "found, so it won't be used.",
                 stacklevel=2,
             )
-        return Batches(self._epochs.begin(self._framework()), self)
+        return Batches(self._epochs.begin(self._framework()), self.__len__)
 
     @cached_property
     def _epochs(self) -> SampledEpochs:  # type: ignore[override]
@@ -95,7 +100,9 @@ def _state_of(generator: Any) -> Generator:
     def set_state(text: str) -> None:
         generator.set_state(torch.frombuffer(bytearray(base64.b64decode(text)), dtype=torch.uint8))
 
-    return Generator(lambda: as_text(generator.get_state().numpy().tobytes()), set_state)
+    return Generator(
+        lambda: as_text(generator.get_state().numpy().tobytes()), set_state, generator.manual_seed
+    )
 
 
 def _set_worker_info(number: int, workers: int, seed: int, dataset: Any) -> None:

@@ -75,8 +75,9 @@ def read_json_object(storage: Storage, file: FileInfo) -> dict[str, Any]:
     def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         fields: dict[str, Any] = {}
         for key, value in pairs:
-            if fields.setdefault(key, value) != value:
+            if key in fields and fields[key] != value:
                 raise SourceError(f"{url} gives {key!r} twice, with two values. Remove one.")
+            fields[key] = value
         return fields
 
     try:

@@ -41,6 +41,17 @@ class TestImageFolder:
         by_pillow = next(iter(Loader(source, 5, operations=[PILoadImageMap()])))
         np.testing.assert_allclose(by_pillow[0], decoded[0][0], atol=2)
 
+    def test_a_subclass_is_read_through_its_own_getitem(self, disk):
+        class Shifted(ImageFolderDataSource):
+            def __getitem__(self, index):
+                return super().__getitem__(index)[1] + 100
+
+        (disk / "a/0.jpg").write(picture(0))
+        assert plain(list(Loader(Shifted(disk)))) == [[100]]
+        assert not Shifted(disk).__getitems__  # Or torch's loader would bypass it.
+        with pytest.raises(AttributeError):
+            open_image_folder(disk).samples = []
+
     def test_an_empty_class_keeps_its_label(self, tmp_path):
         for name in "abc":
             (tmp_path / name).mkdir()
@@ -172,8 +183,9 @@ class TestCaptions:
             'image_path,txt\nimages/0.jpg,NA\nimages/1.jpg,007\nimages/2.jpg,"a ""b"",\nc; é"',
             'My pairs\r\n\r\nTXT;id;"Image_Path"\r\nNA;1;images/0.jpg\r\n;;\r\n007;2;images/1.jpg'
             '\r\n"a ""b"",\nc; é";3;images/2.jpg\r\n',
+            'image_path, txt\nimages/0.jpg, NA\nimages/1.jpg, 007\nimages/2.jpg, "a ""b"",\nc; é"',
         ],
-        ids=["plain", "spreadsheet"],
+        ids=["plain", "spreadsheet", "typed"],
     )
     def test_captions_stay_text_and_paths_start_from_the_csv(self, place, text, encoding):
         source = CLIPDataSource((place / "pairs.csv").write(text.encode(encoding)))
@@ -182,6 +194,7 @@ class TestCaptions:
     @pytest.mark.parametrize(
         ("data", "cause"),
         [
+            (b"image_path,txt\n", "no rows"),
             (b"path,caption\na,b\n", "no header"),
             (b"image_path,txt\na.jpg,one, two\n", "line 2: it has 3 cells"),
             (b"image_path,txt\na.jpg,b\nc.jpg\n", "line 3: it has 1 cells"),

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from shardmill import publish
+from shardmill import UsageError, publish
 from shardmill.loaders import Loader, open_dataset
 from shardmill.loaders.tensorflow import as_tf_dataset
 from tests.support.datasets import plain
@@ -73,3 +73,15 @@ def test_keras_sees_each_epoch_once_even_after_a_resume(position):
     model.compile(run_eagerly=True)
     model.fit(as_tf_dataset(make()), epochs=3, verbose=0, shuffle=False)
     assert seen == [label for _ in range(3) for _, labels in expected for label in labels]
+
+
+def test_a_resume_outlasts_a_peek_and_never_gives_an_empty_pass():
+    dataset = as_tf_dataset(range(20), 4)
+    state = dataset.state_dict()
+    dataset.load_state_dict(state | {"position": 12})
+    next(iter(dataset))
+    assert [len(list(dataset)) for _ in range(2)] == [2, 5]
+    dataset.load_state_dict(state | {"position": 20})
+    assert (len(list(dataset)), dataset.state_dict()["epoch"]) == (5, 2)
+    with pytest.raises(UsageError, match="short last batch"):
+        dataset.load_state_dict(state | {"position": 10})

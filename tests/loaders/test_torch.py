@@ -12,7 +12,7 @@ import torch
 from torch.utils import data
 
 from shardmill import UsageError, publish
-from shardmill.loaders import open_dataset
+from shardmill.loaders import Loader, open_dataset
 from shardmill.loaders import torch as ours
 from tests.support.datasets import Numbers, described, dies_at, hangs_at, plain, raises_at
 from tests.support.sources import WRITERS
@@ -292,3 +292,70 @@ def test_our_sources_work_inside_torchs_loader(place, kind):
     source = open_dataset(place / "data")
     expected = described(list(ours.DataLoader(source, 8)))
     assert described(list(data.DataLoader(source, 8, num_workers=2))) == expected
+
+
+class ShuffledStream(data.IterableDataset):
+    """Shuffles lazily from a global generator, with a seed that its workers share."""
+
+    def __iter__(self):
+        info = data.get_worker_info()
+        if info:
+            random.seed(7)
+        for start in range(0, 100, 20):
+            shard = random.sample(range(start, start + 20), 20)
+            yield from shard[info.id :: info.num_workers] if info else shard
+
+
+def test_a_stream_that_seeds_itself_is_left_to():
+    found, expected = (
+        plain(list(kind(ShuffledStream(), 5, num_workers=2)))
+        for kind in (ours.DataLoader, data.DataLoader)
+    )
+    assert found == expected
+
+
+def test_a_random_stream_resumes_exactly_without_workers_while_the_trainer_draws():
+    first = ours.DataLoader(ShuffledStream(), 5)
+    epoch = plain(list(first))
+    batches = iter(first)
+    seen = [(plain(next(batches)), random.random())[0] for _ in range(9)]
+    resumed = ours.DataLoader(ShuffledStream(), 5)
+    resumed.load_state_dict(first.state_dict())
+    rest = plain(list(resumed))
+    assert rest == plain(list(batches))
+    assert sorted(np.ravel(seen + rest)) == list(range(100))
+    assert seen + rest != epoch
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_loop_may_go_on_after_a_bad_batch_as_in_torch(workers):
+    for kind in (ours.DataLoader, data.DataLoader):
+        batches = iter(kind(Numbers(6, raises_at(2, KeyError())), 2, num_workers=workers))
+        next(batches)
+        with pytest.raises(KeyError):
+            next(batches)
+        assert plain(list(batches)) == [[4, 5]]
+
+
+def test_a_trainer_that_seeds_each_epoch_gets_its_order_after_a_resume():
+    def epoch(loader, number, limit=None):
+        torch.manual_seed(number)
+        return plain(list(islice(loader, limit)))
+
+    unbroken, first, resumed = (ours.DataLoader(range(12), 2, shuffle=True) for _ in range(3))
+    seen = epoch(first, 0, 2)
+    resumed.load_state_dict(first.state_dict())
+    assert seen + epoch(resumed, 0) + epoch(resumed, 1) == epoch(unbroken, 0) + epoch(unbroken, 1)
+
+
+def test_a_datapipe_is_not_repeated_by_each_worker():
+    pipe = data.datapipes.iter.IterableWrapper(range(8)).sharding_filter()
+    with pytest.raises(UsageError, match="DataPipe"):
+        iter(ours.DataLoader(pipe, num_workers=2))
+
+
+def test_a_subset_is_seeded_for_each_sample_in_our_loader():
+    subset = data.Subset(Augmented(8), range(4))
+    [whole] = Loader(subset, 4, processes=1)
+    [half] = Loader(subset, 2, rank=1, world_size=2, processes=1)
+    assert plain(half) == [field[2:] for field in plain(whole)]

@@ -53,15 +53,18 @@ def test_evaluation_is_albumentations_to_a_hundredth_of_a_level(recipe, shape):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("recipe", ["default", "imagenet"])
-def test_training_has_albumentations_distribution(recipe):
+@pytest.mark.parametrize(
+    ("recipe", "size", "draws"),
+    [("default", 48, 4000), ("imagenet", 16, 30_000)],  # Small crops vary more, so take more.
+)
+def test_training_has_albumentations_distribution(recipe, size, draws):
     pipeline, ours, rng = (
-        theirs(recipe, True, 48),
-        create_transforms(48, recipe=recipe),
+        theirs(recipe, True, size),
+        create_transforms(size, recipe=recipe),
         np.random.default_rng(0),
     )
-    expected = levels(np.stack([pipeline(image=IMAGE)["image"] for _ in range(4000)]))
-    found = levels(np.stack([ours.random_map(IMAGE, rng) for _ in range(4000)]))
+    expected = levels(np.stack([pipeline(image=IMAGE)["image"] for _ in range(draws)]))
+    found = levels(np.stack([ours.random_map(IMAGE, rng) for _ in range(draws)]))
 
     # At each pixel: the mean and the spread over the draws, within 2 levels on average.
     for statistic in (np.mean, np.std):

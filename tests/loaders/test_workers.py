@@ -14,9 +14,17 @@ import psutil
 import pytest
 
 from shardmill import LoaderError
-from shardmill.loaders import Loader
+from shardmill.loaders import ImageFolderDataSource, Loader
 from tests.support.commands import python
-from tests.support.datasets import GloballyRandom, Noise, Numbers, dies_at, hangs_at, plain
+from tests.support.datasets import (
+    GloballyRandom,
+    Noise,
+    Numbers,
+    dies_at,
+    hangs_at,
+    plain,
+    raises_at,
+)
 
 
 def large(sample):
@@ -186,3 +194,48 @@ def test_stats_show_the_slow_stage():
             assert stats[stage] >= 0.2
             assert stats["wait_seconds"] > 0
             assert stats["decode_seconds"] == 0
+
+
+def test_a_random_collate_function_is_seeded_for_each_batch(disk):
+    for number in range(8):
+        (disk / f"a/{number}.jpg").write(b"")
+    source = ImageFolderDataSource(disk)
+    loaders = [
+        Loader(source, 2, processes=n, collate_fn=lambda _: np.random.random()) for n in (1, 2)
+    ]
+    draws = [[*loader, *loader] for loader in loaders]
+    assert draws[0] == draws[1]
+    assert len(set(draws[0])) == 8
+
+
+def test_an_error_is_never_followed_by_a_quiet_end():
+    batches = iter(Loader(Numbers(6, raises_at(0, KeyError())), 2, processes=1))
+    with pytest.raises(LoaderError, match="Sample 0"):
+        next(batches)
+    assert plain(list(batches)) == [[2, 3], [4, 5]]
+
+    batches = iter(Loader(Numbers(6, hangs_at(0)), 2, timeout=0.1))
+    for _ in range(2):
+        with pytest.raises(LoaderError, match="timed out"):
+            next(batches)
+
+
+def test_a_samples_error_ends_the_workers_with_the_loop():
+    before = set(psutil.Process().children())
+    with pytest.raises(LoaderError) as caught:
+        for _ in Loader(Numbers(60, raises_at(5, KeyError())), 2, processes=2):
+            pass
+    assert (set(psutil.Process().children()), bool(caught.value)) == (before, True)
+
+
+def test_a_stuck_remote_read_does_not_block_the_exit():
+    code = """
+import time, fsspec
+from shardmill.loaders import Loader, open_image_folder
+memory = fsspec.filesystem("memory")
+memory.pipe_file("/tree/a/0.jpg", b"")
+source = open_image_folder("memory://tree")
+type(memory).cat_file = lambda *_: time.sleep(600)
+list(Loader(source, timeout=0.2))
+"""
+    assert "timed out" in python(code, timeout=60).err

@@ -1,5 +1,6 @@
 """Making one batch: read its samples, apply the operations, collate."""
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -81,7 +82,9 @@ class BatchMaker:
         with Stage("collate"):
             samples = self._samples(task, done)
             if self.collate_fn:
-                return self.collate_fn(list(samples))
+                listed = list(samples)
+                self._seed("collate", task, 0)
+                return self.collate_fn(listed)
             try:
                 return collate(samples, len(task.indices), text_as_array=self.text_as_array)
             except MismatchError as error:
@@ -109,7 +112,7 @@ class BatchMaker:
         source, indices = self.source, task.indices.tolist()
         if isinstance(source, Source) and source._is_deterministic:
             return source._samples(task.indices)
-        if getattr(source, "__getitems__", None) and not isinstance(source, Source):
+        if _reads_in_bulk(source):
             self._seed("read", task, 0)
             return iter(read_many(source, indices))
 
@@ -140,6 +143,13 @@ class BatchMaker:
             else:
                 value = operation.function(value)
         return value
+
+
+def _reads_in_bulk(source: Any) -> bool:
+    data = sys.modules.get("torch.utils.data")
+    while data and type(source) is data.Subset:  # Its `__getitems__` may be only a loop.
+        source = source.dataset
+    return bool(getattr(source, "__getitems__", None)) and not isinstance(source, Source)
 
 
 def read_many(source: Any, indices: list[Any]) -> Sequence[Any]:

@@ -38,9 +38,13 @@ class Pool(Protocol):
     def close(self) -> None: ...
 
 
-def make_timed(maker: Maker, task: Any) -> Made:
+def unchanged(batch: Any) -> Any:
+    return batch
+
+
+def make_timed(maker: Maker, task: Any, finish: Callable[[Any], Any] = unchanged) -> Made:
     take_times()
-    return maker.make(task), take_times()
+    return finish(maker.make(task)), take_times()
 
 
 def finished(future: Future[Made], seconds: float | None) -> bool:
@@ -49,12 +53,12 @@ def finished(future: Future[Made], seconds: float | None) -> bool:
 
 
 class CallerPool:
-    def __init__(self, maker: Maker) -> None:
-        self._maker = maker
+    def __init__(self, maker: Maker, finish: Callable[[Any], Any]) -> None:
+        self._maker, self._finish = maker, finish
 
     def submit(self, number: int, task: Any) -> Ticket:
         self._maker.run_ahead(task)
-        return lambda _: make_timed(self._maker, task)
+        return lambda _: make_timed(self._maker, task, self._finish)
 
     def close(self) -> None:
         pass
@@ -99,8 +103,7 @@ class ThreadPool:
 
     def _fulfil(self, future: Future[Made], task: Any) -> None:
         try:
-            batch, seconds = make_timed(self._maker, task)
-            future.set_result((self._finish(batch), seconds))
+            future.set_result(make_timed(self._maker, task, self._finish))
         except BaseException as error:
             future.set_exception(error)
 

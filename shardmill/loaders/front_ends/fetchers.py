@@ -1,6 +1,6 @@
 """Making a batch the way torch and Paddle do, from indexed and from iterable datasets."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any, NamedTuple
@@ -10,6 +10,7 @@ import numpy as np
 from shardmill.loaders.engine.batches import failure, name_sample, name_samples, read_many
 from shardmill.loaders.engine.seeding import seed_globals
 from shardmill.loaders.engine.timing import Stage
+from shardmill.loaders.front_ends.generators import Generator, Snapshot, seeded, standing_in
 from shardmill.loaders.order.permutation import key_of
 from shardmill.loaders.sources.base import Source
 
@@ -94,9 +95,11 @@ class StreamFetcher(Fetcher):
     batch_size: int = 1
     drop_last: bool = False
     workers: int = 1
-    _loop: int = -1
+    shared: Mapping[str, Generator] | None = None  # Set if it runs in the trainer's process.
+    _loop: int | None = None
     _made: int = 0
     _stream: Iterator[Any] | None = None
+    _private: Snapshot | None = None
 
     def describe(self, task: Fetch) -> str:
         return f"batch {task.number // self.workers} of worker {task.number % self.workers}"
@@ -105,27 +108,35 @@ class StreamFetcher(Fetcher):
         pass
 
     def make(self, task: Fetch) -> Any:
-        if task.loop != self._loop:
-            self._loop, self._made, self._stream = task.loop, 0, None
         wanted, worker = divmod(task.number, self.workers)
-        samples: list[Any] = []
+        if task.loop != self._loop:
+            self._begin(task, worker)
+        # A replay must draw what the first pass drew, whatever the trainer drew in between.
+        with standing_in(self.shared or {}, self._private):
+            while self._made < wanted:
+                self._next_batch(task)
+            return self._next_batch(task)
+
+    def _begin(self, task: Fetch, worker: int) -> None:
+        """Seeded once, not for each batch: a stream may seed itself to agree with its siblings."""
+        key = key_of("worker", task.seed, worker)
+        if self.shared:
+            self._private = seeded(self.shared, key)
+        elif self._loop is not None:  # A new process is seeded already, before worker_init_fn.
+            seed_globals(key)
+        self._loop, self._made, self._stream = task.loop, 0, None
+
+    def _next_batch(self, task: Fetch) -> Any:
+        self._made += 1
         try:
             with Stage("read"):
-                while self._made <= wanted:
-                    samples = self._next_samples(task.seed, worker)
+                if self._stream is None:
+                    self._stream = iter(self.dataset)
+                samples = list(islice(self._stream, self.batch_size))
         except Exception as error:
             raise failure(f"Reading {self.describe(task)}", error) from error
+        if len(samples) < self.batch_size:
+            self._stream = iter(())  # Some iterators start again after they end.
         if len(samples) < (self.batch_size if self.drop_last else 1):
             return Exhausted
         return self._collated(task, samples if self.batched else samples[0])
-
-    def _next_samples(self, seed: int, worker: int) -> list[Any]:
-        if self.in_process:
-            seed_globals(key_of("stream", seed, worker, self._made))
-        if self._stream is None:
-            self._stream = iter(self.dataset)
-        self._made += 1
-        samples = list(islice(self._stream, self.batch_size))
-        if len(samples) < self.batch_size:
-            self._stream = iter(())  # Some iterators start again after they end.
-        return samples

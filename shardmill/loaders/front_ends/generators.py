@@ -9,12 +9,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from shardmill.loaders.order.permutation import key_of
+
 Snapshot = dict[str, Any]
 
 
 class Generator(NamedTuple):
     get: Callable[[], Any]  # As JSON.
     set: Callable[[Any], object]
+    seed: Callable[[int], object] | None = None
 
 
 def as_text(data: bytes) -> str:
@@ -40,8 +43,8 @@ def _set_numpy(state: list[Any]) -> None:
 
 
 GLOBALS = {
-    "python": Generator(_get_python, _set_python),
-    "numpy": Generator(_get_numpy, _set_numpy),
+    "python": Generator(_get_python, _set_python, random.seed),
+    "numpy": Generator(_get_numpy, _set_numpy, np.random.seed),
 }
 
 
@@ -52,6 +55,15 @@ def snapshot(generators: Mapping[str, Generator]) -> Snapshot:
 def restore(generators: Mapping[str, Generator], saved: Snapshot) -> None:
     for name, generator in generators.items():
         generator.set(saved[name])
+
+
+def seeded(generators: Mapping[str, Generator], key: int) -> Snapshot:
+    private = snapshot(generators)
+    with standing_in(generators, private):
+        for name, generator in generators.items():
+            if generator.seed:
+                generator.seed(key_of(name, key) >> 32)
+    return private
 
 
 @contextmanager

@@ -8,10 +8,16 @@ from dataclasses import dataclass
 from itertools import count, islice
 from typing import Any
 
-from shardmill._errors import LoaderError, UsageError
-from shardmill.loaders.engine.core import Engine
+from shardmill._errors import UsageError
+from shardmill.loaders.engine.core import Engine, Failed
 from shardmill.loaders.front_ends import generators
-from shardmill.loaders.front_ends.fetchers import Exhausted, Fetch, Fetcher, plain_indices
+from shardmill.loaders.front_ends.fetchers import (
+    Exhausted,
+    Fetch,
+    Fetcher,
+    StreamFetcher,
+    plain_indices,
+)
 from shardmill.loaders.front_ends.generators import Generator, Snapshot
 from shardmill.loaders.ranks import find_group
 from shardmill.loaders.sources.base import content_id
@@ -50,21 +56,22 @@ class SampledEpochs:
         self._progress: _Progress | None = None  # None between epochs.
         self._loaded: dict[str, Any] | None = None
         self._private: Snapshot | None = None
+        self._shared_when_loaded = ""
         self._loops = 0
 
     def begin(self, framework: Framework) -> Iterator[Any]:
         """Everything random is drawn now and in the framework's order, so its shuffles are ours."""
         state, self._loaded = self._loaded, None
         self._loops += 1
-        if state:
-            # A trainer that restored the global generators will go on as the unbroken run did.
-            restored = digest(generators.snapshot(framework.shared)) == state["shared_when_saved"]
-            private: Snapshot | None = dict(state["shared"])
-            self._private = None if restored else private
-            if restored and state["between_epochs"]:
-                private = None
-        else:
-            private = self._private
+        if self._private is not None:
+            # After a resume, a private copy of the global generators stands in for them, unless
+            # the trainer has restored, reseeded or drawn from the real ones.
+            now = digest(generators.snapshot(framework.shared))
+            if now != self._shared_when_loaded or (state and now == state["shared_when_saved"]):
+                self._private = None
+        private = self._private
+        if state and private is None and not state["between_epochs"]:
+            private = dict(state["shared"])  # Still needed to repeat this epoch.
 
         with generators.standing_in(framework.shared, private):
             progress = _Progress(
@@ -80,7 +87,10 @@ class SampledEpochs:
         tasks = (
             Fetch(seed, self._loops, n, batch) for n, batch in enumerate(batches, progress.taken)
         )
-        return self._run(framework.fetcher(seed), tasks, progress)
+        fetcher = framework.fetcher(seed)
+        if isinstance(fetcher, StreamFetcher) and not self.engine.processes:
+            fetcher.shared = framework.shared
+        return self._run(fetcher, tasks, progress)
 
     def _replay(
         self,
@@ -103,22 +113,18 @@ class SampledEpochs:
     def _run(self, fetcher: Fetcher, tasks: Iterator[Fetch], progress: _Progress) -> Iterator[Any]:
         workers = max(self.engine.processes, 1)
         recent: deque[bool] = deque(maxlen=workers)
-        try:
-            with closing(self.engine.run(fetcher, tasks, progress.taken)) as made:
-                for task, batch in made:
-                    recent.append(batch is Exhausted)
-                    if batch is not Exhausted:
-                        progress.taken = task.number + 1
-                        progress.checksum = _with(progress.checksum, task.indices)
+        with closing(self.engine.run(fetcher, tasks, progress.taken)) as made:
+            for task, batch in made:
+                recent.append(batch is Exhausted)
+                if recent.count(True) == workers:
+                    break
+                if isinstance(batch, Failed):
+                    yield _as_the_datasets_own(batch.error)  # It counts only if the loop goes on.
+                if batch is not Exhausted:
+                    progress.taken = task.number + 1
+                    progress.checksum = _with(progress.checksum, task.indices)
+                    if not isinstance(batch, Failed):
                         yield batch
-                    elif recent.count(True) == workers:
-                        break
-        except LoaderError as error:
-            cause = error.__cause__
-            if cause is None or isinstance(cause, StopIteration):
-                raise
-            cause.add_note(str(error).partition(" failed: ")[0] + " failed.")
-            raise cause from cause.__cause__  # Callers catch the dataset's own type.
         if self._progress is progress:
             self._progress = None
 
@@ -147,6 +153,8 @@ class SampledEpochs:
                     "Build the loader as it was when the state was saved."
                 )
         self._loaded, self._progress = dict(state), None
+        self._private = dict(state["shared"])
+        self._shared_when_loaded = digest(generators.snapshot(framework.shared))
         generators.restore(framework.own, state["own"])
 
     def _identity(self, framework: Framework) -> dict[str, Any]:
@@ -161,6 +169,15 @@ class SampledEpochs:
             "batch_size": framework.batch_size,
             "batches": _length(framework.sampler),
         }
+
+
+def _as_the_datasets_own(error: BaseException) -> Failed:
+    """Callers of the frameworks' loaders catch the type that the dataset raised."""
+    cause = error.__cause__
+    if cause is None or isinstance(cause, StopIteration):
+        return Failed(error)
+    cause.add_note(str(error).partition(" failed: ")[0] + " failed.")
+    return Failed(cause)
 
 
 def _drawn(
@@ -210,22 +227,6 @@ def epoch_counters(samplers: list[Any]) -> dict[str, Generator]:
         for depth, sampler in enumerate(samplers)
         if type(vars(sampler).get("epoch") if hasattr(sampler, "__dict__") else None) is int
     }
-
-
-class Batches:
-    """A loop's iterator. The frameworks' own have a length."""
-
-    def __init__(self, batches: Iterator[Any], loader: Any) -> None:
-        self._batches, self._loader = batches, loader
-
-    def __iter__(self) -> "Batches":
-        return self
-
-    def __next__(self) -> Any:
-        return next(self._batches)
-
-    def __len__(self) -> int:
-        return len(self._loader)
 
 
 class Resumable:

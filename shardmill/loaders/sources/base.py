@@ -24,6 +24,17 @@ class Source(ABC):
     _version_number: int | None = None
     _is_deterministic = True
 
+    def __init_subclass__(cls) -> None:
+        """A user's own `__getitem__` must not be bypassed by the faster ways in."""
+        if "__getitem__" in vars(cls):
+            slow_ways = {
+                "_is_deterministic": False,
+                "_read_batch": Source._read_batch,
+                "__getitems__": vars(cls).get("__getitems__"),
+            }
+            for name, value in slow_ways.items():
+                setattr(cls, name, value)
+
     @abstractmethod
     def __len__(self) -> int: ...
 

@@ -4,7 +4,6 @@ import codecs
 import csv
 import io
 import os
-import re
 from collections.abc import Iterator
 from functools import cached_property
 
@@ -30,7 +29,9 @@ class CLIPDataSource(Source):
         self.csv_file = storage.root
         self._pairs = list(_read_pairs(storage.root, with_retries(lambda: storage.read(""))))
         self._folder = storage.root.rpartition("/")[0]
-        first = self._pairs[0][0] if self._pairs else ""
+        if not self._pairs:
+            raise SourceError(f"{storage.root} has a header but no rows. Check the file.")
+        first = self._pairs[0][0]
         if storage.is_local and not os.path.exists(self._path(first)) and os.path.exists(first):
             self._folder = os.getcwd()
 
@@ -62,9 +63,9 @@ def _read_pairs(url: str, data: bytes) -> Iterator[tuple[str, str]]:
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise SourceError(f"{url}, line {line}, is not UTF-8. Save it as UTF-8 CSV.") from error
-    header_line, delimiter, names = _find_header(url, lines)
+    header_line, delimiter, is_spaced, names = _find_header(url, lines)
     path_at, text_at = map(names.index, _COLUMNS)
-    rows = csv.reader(lines, delimiter=delimiter, strict=True)
+    rows = csv.reader(lines, delimiter=delimiter, strict=True, skipinitialspace=is_spaced)
     try:
         for row in rows:
             if not any(cell.strip() for cell in row):
@@ -81,13 +82,13 @@ def _read_pairs(url: str, data: bytes) -> Iterator[tuple[str, str]]:
         ) from error
 
 
-def _find_header(url: str, lines: Iterator[str]) -> tuple[int, str, list[str]]:
+def _find_header(url: str, lines: Iterator[str]) -> tuple[int, str, bool, list[str]]:
     for number, line in zip(range(1, _HEADER_WITHIN_LINES + 1), lines, strict=False):
         for delimiter in ",;\t|":
-            cells = re.split(re.escape(delimiter), line)
+            cells = line.split(delimiter)
             names = [cell.strip().strip('"').strip().lower().replace(" ", "_") for cell in cells]
             while names and not names[-1]:
                 names.pop()
             if all(names.count(column) == 1 for column in _COLUMNS):
-                return number, delimiter, names
+                return number, delimiter, f"{delimiter} " in line, names
     raise SourceError(f"{url} has no header with one image_path and one txt column. Add one.")

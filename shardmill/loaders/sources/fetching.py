@@ -4,8 +4,9 @@ import os
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
-from functools import cache
+from concurrent.futures import Future
+from functools import cache, partial
+from queue import SimpleQueue
 from typing import Any, Generic, TypeVar
 
 from shardmill._errors import UsageError
@@ -56,8 +57,17 @@ def fetch(
 
 
 @cache
-def _requests(process: int) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(_REQUESTS_IN_FLIGHT, thread_name_prefix="shardmill-fetch")
+def _requests(process: int) -> SimpleQueue[Callable[[], None]]:
+    """Served by daemon threads, since a stuck read must not block the exit."""
+    queue: SimpleQueue[Callable[[], None]] = SimpleQueue()
+
+    def serve() -> None:
+        while True:
+            queue.get()()
+
+    for _ in range(_REQUESTS_IN_FLIGHT):
+        threading.Thread(target=serve, name="shardmill-fetch", daemon=True).start()
+    return queue
 
 
 class Shelf(Generic[K, V]):
@@ -75,7 +85,7 @@ class Shelf(Generic[K, V]):
 
     def start(self, keys: Iterable[K], load: Callable[[K], V]) -> None:
         for key, future in self._claim(keys)[1]:
-            _requests(os.getpid()).submit(self._load, key, future, load)
+            _requests(os.getpid()).put(partial(self._load, key, future, load))
 
     def get(self, keys: Iterable[K], load: Callable[[K], V]) -> list[V]:
         futures, mine = self._claim(keys)

@@ -97,8 +97,13 @@ class ImageFolder(ImageSource):
 
         self._listing = ImageFolderDataSource(root)
         self._disk = open_cache(cache_dir, cache_limit)
-        self.classes, self.samples = self._listing.classes, self._listing.samples
+        self.classes, self._pairs = self._listing.classes, tuple(self._listing.samples)
         super().__init__(self._listing._storage)
+
+    @property
+    def samples(self) -> tuple[tuple[str, int], ...]:
+        """Read-only, since the files are not read from it."""
+        return self._pairs
 
     def __len__(self) -> int:
         return len(self.samples)

@@ -75,7 +75,7 @@ class Mixture(Source):
     def _samples(self, indices: Indices) -> Iterator[Any]:
         streams = {
             number: source._samples(own)
-            if isinstance(source, Source)
+            if isinstance(source, Source) and source._is_deterministic
             else map(source.__getitem__, own.tolist())
             for number, source, own in self._by_source(indices)
         }
