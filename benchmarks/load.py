@@ -17,7 +17,7 @@ Reader = Callable[[Path], int]
 
 
 def main() -> None:
-    arguments = parse_arguments(__doc__, images=5_000, rows=6_000_000)
+    arguments = parse_arguments(__doc__, images=10_000, rows=6_000_000)
     print(f"`import shardmill.loaders`: {min(import_seconds() for _ in range(3)):.2f} s")
     with tempfile.TemporaryDirectory(dir=arguments.scratch) as scratch:
         if arguments.photos:

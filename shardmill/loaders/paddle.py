@@ -14,7 +14,7 @@ from paddle.io.dataloader import collate, worker
 
 from shardmill._errors import UsageError
 from shardmill.loaders.engine.core import Batches, Engine, Failed
-from shardmill.loaders.front_ends.fetchers import Fetcher, StreamFetcher
+from shardmill.loaders.front_ends.fetchers import fetcher_for
 from shardmill.loaders.front_ends.generators import GLOBALS
 from shardmill.loaders.front_ends.sampled import (
     Framework,
@@ -88,19 +88,6 @@ class DataLoader(Resumable, io.DataLoader):  # type: ignore[misc]
         is_stream, batched = isinstance(self.dataset, io.IterableDataset), self.auto_collate_batch
         samplers = [] if is_stream else samplers_within(self.batch_sampler)
         usual = collate.default_collate_fn if batched else collate.default_convert_fn
-        shared = (self.dataset, self.collate_fn or usual, batched)
-
-        def fetcher(seed: int) -> Fetcher:
-            arguments = (*shared, seed, _set_worker_info, self.worker_init_fn)
-            if not is_stream:
-                return Fetcher(*arguments)
-            return StreamFetcher(
-                *arguments,
-                batch_size=self.batch_size or 1,
-                drop_last=self.drop_last,
-                workers=max(self.num_workers, 1),
-            )
-
         return Framework(
             name="paddle",
             dataset=self.dataset,
@@ -114,7 +101,9 @@ class DataLoader(Resumable, io.DataLoader):  # type: ignore[misc]
             own=epoch_counters(samplers),
             rank=getattr(self.batch_sampler, "local_rank", None),
             draw_seed=self._draw_seed,
-            fetcher=fetcher,
+            fetcher=partial(
+                fetcher_for, self, self.collate_fn or usual, _set_worker_info, batched, is_stream
+            ),
         )
 
     def _draw_seed(self) -> int:

@@ -14,7 +14,7 @@ from torch.utils.data._utils import pin_memory, worker
 
 from shardmill._errors import UsageError
 from shardmill.loaders.engine.core import Batches, Engine
-from shardmill.loaders.front_ends.fetchers import Fetcher, StreamFetcher
+from shardmill.loaders.front_ends.fetchers import fetcher_for
 from shardmill.loaders.front_ends.generators import GLOBALS, Generator, as_text
 from shardmill.loaders.front_ends.sampled import (
     Framework,
@@ -68,19 +68,7 @@ class DataLoader(Resumable, data.DataLoader):  # type: ignore[misc]
             if isinstance(generator, torch.Generator)
         }
         usual = self.collate_fn is data.default_collate
-        shared = (_collate_in_plain_memory if usual else self.collate_fn, self._auto_collation)
-
-        def fetcher(seed: int) -> Fetcher:
-            arguments = (self.dataset, *shared, seed, _set_worker_info, self.worker_init_fn)
-            if not is_stream:
-                return Fetcher(*arguments)
-            return StreamFetcher(
-                *arguments,
-                batch_size=self.batch_size or 1,
-                drop_last=self.drop_last,
-                workers=max(self.num_workers, 1),
-            )
-
+        collate = _collate_in_plain_memory if usual else self.collate_fn
         return Framework(
             name="torch",
             dataset=self.dataset,
@@ -92,7 +80,9 @@ class DataLoader(Resumable, data.DataLoader):  # type: ignore[misc]
             draw_seed=lambda: int(
                 torch.empty((), dtype=torch.int64).random_(generator=self.generator)
             ),
-            fetcher=fetcher,
+            fetcher=partial(
+                fetcher_for, self, collate, _set_worker_info, self._auto_collation, is_stream
+            ),
         )
 
 

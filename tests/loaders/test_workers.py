@@ -239,3 +239,10 @@ type(memory).cat_file = lambda *_: time.sleep(600)
 list(Loader(source, timeout=0.2))
 """
     assert "timed out" in python(code, timeout=60).err
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_large_batchs_memory_is_not_reused_while_any_view_of_it_lives(workers):
+    loader = Loader(range(600), 50, operations=[large], workers=workers)
+    corners = [batch[0, :1] if batch[0, 0] % 100 else batch[0, :1].copy() for batch in loader]
+    assert plain(corners) == [[first] for first in range(0, 600, 50)]

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from shardmill.loaders.engine.buffers import batch_array
+
 
 class MismatchError(ValueError):
     """A sample does not fit the batch's first."""
@@ -53,7 +55,7 @@ class _Column:
 
 class _Arrays(_Column):
     def __init__(self, first: NDArray[Any], count: int) -> None:
-        self._array = np.zeros((count, *first.shape), first.dtype)
+        self._array = batch_array((count, *first.shape), first.dtype)
 
     def put(self, row: int, value: Any) -> None:
         value = np.asarray(value)
@@ -62,8 +64,13 @@ class _Arrays(_Column):
                 f"it has shape {value.shape} where the first has {self._array.shape[1:]}"
             )
         if value.dtype != self._array.dtype:  # Assigning would truncate.
-            self._array = self._array.astype(np.result_type(self._array, value), copy=False)
+            self._widen(np.result_type(self._array, value), row)
         self._array[row] = value
+
+    def _widen(self, dtype: np.dtype[Any], rows: int) -> None:
+        if dtype != self._array.dtype:
+            filled, self._array = self._array[:rows], np.empty(self._array.shape, dtype)
+            self._array[:rows] = filled
 
     def batch(self) -> Any:
         return self._array

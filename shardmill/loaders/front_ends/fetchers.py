@@ -140,3 +140,23 @@ class StreamFetcher(Fetcher):
         if len(samples) < (self.batch_size if self.drop_last else 1):
             return Exhausted
         return self._collated(task, samples if self.batched else samples[0])
+
+
+def fetcher_for(
+    loader: Any,
+    collate: Callable[[Any], Any],
+    set_worker_info: Callable[[int, int, int, Any], None],
+    batched: bool,
+    is_stream: bool,
+    seed: int,
+) -> Fetcher:
+    """`loader` is torch's or Paddle's, which name these arguments alike."""
+    arguments = (loader.dataset, collate, batched, seed, set_worker_info, loader.worker_init_fn)
+    if not is_stream:
+        return Fetcher(*arguments)
+    return StreamFetcher(
+        *arguments,
+        batch_size=loader.batch_size or 1,
+        drop_last=loader.drop_last,
+        workers=max(loader.num_workers, 1),
+    )

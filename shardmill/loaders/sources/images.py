@@ -17,6 +17,7 @@ from shardmill.store.storage import Storage
 Pixels = NDArray[np.uint8]
 
 _MOST_FILES_AHEAD = 8192
+_RUN = 16
 
 
 def decode_with_opencv(data: bytes) -> Pixels:
@@ -66,10 +67,20 @@ class ImageSource(Source):
             self._ahead.start(indices.tolist(), self._fetch)
 
     def _samples(self, indices: Indices) -> Iterator[tuple[Pixels, Any]]:
-        for index in indices.tolist():
-            data = self._ahead.take(index, self._fetch)
-            try:
-                image = self._decode(data)
-            except ValueError as error:
-                raise self._undecodable(index, error) from error
-            yield image, self._label(index)
+        # Read in runs: Python is several times slower just after a decode has swept the caches.
+        for start in range(0, len(indices), _RUN):
+            run = indices[start : start + _RUN].tolist()
+            for index, data, label in [(i, self._attempt(i), self._label(i)) for i in run]:
+                if isinstance(data, Exception):
+                    raise data
+                try:
+                    image = self._decode(data)
+                except ValueError as error:
+                    raise self._undecodable(index, error) from error
+                yield image, label
+
+    def _attempt(self, index: int) -> bytes | Exception:
+        try:
+            return self._ahead.take(index, self._fetch)
+        except Exception as error:  # Raised in its sample's turn, so that the right one is named.
+            return error

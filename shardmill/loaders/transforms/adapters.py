@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from shardmill.loaders.transforms.base import GrainCompatible, on_field, on_image
-from shardmill.loaders.transforms.recipes import ImagePipeline
 
 
 class _PerThread:
@@ -39,7 +38,7 @@ class AlbumentationsTransform(GrainCompatible):
 
     def random_map(self, element: Any, rng: np.random.Generator) -> Any:
         transforms: Any = self.transforms
-        if isinstance(transforms, ImagePipeline):
+        if hasattr(transforms, "random_map"):
             return transforms.random_map(element, rng)
         if hasattr(transforms, "set_random_state"):
             # albumentations ignores the global seeds. Its `set_random_seed` gives every step the

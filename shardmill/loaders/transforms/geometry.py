@@ -9,6 +9,7 @@ from shardmill.loaders.sources.images import Pixels
 
 _CROP_ATTEMPTS = 10
 _MOST_DEGREES = 30
+_FLIP_CODES = {(True, False): 1, (False, True): 0, (True, True): -1}
 
 
 def resize(image: Pixels, width: int, height: int) -> Pixels:
@@ -35,27 +36,22 @@ def flip_rotate_crop(image: Pixels, rng: np.random.Generator) -> Pixels:
     """Two flips, a rotation and a resized crop of a square, each half the time, as one warp."""
     size = len(image)
     mirror, upend, rotate, crop = (rng.random(4) < 0.5).tolist()
-    if not (rotate or crop):
-        flip = {(True, False): 1, (False, True): 0, (True, True): -1}.get((mirror, upend))
+    left, top, w, h = random_box(size, size, 0.8, (0.75, 1.33), rng) if crop else (0, 0, size, size)
+    if not rotate:  # Resizing is the same warp, in a third of the time.
+        image = resize(image[top : top + h, left : left + w], size, size) if crop else image
+        flip = _FLIP_CODES.get((mirror, upend))
         return image if flip is None else np.asarray(cv2.flip(image, flip), np.uint8)
 
     # From an output pixel back to the input, with both measured from the centre.
-    left, top, w, h = random_box(size, size, 0.8, (0.75, 1.33), rng) if crop else (0, 0, size, size)
-    angle = math.radians(rng.uniform(-_MOST_DEGREES, _MOST_DEGREES)) if rotate else 0.0
+    angle = math.radians(rng.uniform(-_MOST_DEGREES, _MOST_DEGREES))
     cos, sin, x, y = math.cos(angle), math.sin(angle), -1 if mirror else 1, -1 if upend else 1
     rows = []
     for a, b in ((x * cos, -x * sin), (y * sin, y * cos)):
         across, down = a * w / size, b * h / size
         shift = a * (left + (w - size) / 2) + b * (top + (h - size) / 2)
         rows.append((across, down, shift + (size - 1) / 2 * (1 - across - down)))
-    warped = cv2.warpAffine(
-        image,
-        np.array(rows),
-        (size, size),
-        flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP,
-        borderMode=cv2.BORDER_CONSTANT if rotate else cv2.BORDER_REPLICATE,
-    )
-    return np.asarray(warped, np.uint8)
+    flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+    return np.asarray(cv2.warpAffine(image, np.array(rows), (size, size), flags=flags), np.uint8)
 
 
 def crop_and_flip(image: Pixels, size: int, rng: np.random.Generator) -> Pixels:

@@ -1,0 +1,50 @@
+"""The usual augmentations, in few passes over the pixels."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from shardmill.loaders.sources.images import Pixels
+from shardmill.loaders.transforms import colour, geometry
+from shardmill.loaders.transforms.base import GrainCompatible, on_image
+
+
+@dataclass(frozen=True)
+class ImagePipeline(GrainCompatible):
+    size: int
+    is_training: bool
+    recipe: str
+    channels_first: bool
+
+    def random_map(self, element: Any, rng: np.random.Generator) -> Any:
+        return on_image(element, lambda image: self._augment(self.resize(image), rng))
+
+    def __call__(self, *, image: Any, **others: Any) -> dict[str, Any]:
+        """Draws from NumPy's global generator, which worker processes seed."""
+        rng = np.random.default_rng(np.random.randint(2**62))
+        return {**others, "image": self.random_map(image, rng)}
+
+    def resize(self, image: Any) -> Pixels:
+        """The first step, which is not random: its result can be kept and given in its place."""
+        pixels = np.asarray(image)
+        if pixels.dtype != np.uint8 or pixels.ndim != 3 or pixels.shape[2] != 3:
+            raise ValueError(
+                f"create_transforms takes RGB uint8 [height, width, 3], not {pixels.dtype} "
+                f"{list(pixels.shape)}. If the sample has a path, put OpenCVLoadImageMap() first."
+            )
+        if self.recipe == "default":
+            return geometry.resize(pixels, self.size, self.size)
+        return pixels if self.is_training else geometry.resize_for_centre_crop(pixels, self.size)
+
+    def _augment(self, image: Pixels, rng: np.random.Generator) -> Any:
+        matrix = colour.UNCHANGED
+        if not self.is_training:
+            image = geometry.centre_crop(image, self.size)
+        elif self.recipe == "imagenet":
+            image = geometry.crop_and_flip(image, self.size, rng)
+        else:
+            image = geometry.flip_rotate_crop(image, rng)
+            if rng.random() < 0.5:
+                matrix = colour.random_jitter(image, rng)
+        return colour.normalise(image, matrix, channels_first=self.channels_first)
