@@ -7,7 +7,7 @@ import struct
 import numpy as np
 import pytest
 
-from shardmill import LoaderError, SourceError, UsageError, publish
+from shardmill import LoaderError, SourceError, StorageError, UsageError, publish
 from shardmill.loaders import (
     BinaryDataset,
     CLIPDataSource,
@@ -62,6 +62,15 @@ class TestImageFolder:
         (place / "source/train.parquet").write(shard([(picture(0), 2), (picture(1), -1)]))
         source = open_image_folder(publish(place / "source", place / "data").path + "/train")
         assert ([label for _, label in source], len(source.classes)) == ([2, -1], 3)
+
+    def test_a_failed_read_of_metadata_cannot_shift_the_labels(self, disk, monkeypatch):
+        def denied(*_):
+            raise StorageError("Cannot read metadata.json: access denied.")
+
+        (disk / "train/class_002/img_00000.jpg").write(picture(0))
+        monkeypatch.setattr("shardmill.store.local.LocalStorage.read", denied)
+        with pytest.raises(StorageError, match="access denied"):
+            ImageFolderDataSource(disk / "train")
 
     @pytest.mark.parametrize("load", [None, OpenCVLoadImageMap(), PILoadImageMap()])
     def test_a_truncated_image_is_an_error_that_names_it(self, disk, load):

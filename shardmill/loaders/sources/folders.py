@@ -8,15 +8,16 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
-from shardmill._errors import SourceError, StorageError
+from shardmill._errors import SourceError
 from shardmill.loaders.order.permutation import Indices
 from shardmill.loaders.sources.base import Source
 from shardmill.loaders.sources.fetching import fetch, open_cache
 from shardmill.loaders.sources.images import ImageSource
+from shardmill.store import layout
 from shardmill.store.locations import Location, open_storage
 from shardmill.store.records import digest
 from shardmill.store.retries import with_retries
-from shardmill.store.storage import Storage
+from shardmill.store.storage import MissingFileError, Storage
 
 _UNLABELLED = "unlabelled"
 
@@ -74,10 +75,10 @@ def _classes(storage: Storage, found: set[str]) -> tuple[list[str], dict[str, in
     numbered = sorted(found - {_UNLABELLED})
     if all(re.fullmatch(r"class_[0-9]+", name) for name in numbered):
         # In a tree of ours a folder's name is its label, even where S3 shows no empty folders.
-        with suppress(StorageError, ValueError, KeyError, TypeError):
-            metadata = json.loads(
-                open_storage(storage.root.rpartition("/")[0] or "/").read("metadata.json")
-            )
+        # So a read that fails must not pass for an absent file: the labels would shift.
+        with suppress(MissingFileError, ValueError, KeyError, TypeError):
+            parent = open_storage(storage.root.rpartition("/")[0] or "/")
+            metadata = json.loads(with_retries(lambda: parent.read(layout.METADATA)))
             if metadata["kind"] == "images" and metadata["format_version"]:
                 digits = len(numbered[0]) - len("class_") if numbered else 3
                 names = [f"class_{label:0{digits}d}" for label in range(metadata["num_classes"])]
