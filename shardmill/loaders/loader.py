@@ -92,7 +92,7 @@ class Loader:
             warnings.warn(
                 f"{self._size:,} samples make no batch, so epochs are empty.", stacklevel=2
             )
-        if isinstance(source, Source) and source._version_number is not None:
+        if group.gather and isinstance(source, Source) and source._version_number is not None:
             check_ranks_agree(group, source._version_number, source._content_id)
 
         self._cursor = self._beginning(0)
