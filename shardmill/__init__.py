@@ -15,26 +15,50 @@ from shardmill._errors import (
 
 if TYPE_CHECKING:
     from shardmill._api import (
+        BackfillResult,
         ConvertResult,
+        Difference,
+        Estimate,
         PublishResult,
+        RollbackResult,
+        VacuumResult,
+        backfill,
         convert_parquet_to_imagenet_folder,
+        diff,
+        drop,
         publish,
+        rollback,
+        tag,
+        untag,
+        vacuum,
     )
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "BackfillResult",
     "ConvertResult",
     "DatasetError",
+    "Difference",
+    "Estimate",
     "LoaderError",
     "PublishResult",
     "QualityError",
+    "RollbackResult",
     "ShardmillError",
     "SourceError",
     "StorageError",
     "UsageError",
+    "VacuumResult",
+    "backfill",
     "convert_parquet_to_imagenet_folder",
+    "diff",
+    "drop",
     "publish",
+    "rollback",
+    "tag",
+    "untag",
+    "vacuum",
 ]
 
 

@@ -1,21 +1,48 @@
 """The functions that `import shardmill` offers."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
-from typing import cast
+from dataclasses import asdict, fields
+from datetime import date
+from typing import Any, Literal, cast
 
 from shardmill import flows
+from shardmill._errors import UsageError
 from shardmill.flows.configured import server_is_configured
+from shardmill.store.diff import Difference, diff
+from shardmill.store.durations import Duration
 from shardmill.store.locations import Location, open_storage
+from shardmill.store.rollback import RollbackResult, rollback
+from shardmill.store.tags import tag, untag
+from shardmill.store.vacuum import VacuumResult, vacuum
+from shardmill.tasks import backfill as backfill_steps
 from shardmill.tasks import publish as publish_steps
+from shardmill.tasks.arrival import Arrival
 from shardmill.tasks.convert import steps as convert_steps
-from shardmill.tasks.engine import DirectEngine
+from shardmill.tasks.days import check_dated, days_between, is_dated
+from shardmill.tasks.engine import DirectEngine, Engine
 from shardmill.tasks.kinds import check_kind_name
 from shardmill.tasks.options import Options
 from shardmill.tasks.progress import current_progress
-from shardmill.tasks.results import ConvertResult, PublishResult
+from shardmill.tasks.results import BackfillResult, ConvertResult, Estimate, PublishResult
 
-__all__ = ["ConvertResult", "PublishResult", "convert_parquet_to_imagenet_folder", "publish"]
+__all__ = [
+    "BackfillResult",
+    "ConvertResult",
+    "Difference",
+    "Estimate",
+    "PublishResult",
+    "RollbackResult",
+    "VacuumResult",
+    "backfill",
+    "convert_parquet_to_imagenet_folder",
+    "diff",
+    "drop",
+    "publish",
+    "rollback",
+    "tag",
+    "untag",
+    "vacuum",
+]
 
 
 def publish(
@@ -31,11 +58,14 @@ def publish(
     validate: str = "decode",
     image_column: str | None = None,
     label_column: str | None = None,
+    layout: Literal["tree", "shared"] | None = None,
     allow_shrink: bool = False,
     fail_on: Sequence[str] = (),
     check_with_tensorflow: bool = False,
     rebuild: bool = False,
     workers: int | None = None,
+    dask: str | None = None,
+    dry_run: bool = False,
     prefect: bool | None = None,
 ) -> PublishResult:
     """Convert `source`, check the result, and make it the next version of `dataset`.
@@ -53,39 +83,112 @@ def publish(
         validate: "decode" every image, or check only its "header" and end.
         image_column: The Parquet column with the images, when it cannot be told.
         label_column: The Parquet column with the labels, when it cannot be told.
+        layout: For images, a whole "tree" for each version, or files that are "shared" between
+            them. By default the dataset's own, or "tree" for a new one.
         allow_shrink: Accept losing a split, or over 20% of a split's rows.
         fail_on: Names of warnings that should fail the gate.
         check_with_tensorflow: Have TensorFlow read the TFRecord parts back.
         rebuild: Convert every shard again and make a version, even if nothing changed.
         workers: How many parts are converted at once.
+        dask: The address of a Dask scheduler, whose workers then convert the parts.
+        dry_run: Write nothing. The result's `estimate` says what the real run would do.
         prefect: Run as a Prefect flow. By default, only when a Prefect server is configured.
     """
-    options = Options(
-        kind=kind,
-        partition=partition,
-        expect=None if expect is None else open_storage(expect).root,
-        split=dict(split or {}),
-        max_rejected=max_rejected,
-        resize=resize,
-        validate=validate,
-        image_column=image_column,
-        label_column=label_column,
-        allow_shrink=allow_shrink,
-        fail_on=[fail_on] if isinstance(fail_on, str) else list(fail_on),
-        check_with_tensorflow=check_with_tensorflow,
-        rebuild=rebuild,
-        workers=workers,
-    )
-    if not (server_is_configured() if prefect is None else prefect):
-        return publish_steps.publish(source, dataset, options, DirectEngine(), current_progress())
+    options = Options.among(locals())
+    if is_dated(root := open_storage(source).root):
+        raise UsageError(
+            f"{root} holds {{date}}. Name a day and give --partition, or use `shardmill backfill`."
+        )
+    if _is_direct(prefect, options):
+        return publish_steps.publish(source, dataset, options, _engine(options), current_progress())
+    return cast(PublishResult, _as_flow("publish_flow", source, dataset, options))
 
+
+def backfill(
+    source: Location,
+    dataset: Location,
+    start: date | str,
+    end: date | str,
+    *,
+    require_every_day: bool = False,
+    marker: str | None = None,
+    quiet: Duration = "0s",
+    prefect: bool | None = None,
+    **options: Any,
+) -> BackfillResult:
+    """Publish the days from `start` to `end`, both included, as one version of `dataset`.
+
+    `source` holds `{date}`, and each day becomes the partition YYYY-MM-DD. Days that are already
+    current are skipped, and days outside the range are kept.
+
+    Args:
+        require_every_day: Fail if a day is missing. By default the result only names those.
+        marker: A file, such as "_SUCCESS", without which a day counts as missing.
+        quiet: How long a day's files must have been left alone, such as "1m".
+        options: Those of `publish`, but for `partition`.
+    """
+    for name in options.keys() - {field.name for field in fields(Options)}:
+        raise TypeError(f"backfill() got an unexpected keyword argument {name!r}")
+    days, checked, arrival = (
+        days_between(start, end),
+        Options.among(options),
+        Arrival.of(marker, quiet),
+    )
+    check_dated(root := open_storage(source).root, checked, days)
+    if _is_direct(prefect, checked):
+        return backfill_steps.backfill(
+            *(root, dataset, days, checked, _engine(checked), current_progress()),
+            arrival=arrival,
+            require_every_day=require_every_day,
+        )
+    result = _as_flow(
+        *("backfill_flow", source, dataset, checked),
+        start=days[0],
+        end=days[-1],
+        require_every_day=require_every_day,
+        marker=marker,
+        quiet=f"{arrival.quiet.total_seconds():.3f}s",
+    )
+    return cast(BackfillResult, result)
+
+
+def drop(
+    dataset: Location,
+    *partitions: str,
+    workers: int | None = None,
+    dask: str | None = None,
+    dry_run: bool = False,
+) -> PublishResult:
+    """Make a version without `partitions`; "" is the one that was published without a name.
+
+    Earlier versions keep them until they are vacuumed. The other arguments are those of `publish`.
+    """
+    options = Options.among(locals())
+    return publish_steps.drop(dataset, partitions, options, _engine(options), current_progress())
+
+
+def _is_direct(prefect: bool | None, options: Options) -> bool:
+    # A dry run leaves nothing behind, in Prefect either, unless that is asked for.
+    return not (not options.dry_run and server_is_configured() if prefect is None else prefect)
+
+
+def _engine(options: Options) -> Engine:
+    if options.dask is None:
+        return DirectEngine()
+    from shardmill.tasks.cluster import ClusterEngine
+
+    return ClusterEngine(options.dask)
+
+
+def _as_flow(flow: str, source: Location, dataset: Location, options: Options, **more: Any) -> Any:
+    # Wrong usage, and a URL with a secret, are refused before Prefect records the arguments.
+    check_kind_name(options.kind)
+    locations = [open_storage(location).root for location in (source, dataset)]
+    given = {name: value for name, value in asdict(options).items() if value is not None}
     from shardmill.flows.server import any_server
 
-    # Wrong usage, and a URL with a secret, are refused before Prefect records the arguments.
-    check_kind_name(kind)
-    locations = [open_storage(location).root for location in (source, dataset)]
     with any_server():
-        return cast(PublishResult, flows.publish_flow(*locations, **asdict(options)))
+        return getattr(flows, flow)(*locations, **given, **more)
 
 
 def convert_parquet_to_imagenet_folder(
@@ -107,12 +210,7 @@ def convert_parquet_to_imagenet_folder(
     A later call adds the shards that the tree does not hold yet. The other arguments are those
     of `publish`.
     """
-    options = Options(
-        max_rejected=max_rejected,
-        image_column=image_column,
-        label_column=label_column,
-        workers=workers,
-    )
+    options = Options.among(locals())
     return convert_steps.convert(
         parquet_dir, output_dir, (train_start, train_end), val_file, options, current_progress()
     )

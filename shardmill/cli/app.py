@@ -8,7 +8,7 @@ import sys
 import typer
 
 from shardmill import ShardmillError, UsageError, __version__
-from shardmill.cli import demo, read, write
+from shardmill.cli import demo, manage, read, serve, write
 from shardmill.cli.text import say
 
 app = typer.Typer(
@@ -23,13 +23,20 @@ app = typer.Typer(
 for command in (
     demo.demo,
     write.publish,
+    write.backfill,
+    serve.serve,
     write.convert,
     read.versions,
     read.show,
     read.path,
     read.files,
     read.verify,
+    read.diff,
     read.export,
+    manage.tag,
+    manage.rollback,
+    manage.drop,
+    manage.vacuum,
 ):
     app.command()(command)
 

@@ -8,7 +8,8 @@ from contextlib import contextmanager
 from rich import progress as bars
 from rich.console import Console
 
-from shardmill.cli.text import say, size_text
+from shardmill._words import size_text
+from shardmill.cli.text import say
 from shardmill.tasks.progress import Progress, reporting_to
 
 _SECONDS_BETWEEN_LINES = 10

@@ -2,66 +2,74 @@
 
 import json
 import sys
-from typing import TYPE_CHECKING, Annotated
+from dataclasses import asdict
+from itertools import groupby, islice
+from typing import TYPE_CHECKING, Annotated, cast
 
 from typer import Argument, Exit, Option
 
-from shardmill.cli.text import plain, print_fields, rows_text, say, size_text
-from shardmill.cli.write import AsJson
+from shardmill._words import count, ranges, rows_text, size_text, some
+from shardmill.cli.options import AsJson, Dataset, Ref
+from shardmill.cli.text import plain, print_fields, print_table, say
 
 if TYPE_CHECKING:
     from shardmill.store.versions import Version
 
-Ref = Annotated[
-    str, Argument(metavar="DATASET[@REF]", help="REF is a version number or latest (the default).")
-]
 _TIME = "%Y-%m-%d %H:%M:%S UTC"
+_SHOWN_DIFFERENCES = 40
 
 
-def versions(dataset: str, as_json: AsJson = False) -> None:
+def versions(dataset: Dataset, as_json: AsJson = False) -> None:
     """List the versions of DATASET, oldest first."""
     from shardmill.store.locations import open_storage
     from shardmill.store.versions import Version, read_state, split_ref
 
     storage = open_storage(split_ref(dataset)[0])
-    found = [Version(storage, entry) for entry in read_state(storage).versions]
+    state = read_state(storage)
+    tags = {e.version: [n for n, v in state.tags.items() if v == e.version] for e in state.versions}
     if as_json:
-        print(json.dumps([_summary(version) for version in found]))
+        found = (_summary(Version(storage, e)) | {"tags": tags[e.version]} for e in state.versions)
+        print(json.dumps(list(found)))
         return
-    table = [("version", "created", "partition", "bytes", "rows")]
+    table = [("version", "created", "change", "bytes", "rows", "tags")]
     table += [
         (
             str(e.version),
             f"{e.created_at:{_TIME}}",
-            e.partition or "-",
+            e.change,
             size_text(e.bytes),
             rows_text(e.rows),
+            ", ".join(tags[e.version]),
         )
-        for e in (version.entry for version in found)
+        for e in state.versions
     ]
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    for row in table:
-        print(plain("  ".join(map(str.ljust, row, widths)).rstrip()))
+    print_table(table)
+    if state.expired:
+        say(f"Expired, and readable until vacuumed: {ranges(e.version for e in state.expired)}")
+    if held := sorted({hold.partition or "the source" for hold in state.holds}):
+        say(f"Held back by a rollback, until it changes: {some(held)}")
 
 
 def show(dataset: Ref, as_json: AsJson = False) -> None:
     """Describe a version: its rows, partitions, sources and warnings."""
     from shardmill.store import layout
-    from shardmill.tasks.quality.checks import count, some
 
     version = _open(dataset)
     partitions, warnings = version.build.partitions, version.quality["warnings"]
     rejected = len(version.table(layout.REJECTED, ["row"]))
     if as_json:
         sources = [p.model_dump(include={"name", "source", "settings"}) for p in partitions]
-        more = {"partitions": sources, "rejected": rejected, "warnings": warnings}
+        more = {"layout": version.build.layout, "partitions": sources, "rejected": rejected}
+        more |= {"warnings": warnings}
         print(json.dumps(_summary(version) | more | {"metadata": version.metadata}))
         return
     entry = version.entry
     fields = {
         "kind": version.build.kind,
         "created": f"{entry.created_at:{_TIME}}",
+        "change": entry.change,
         "path": version.url,
+        "layout": version.build.layout,
         "rows": rows_text(entry.rows),
         "rejected": f"{rejected:,}",
         "bytes": size_text(entry.bytes),
@@ -78,7 +86,10 @@ def show(dataset: Ref, as_json: AsJson = False) -> None:
 
 def path(dataset: Ref) -> None:
     """Print a version's folder."""
-    print(_open(dataset).url)
+    version = _open(dataset)
+    print(version.url)
+    if (version.build.kind, version.build.layout) == ("images", "shared"):
+        say("Its images are shared, so they are not in this folder. `export` makes the tree.")
 
 
 def files(
@@ -135,6 +146,41 @@ def export(
         copied = copy_out(version, target, progress.advance)
     fields = {"path": target.root, "files": f"{copied:,}", "bytes": size_text(version.entry.bytes)}
     print_fields(f"Exported version {version.number}", fields)
+
+
+def diff(
+    old: Annotated[str, Argument(metavar="DATASET@REF")],
+    new: Annotated[str, Argument(metavar="DATASET@REF")],
+    as_json: AsJson = False,
+) -> None:
+    """Compare two versions: their rows, classes, partitions, shards and settings."""
+    from shardmill.store.diff import diff as compare
+
+    differences = compare(old, new)
+    if as_json:
+        print(json.dumps([asdict(difference) for difference in differences]))
+        return
+    if not differences:
+        print("The two have the same rows, classes, shards and settings.")
+    for topic, group in groupby(differences, lambda difference: difference.topic):
+        lines = {d.name: _change_text(d.old, d.new, counted=topic != "settings") for d in group}
+        hidden = len(lines) - _SHOWN_DIFFERENCES
+        more = {"...": f"{hidden:,} more, which --json lists"} if hidden > 0 else {}
+        print_fields(topic, dict(islice(lines.items(), _SHOWN_DIFFERENCES)) | more)
+
+
+def _change_text(old: object, new: object, *, counted: bool) -> str:
+    def text(value: object) -> str:
+        if isinstance(value, dict):
+            return ", ".join(f"{name} {text(item)}" for name, item in value.items())
+        return f"{value:,}" if type(value) is int else "none" if value is None else str(value)
+
+    if counted and type(old or 0) is type(new or 0) is int:
+        before, after = cast(int, old or 0), cast(int, new or 0)
+        return f"{before:,} -> {after:,} ({after - before:+,})"
+    if counted and None in (old, new):
+        return f"added: {text(new)}" if old is None else f"removed: {text(old)}"
+    return f"{text(old)} -> {text(new)}"
 
 
 def _open(dataset: str) -> "Version":

@@ -1,9 +1,12 @@
 """Text for people."""
 
+import json
 import os
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from typing import Any
 
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
@@ -17,22 +20,25 @@ def say(message: str) -> None:
     print(plain(message), file=sys.stderr)
 
 
-def size_text(size: float) -> str:
-    for unit in ("B", "kB", "MB", "GB"):
-        if size < 999.95:
-            return f"{size:.0f} B" if unit == "B" else f"{size:.1f} {unit}"
-        size /= 1000
-    return f"{size:,.1f} TB"
-
-
-def rows_text(rows: Mapping[str, int]) -> str:
-    return ", ".join(f"{split} {count:,}" for split, count in rows.items())
-
-
 def print_fields(title: str, fields: Mapping[str, object]) -> None:
     width = max(map(len, fields))
     lines = [f"  {name:<{width}}  {value}" for name, value in fields.items()]
     print(plain("\n".join([title, *lines])))
+
+
+def print_result(result: Any, summary: tuple[str, Mapping[str, object]], as_json: bool) -> None:
+    for warning in getattr(result, "warnings", ()):
+        say(f"Warning: {warning}")
+    if as_json:
+        print(json.dumps(asdict(result)))
+    else:
+        print_fields(*summary)
+
+
+def print_table(rows: Sequence[Sequence[str]]) -> None:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        print(plain("  ".join(map(str.ljust, row, widths)).rstrip()))
 
 
 def silence_prefect() -> None:

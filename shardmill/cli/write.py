@@ -1,98 +1,98 @@
 """The commands that convert data."""
 
-import json
-from dataclasses import asdict
-from typing import TYPE_CHECKING, Annotated
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 import shardmill
-from shardmill.cli.text import print_fields, rows_text, say, silence_prefect, size_text
+from shardmill.cli import options as o
+from shardmill.cli.text import print_result, silence_prefect
 
 if TYPE_CHECKING:
-    from shardmill import ConvertResult, PublishResult
-
-MaxRejected = Annotated[
-    str, Option(metavar="N|N%", help="Leave out up to this many bad rows instead of failing.")
-]
-ImageColumn = Annotated[str | None, Option(metavar="NAME", help="The column with the images.")]
-LabelColumn = Annotated[str | None, Option(metavar="NAME", help="The column with the labels.")]
-Workers = Annotated[int | None, Option(metavar="N", help="Parts to convert at once.")]
-AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+    from shardmill import PublishResult
 
 
 def publish(
     source: Annotated[str, Argument(help="A folder of Parquet shards or of Criteo binaries.")],
-    dataset: Annotated[str, Argument(help="Where versions go: a folder, or s3://bucket/name.")],
-    kind: Annotated[
-        str | None, Option(metavar="images|criteo", help="By default, what SOURCE holds.")
-    ] = None,
+    dataset: o.Dataset,
+    kind: o.Kind = None,
     partition: Annotated[
         str | None, Option(metavar="KEY", help="Replace this partition and keep the others.")
     ] = None,
-    expect: Annotated[
-        str | None, Option(metavar="FILE", help="Figures to match, with metadata.json's keys.")
-    ] = None,
-    split: Annotated[
-        list[str] | None, Option(metavar="OLD=NEW", help="Rename a split. May be repeated.")
-    ] = None,
-    max_rejected: MaxRejected = "0",
-    resize: Annotated[
-        int | None, Option(metavar="PX", help="Shrink images to this shorter side.")
-    ] = None,
-    validate: Annotated[
-        str, Option(metavar="decode|header", help="How much of each image to check.")
-    ] = "decode",
-    image_column: ImageColumn = None,
-    label_column: LabelColumn = None,
-    allow_shrink: Annotated[
-        bool, Option("--allow-shrink", help="Accept losing a split, or over 20% of its rows.")
-    ] = False,
-    fail_on: Annotated[
-        list[str] | None, Option(metavar="WARNING", help="Fail on this warning. May be repeated.")
-    ] = None,
-    check_with_tensorflow: Annotated[
-        bool, Option("--check-with-tensorflow", help="Have TensorFlow read the parts back.")
-    ] = False,
-    rebuild: Annotated[
-        bool, Option("--rebuild", help="Convert every shard again, even if unchanged.")
-    ] = False,
-    workers: Workers = None,
-    prefect: Annotated[
-        bool | None,
-        Option(help="Run as a Prefect flow. By default, only if a server is configured."),
-    ] = None,
-    as_json: AsJson = False,
+    expect: o.Expect = None,
+    split: o.Split = None,
+    max_rejected: o.MaxRejected = "0",
+    resize: o.Resize = None,
+    validate: o.Validate = "decode",
+    image_column: o.ImageColumn = None,
+    label_column: o.LabelColumn = None,
+    layout: o.Layout = None,
+    allow_shrink: o.AllowShrink = False,
+    fail_on: o.FailOn = None,
+    check_with_tensorflow: o.CheckWithTensorflow = False,
+    rebuild: o.Rebuild = False,
+    workers: o.Workers = None,
+    dask: o.Dask = None,
+    prefect: o.Prefect = None,
+    dry_run: o.DryRun = False,
+    as_json: o.AsJson = False,
 ) -> None:
     """Convert SOURCE, check it, and make it the next version of DATASET."""
+    _publish_with(shardmill.publish, **locals())
+
+
+def backfill(
+    source: Annotated[str, Argument(help="Holds {date}, such as s3://raw/clicks/{date}.")],
+    dataset: o.Dataset,
+    start: Annotated[str, Option(metavar="YYYY-MM-DD", help="The first day.")],
+    end: Annotated[str, Option(metavar="YYYY-MM-DD", help="The last day, included.")],
+    require_every_day: Annotated[
+        bool, Option("--require-every-day", help="Publish nothing if a day is missing.")
+    ] = False,
+    marker: Annotated[
+        str | None, Option(metavar="FILE", help="A day without this file counts as missing.")
+    ] = None,
+    quiet: Annotated[
+        str, Option(metavar="TIME", help="How long a day must have been left alone, such as 1m.")
+    ] = "0s",
+    kind: o.Kind = None,
+    expect: o.Expect = None,
+    split: o.Split = None,
+    max_rejected: o.MaxRejected = "0",
+    resize: o.Resize = None,
+    validate: o.Validate = "decode",
+    image_column: o.ImageColumn = None,
+    label_column: o.LabelColumn = None,
+    layout: o.Layout = None,
+    allow_shrink: o.AllowShrink = False,
+    fail_on: o.FailOn = None,
+    check_with_tensorflow: o.CheckWithTensorflow = False,
+    rebuild: o.Rebuild = False,
+    workers: o.Workers = None,
+    dask: o.Dask = None,
+    prefect: o.Prefect = None,
+    dry_run: o.DryRun = False,
+    as_json: o.AsJson = False,
+) -> None:
+    """Publish a range of days as one version of DATASET, and keep its other days."""
+    _publish_with(shardmill.backfill, **locals())
+
+
+def _publish_with(
+    function: Callable[..., "PublishResult"], split: list[str] | None, as_json: bool, **options: Any
+) -> None:
     from shardmill.cli.progress import shown_progress
     from shardmill.flows.configured import server_is_configured
 
     renamed = _pairs(split or [])
     silence_prefect()
     with shown_progress() as progress:
-        prefect = server_is_configured() if prefect is None else prefect
-        if prefect:
+        if options["prefect"] is None and not options["dry_run"]:
+            options["prefect"] = server_is_configured()
+        if options["prefect"]:
             progress.stage("Starting Prefect")
-        result = shardmill.publish(
-            source,
-            dataset,
-            kind=kind,
-            partition=partition,
-            expect=expect,
-            split=renamed,
-            max_rejected=max_rejected,
-            resize=resize,
-            validate=validate,
-            image_column=image_column,
-            label_column=label_column,
-            allow_shrink=allow_shrink,
-            fail_on=fail_on or (),
-            check_with_tensorflow=check_with_tensorflow,
-            rebuild=rebuild,
-            workers=workers,
-            prefect=prefect,
-        )
+        result = function(split=renamed, **options)
     print_published(result, as_json=as_json)
 
 
@@ -114,14 +114,15 @@ def convert(
         str | None,
         Option("--val_file", "--val-file", metavar="NAME", help="The shard that becomes test/."),
     ] = None,
-    max_rejected: MaxRejected = "0",
-    image_column: ImageColumn = None,
-    label_column: LabelColumn = None,
-    workers: Workers = None,
-    as_json: AsJson = False,
+    max_rejected: o.MaxRejected = "0",
+    image_column: o.ImageColumn = None,
+    label_column: o.LabelColumn = None,
+    workers: o.Workers = None,
+    as_json: o.AsJson = False,
 ) -> None:
     """Write a plain train/, test/ and metadata.json tree, with no versions."""
     from shardmill.cli.progress import shown_progress
+    from shardmill.tasks.summaries import of_convert
 
     with shown_progress():
         result = shardmill.convert_parquet_to_imagenet_folder(
@@ -135,34 +136,13 @@ def convert(
             label_column=label_column,
             workers=workers,
         )
-    title = "Converted" if result.converted else "The tree already holds these shards"
-    _print_result(result, title, {}, as_json)
+    print_result(result, of_convert(result), as_json)
 
 
 def print_published(result: "PublishResult", *, as_json: bool = False) -> None:
-    verb = "Published" if result.changed else "Nothing changed: the source is in"
-    size = {"bytes": size_text(result.bytes)}
-    _print_result(result, f"{verb} version {result.version}", size, as_json)
+    from shardmill.tasks.summaries import of_publish
 
-
-def _print_result(
-    result: "PublishResult | ConvertResult", title: str, size: dict[str, str], as_json: bool
-) -> None:
-    for warning in result.warnings:
-        say(f"Warning: {warning}")
-    if as_json:
-        print(json.dumps(asdict(result)))
-        return
-    rejected = f" ({result.rejected:,} rejected)" if result.rejected else ""
-    fields = {
-        "path": result.path,
-        "rows": rows_text(result.rows) + rejected,
-        **size,
-        "shards": f"{result.converted:,} converted, {result.reused:,} reused",
-        "time": f"{result.seconds:.1f} s",
-        "warnings": len(result.warnings),
-    }
-    print_fields(title, fields)
+    print_result(result, of_publish(result), as_json)
 
 
 def _pairs(renamings: list[str]) -> dict[str, str]:

@@ -4,13 +4,15 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from shardmill.flows.backfill import backfill_flow
     from shardmill.flows.publish import publish_flow
+    from shardmill.flows.vacuum import vacuum_flow
 
-__all__ = ["publish_flow"]
+__all__ = ["backfill_flow", "publish_flow", "vacuum_flow"]
 
 
 def __getattr__(name: str) -> Any:
     # Lazy, so that asking whether a server is configured does not import Prefect.
-    if name == "publish_flow":
-        return import_module("shardmill.flows.publish").publish_flow
+    if name in __all__:
+        return getattr(import_module(f"shardmill.flows.{name.removesuffix('_flow')}"), name)
     raise AttributeError(f"module 'shardmill.flows' has no attribute {name!r}")

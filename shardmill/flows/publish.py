@@ -1,109 +1,89 @@
-"""`publish_flow`: the steps of a publish as Prefect tasks."""
+"""`publish_flow`: a publish as a Prefect flow, called by hand or by a schedule."""
 
 import shardmill.flows._no_telemetry  # noqa: F401, I001
 
-import warnings
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
-from typing import Any, Literal, TypeVar, cast
+import datetime
 
-from prefect import State, flow, get_run_logger, task
-from prefect.cache_policies import NO_CACHE
-from prefect.context import TaskRunContext
-from prefect.utilities.annotations import quote
+from prefect import flow
+from prefect.runtime import flow_run
 
-from shardmill.flows.server import newest_task_run
-from shardmill.store.retries import RETRY_DELAYS, is_worth_retrying
-from shardmill.tasks.engine import Pending, run_bounded
-from shardmill.tasks.jobs import Job, Outcome, run_job
+from shardmill.flows import parameters as p
+from shardmill.flows.engine import engine_for
+from shardmill.flows.names import run_name
+from shardmill.flows.reporting import reported
+from shardmill.store.durations import parse_duration
+from shardmill.tasks import days
+from shardmill.tasks.arrival import Arrival, publish_on_arrival
 from shardmill.tasks.options import Options
-from shardmill.tasks.progress import current_progress
+from shardmill.tasks.progress import Progress
 from shardmill.tasks.publish import publish
 from shardmill.tasks.results import PublishResult
 
-T = TypeVar("T")
 
-# Prefect makes a pydantic model of the flow's arguments at each call, and one is named `validate`.
-warnings.filterwarnings("ignore", 'Field name "validate" in ', UserWarning)
-
-
-def _failed_on_storage(_task: Any, _run: Any, state: State[Any]) -> bool:
-    return is_worth_retrying(state.data)
+def _day(date: datetime.date | None, timezone: str, lag_days: int) -> datetime.date:
+    # Not the clock: a run that starts late, or is retried, still publishes its own day.
+    return date or days.scheduled_day(flow_run.scheduled_start_time, timezone, lag_days)
 
 
-@task(
-    retries=len(RETRY_DELAYS),
-    retry_delay_seconds=list(RETRY_DELAYS),
-    retry_condition_fn=_failed_on_storage,
-    cache_policy=NO_CACHE,  # The store decides what is reused.
-    persist_result=False,
-)
-def _run(work: Callable[[], Any]) -> Any:
+def _name() -> str:
+    given = flow_run.parameters
+    if not days.is_dated(given["source"]):
+        return run_name("publish", given["partition"])
     try:
-        return work()
-    finally:
-        if context := TaskRunContext.get():
-            newest_task_run.append(context.task_run.id)
+        return run_name("publish", _day(given["date"], given["timezone"], given["lag_days"]))
+    except (ValueError, OverflowError):  # The flow itself reports it.
+        return run_name("publish")
 
 
-class _PrefectEngine:
-    # `quote` keeps Prefect from walking every array in a job.
-
-    def step(self, name: str, work: Callable[[], T]) -> T:
-        return cast(T, _run.with_options(name=name, task_run_name=name)(cast(Any, quote(work))))
-
-    def parts(self, jobs: Sequence[Job], workers: int) -> Iterator[tuple[int, Outcome]]:
-        def submit(job: Job) -> Pending:
-            name = job.name.replace("{", "{{").replace("}", "}}")  # Prefect formats it.
-            part = _run.with_options(name="convert", task_run_name=f"convert {name}")
-            return part.submit(cast(Any, quote(partial(run_job, job))))
-
-        return run_bounded(submit, jobs, workers)
-
-
-@flow(name="shardmill-publish", persist_result=False)
+@flow(name="shardmill-publish", flow_run_name=_name, persist_result=False)
 def publish_flow(
-    source: str,
-    dataset: str,
-    kind: Literal["images", "criteo"] | None = None,
-    partition: str | None = None,
-    expect: str | None = None,
-    split: dict[str, str] | None = None,
-    max_rejected: int | str = 0,
-    resize: int | None = None,
-    validate: Literal["decode", "header"] = "decode",
-    image_column: str | None = None,
-    label_column: str | None = None,
-    allow_shrink: bool = False,
-    fail_on: list[str] | None = None,
-    check_with_tensorflow: bool = False,
-    rebuild: bool = False,
-    workers: int | None = None,
+    source: p.Source,
+    dataset: p.Dataset,
+    date: p.Day = None,
+    kind: p.Kind = None,
+    partition: p.Partition = None,
+    expect: p.Expect = None,
+    split: p.Split = None,
+    max_rejected: p.MaxRejected = 0,
+    resize: p.Resize = None,
+    validate: p.Validate = "decode",
+    image_column: p.ImageColumn = None,
+    label_column: p.LabelColumn = None,
+    layout: p.Layout = None,
+    allow_shrink: p.AllowShrink = False,
+    fail_on: p.FailOn = None,
+    check_with_tensorflow: p.CheckWithTensorflow = False,
+    rebuild: p.Rebuild = False,
+    workers: p.Workers = None,
+    dask: p.Dask = None,
+    dry_run: p.DryRun = False,
+    timezone: p.TimeZone = "UTC",
+    lag_days: p.LagDays = 0,
+    marker: p.Marker = None,
+    quiet: p.Quiet = "0s",
+    retries: p.Retries = 0,
+    retry_delay: p.RetryDelay = "5m",
 ) -> PublishResult:
-    """Plan, convert each part in a task of its own, run the quality gate, and commit.
+    """Convert a source, check it, and make it the next version of a dataset.
 
-    The arguments are those of `shardmill.publish`.
+    With {date} in the source, the run publishes one day as a partition, once it has fully arrived.
     """
-    options = Options(
-        kind=kind,
-        partition=partition,
-        expect=expect,
-        split=split or {},
-        max_rejected=max_rejected,
-        resize=resize,
-        validate=validate,
-        image_column=image_column,
-        label_column=label_column,
-        allow_shrink=allow_shrink,
-        fail_on=fail_on or [],
-        check_with_tensorflow=check_with_tensorflow,
-        rebuild=rebuild,
-        workers=workers,
-    )
-    result = publish(source, dataset, options, _PrefectEngine(), current_progress())
-    logger = get_run_logger()
-    for warning in result.warnings:
-        logger.warning("%s", warning)
-    verb = "Published" if result.changed else "Nothing changed since"
-    logger.info("%s version %d at %s: %s", verb, result.version, result.path, dict(result.rows))
-    return result
+    arguments = locals()
+
+    def work(progress: Progress) -> PublishResult:
+        options, location = Options.among(arguments), source
+        arrival, delay = Arrival.of(marker, quiet), parse_duration(retry_delay, "retry_delay")
+        if days.is_dated(source) or date:
+            days.check_dated(source, options)
+            day = _day(date, timezone, lag_days)
+            options, location = days.options_on(day, options), days.on_day(source, day)
+        elif not (marker or arrival.quiet or retries):
+            return publish(source, dataset, options, engine_for(dask), progress)
+        return publish_on_arrival(
+            *(location, dataset, options, engine_for(dask), progress),
+            arrival=arrival,
+            retries=retries,
+            retry_delay=delay,
+        )
+
+    return reported(dataset, work)

@@ -1,10 +1,15 @@
-"""A Prefect server for the length of a run: the configured one, or Prefect's embedded one."""
+"""A Prefect server: the configured one, or one that lasts as long as a run or as `serve`."""
 
 import shardmill.flows._no_telemetry  # noqa: F401, I001
 
+import os
+import re
+import socket
+import subprocess
+import sys
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from uuid import UUID
 
@@ -16,14 +21,16 @@ from prefect.settings import (
     PREFECT_API_URL,
     PREFECT_CLIENT_MAX_RETRIES,
     PREFECT_SERVER_ANALYTICS_ENABLED,
+    PREFECT_UI_URL,
     get_current_settings,
     temporary_settings,
 )
 
-from shardmill._errors import ShardmillError
+from shardmill._errors import ShardmillError, UsageError
 
 _START_SECONDS = 180  # Prefect's own 20 is too short for a first start on a small machine.
 _SETTLE_SECONDS = 20
+_USUAL_PORT = 4200
 
 newest_task_run: deque[UUID] = deque(maxlen=1)  # The last to finish in this process.
 
@@ -35,6 +42,15 @@ def any_server() -> Iterator[None]:
         with embedded_server():
             yield
         return
+    check_answers(url, "Start it, correct PREFECT_API_URL, or give --no-prefect.")
+    yield
+
+
+def shown_url(url: str) -> str:
+    return re.sub(r"(?<=://)[^/]*@", "", url)
+
+
+def check_answers(url: str, remedy: str) -> None:
     with (
         temporary_settings({PREFECT_CLIENT_MAX_RETRIES: 1}),
         get_client(sync_client=True) as client,
@@ -42,10 +58,61 @@ def any_server() -> Iterator[None]:
         failure = client.api_healthcheck()
     if failure is not None:
         raise ShardmillError(
-            f"The Prefect server at {url.rpartition('@')[2]} does not answer "
-            f"({type(failure).__name__}). Start it, correct PREFECT_API_URL, or give --no-prefect."
+            f"The Prefect server at {shown_url(url)} does not answer "
+            f"({type(failure).__name__}). {remedy}"
         ) from failure
-    yield
+
+
+@contextmanager
+def standing_server(port: int | None) -> Iterator[tuple[str, Callable[[], bool]]]:
+    """One with a UI and a scheduler, on loopback. Yield its address, and whether it still runs."""
+    ui = f"http://127.0.0.1:{(port := _free_port(port))}"
+    environment = {
+        # The package's own folder may be read-only, and another server may be using it.
+        "PREFECT_UI_STATIC_DIRECTORY": str(get_current_settings().home / "shardmill-ui"),
+        **os.environ,
+        "PREFECT_API_URL": f"{ui}/api",
+        "PREFECT_SERVER_UI_API_URL": "/api",
+        "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
+    }
+    command = [sys.executable, "-m", "shardmill.flows._server_process", str(port)]
+    # In a session of its own, so that Ctrl-C leaves it up until the runs have reported their end.
+    with subprocess.Popen(
+        command,
+        stdin=subprocess.PIPE,
+        stdout=sys.__stderr__,
+        env=environment,
+        start_new_session=True,
+    ) as process:
+        deadline = time.monotonic() + _START_SECONDS
+        while not _listens(port):
+            if process.poll() is not None or time.monotonic() > deadline:
+                raise ShardmillError(
+                    "The Prefect server did not start. Its log is above. "
+                    "Correct that, or set PREFECT_API_URL to use another."
+                )
+            time.sleep(0.2)
+        with temporary_settings({PREFECT_API_URL: f"{ui}/api", PREFECT_UI_URL: ui}):
+            try:
+                yield ui, lambda: process.poll() is None
+            finally:
+                if process.poll() is None:
+                    _wait_for_records()
+
+
+def _free_port(asked: int | None) -> int:
+    for port in [asked] if asked else [_USUAL_PORT, 0]:
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)) as held:
+            return int(held.getsockname()[1])
+    raise UsageError(
+        f"Port {asked} is taken. Give another --port, or set PREFECT_API_URL to use a "
+        "Prefect server that already runs."
+    )
+
+
+def _listens(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 @contextmanager

@@ -10,12 +10,12 @@ from xxhash import xxh3_128
 
 from shardmill._errors import StorageError
 from shardmill._threads import ordered_map, usable_cores
-from shardmill.store.local import LocalStorage, changed_at_ns
+from shardmill.store.local import LocalStorage
 from shardmill.store.records import digest
 from shardmill.store.storage import BLOCK_BYTES, FileInfo, Storage
 
 # A file may change again within one tick of its filesystem's clock and keep its stamp.
-_SETTLED_NS = 2 * 10**9
+_SETTLED_SECONDS = 2
 
 
 def fingerprints(storage: Storage, files: Sequence[FileInfo]) -> dict[str, str]:
@@ -25,14 +25,14 @@ def fingerprints(storage: Storage, files: Sequence[FileInfo]) -> dict[str, str]:
         return tagged | _hashes(storage, [file for file in files if not file.is_etag])
 
     cache = _HashCache(storage.root)
-    started = time.time_ns()
+    started = time.time()
     known = {file.key: found for file in files if (found := cache.get(file))}
     fresh = _hashes(storage, [file for file in files if file.key not in known])
     cache.save(
         {
             file.key: [file.stamp, fresh[file.key]]
             for file in files
-            if file.key in fresh and started - changed_at_ns(file) > _SETTLED_NS
+            if file.key in fresh and started - (file.changed_at or started) > _SETTLED_SECONDS
         }
     )
     return known | fresh

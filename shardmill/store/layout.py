@@ -10,6 +10,7 @@ TEMPORARY = ".shardmill-tmp"
 WORK = "_work"
 RECEIPTS = f"{WORK}/parts"
 PROBE = f"{WORK}/probe"
+CLUSTER_PROBES = f"{WORK}/clusters"
 
 # In each version's folder.
 BUILD = "build.json"
@@ -22,3 +23,8 @@ DOCUMENTS = (BUILD, MANIFEST, METADATA, QUALITY, REJECTED)
 
 def version_folder(build: str) -> str:
     return f"{VERSIONS}/{build}"
+
+
+def owning_folder(path: str) -> str:
+    """`versions/<build>` or `shards/<id>`: what vacuum keeps or deletes as one."""
+    return "/".join(path.split("/", 2)[:2])

@@ -9,11 +9,11 @@ import stat
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from shardmill._errors import StorageError
 from shardmill.store.layout import TEMPORARY
-from shardmill.store.storage import Append, Data, FileInfo, MissingFileError, Storage
+from shardmill.store.storage import Append, Data, FileInfo, MissingFileError, Storage, Usage
 
 T = TypeVar("T")
 
@@ -26,7 +26,8 @@ _REMEDIES = {
     errno.EPERM: "Check the permissions, and that the filesystem supports hard links.",
     errno.EROFS: "Choose a writable place.",
 }
-_TRANSIENT = {errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.EAGAIN}
+# A write meets ENOENT when a vacuum takes its temporary file or its folder.
+_TRANSIENT = {errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.EAGAIN, errno.ENOENT}
 
 
 class LocalStorage(Storage):
@@ -125,8 +126,33 @@ class LocalStorage(Storage):
             os.unlink(self.url(key))
 
     def delete_folder(self, folder: str) -> None:
-        with self._explained("delete", folder), suppress(FileNotFoundError):
-            shutil.rmtree(self.url(folder))
+        def unless_raced(_function: object, _path: str, failure: Any) -> None:
+            if failure[1].errno not in (errno.ENOENT, errno.ENOTEMPTY):
+                raise failure[1]
+
+        with self._explained("delete", folder):
+            shutil.rmtree(self.url(folder), onerror=unless_raced)
+
+    def subfolders(self, folder: str) -> set[str]:
+        with self._explained("list", folder), suppress(FileNotFoundError):
+            entries = os.scandir(self.url(folder))
+            return {f"{folder}/{e.name}" for e in entries if e.is_dir(follow_symlinks=False)}
+        return set()
+
+    def usage(self, folder: str) -> Usage:
+        files, size, newest = 0, 0, 0.0
+        with self._explained("list", folder):
+            for path, _, names in os.walk(self.url(folder)):
+                # A new hard link has its old file's time, so only its folder shows the write.
+                with suppress(FileNotFoundError):
+                    newest = max(newest, os.lstat(path).st_mtime)
+                for name in names:
+                    with suppress(FileNotFoundError):
+                        files, size = files + 1, size + os.lstat(f"{path}/{name}").st_size
+        return Usage(files, size, newest)
+
+    def leads_elsewhere(self, key: str) -> bool:
+        return os.path.realpath(self.url(key)) != os.path.join(os.path.realpath(self.root), key)
 
     def make_folders(self, folders: Iterable[str]) -> None:
         for folder in folders:
@@ -180,11 +206,7 @@ class LocalStorage(Storage):
 def _info(key: str, status: os.stat_result) -> FileInfo:
     # Tools such as `cp -p` restore mtime, but nothing restores ctime.
     stamp = f"{status.st_ino}:{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
-    return FileInfo(key, status.st_size, stamp)
-
-
-def changed_at_ns(file: FileInfo) -> int:
-    return int(file.stamp.rpartition(":")[2])
+    return FileInfo(key, status.st_size, stamp, changed_at=status.st_ctime)
 
 
 def _in_folder(path: str, action: Callable[[], T]) -> T:

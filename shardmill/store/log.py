@@ -1,16 +1,22 @@
 """A commit log: numbered records, each made visible by one create-if-absent write."""
 
+import random
 import re
 import secrets
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Generic, TypeVar
 
 from shardmill._errors import StorageError
 from shardmill.store import layout
 from shardmill.store.records import LogRecord, decode
+from shardmill.store.retries import with_retries
 from shardmill.store.storage import MissingFileError, Storage
 
 R = TypeVar("R", bound=LogRecord)
 
+_MOST_RACES = 100  # Each loss is another run's win, so this many racers all land.
 _RECORD_KEY = re.compile(rf"{layout.LOG}/([0-9]{{8,}})\.json")
 
 
@@ -47,6 +53,14 @@ class CommitLog(Generic[R]):
                 ) from error
         return self._read(number).writer == self._writer
 
+    def amend(self, edit: Callable[[R | None], R | None]) -> None:
+        """Append what `edit` makes of the newest record, if anything; again after a lost race."""
+        for _ in races(self._storage):
+            number, record = with_retries(self.head)
+            edited = edit(record)
+            if edited is None or with_retries(partial(self.append, number + 1, edited)):
+                return
+
     def check_storage(self) -> None:
         """Refuse storage that lets a second create-if-absent through: racers would lose work."""
         if all(self._storage.create(layout.PROBE, b"probe\n") for _ in range(2)):
@@ -59,6 +73,17 @@ class CommitLog(Generic[R]):
     def _read(self, number: int) -> R:
         key = _key(number)
         return decode(self._model, self._storage.read(key), self._storage.url(key))
+
+
+def races(storage: Storage) -> Iterator[None]:
+    """One item for each try at a commit. The loop must end itself when it has landed."""
+    for lost in range(_MOST_RACES):
+        time.sleep(random.uniform(0, min(0.1 * lost, 2)))
+        yield
+    raise StorageError(
+        f"Other runs committed to {storage.root} first, {_MOST_RACES} times over. "
+        "Run again with fewer at once: finished parts are kept."
+    )
 
 
 def _key(number: int) -> str:

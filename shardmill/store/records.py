@@ -2,14 +2,18 @@
 
 import hashlib
 import json
-from datetime import datetime
-from typing import Any, TypeVar
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from shardmill._errors import DatasetError
 
 FORMAT_VERSION = 1
+
+# Data files lie in the version's own folder, or in folders that versions share by reference.
+Layout = Literal["tree", "shared"]
 
 
 class Record(BaseModel):
@@ -32,18 +36,38 @@ class VersionEntry(Record):
     build: str
     build_sha256: str  # Of build.json, which has the hashes of the other documents.
     created_at: datetime
-    partition: str | None  # The one that this version replaced or added.
+    partition: str | None  # The one that this version replaced or added, if it was just one.
     rows: dict[str, int]
     bytes: int
+    change: str = "publish"  # For people, such as "rollback to version 3".
+    expired_at: datetime | None = None
+
+
+class Hold(Record):
+    """A partition that a rollback removed. Publishing the same again changes nothing."""
+
+    partition: str
+    content: str
+    splits: dict[str, str]  # Its part of the split map.
+    version: int  # The rollback.
 
 
 class DatasetState(LogRecord):
     """A log record. Each holds the whole state, so the newest is all that a reader needs."""
 
-    kind: str
-    versions: list[VersionEntry]
+    versions: list[VersionEntry]  # Empty only if a vacuum came before the first commit.
+    expired: list[VersionEntry] = []  # Still whole, until a vacuum takes them off this list.
     tags: dict[str, int] = {}
+    holds: list[Hold] = []
     vacuum_fence: datetime | None = None
+
+    @property
+    def next_version(self) -> int:
+        return self.versions[-1].version + 1 if self.versions else 1
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
 
 
 class SourceFile(Record):
@@ -75,11 +99,15 @@ class Partition(Record):
     shards: list[Shard]
     facts: dict[str, Any]  # What the source says of itself, kept for later gates.
 
+    def splits(self, split_map: Mapping[str, str]) -> dict[str, str]:
+        return {shard.source_split: split_map[shard.source_split] for shard in self.shards}
+
 
 class Build(Document):
     """build.json: how a version was made."""
 
     kind: str
+    layout: Layout
     split_map: dict[str, str]
     partitions: list[Partition]
     empty_folders: list[str]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from datetime import datetime
 from typing import Any
 
 import fsspec
@@ -85,7 +86,11 @@ class FsspecStorage(Storage):
 
     def _info(self, key: str, details: dict[str, Any]) -> FileInfo:
         field = next((name for name in (*_CONTENT_FIELDS, *_TIME_FIELDS) if details.get(name)), "")
-        return FileInfo(key, details["size"], str(details.get(field, "")), field in _CONTENT_FIELDS)
+        stamp, is_etag = str(details.get(field, "")), field in _CONTENT_FIELDS
+        when = details.get("mtime") or details.get("last_modified") or details.get("created")
+        when = when.timestamp() if isinstance(when, datetime) else when
+        changed_at = when if isinstance(when, int | float) else None
+        return FileInfo(key, details["size"], stamp, is_etag, changed_at)
 
     @contextmanager
     def _explained(self, action: str, key: str) -> Iterator[None]:

@@ -11,28 +11,21 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 import s3fs
-from botocore import exceptions as boto
 from fsspec.asyn import sync
 
 from shardmill._errors import StorageError, UsageError
-from shardmill.store.storage import Append, Data, FileInfo, MissingFileError, Storage
+from shardmill._threads import for_each
+from shardmill.store.s3_errors import (
+    ConflictError,
+    PreconditionError,
+    UploadGoneError,
+    raise_explained,
+)
+from shardmill.store.storage import Append, Data, FileInfo, MissingFileError, Storage, Upload
 
 _UPLOAD_PART_BYTES = 16 * 2**20
 _CONFLICT_ATTEMPTS = 8
 _BODY_ATTEMPTS = 3
-
-_CHECK_KEYS = (
-    "Check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY (or AWS_PROFILE), "
-    "and their permissions on the bucket."
-)
-
-
-class _PreconditionError(StorageError):
-    """The condition on a request did not hold."""
-
-
-class _ConflictError(StorageError):
-    """Another conditional write to the key is in flight."""
 
 
 class S3Storage(Storage):
@@ -61,25 +54,41 @@ class S3Storage(Storage):
             reply = self._request("head_object", "read", key)
         except MissingFileError:
             return None
-        return FileInfo(key, reply["ContentLength"], reply["ETag"], is_etag=True)
+        return _info(key, reply["ContentLength"], reply)
 
     def walk(self, folder: str = "") -> Iterator[FileInfo]:
-        prefix = self._object(folder) + "/" if self._object(folder) else ""
-        root_length = len(self._prefix) + 1 if self._prefix else 0
-        page: dict[str, str] = {}
-        while True:
-            with self._explained("list", folder):
-                reply = self._fs.call_s3(
-                    "list_objects_v2", Bucket=self._bucket, Prefix=prefix, **page
-                )
-            for item in reply.get("Contents", ()):
+        for page in self._listing(folder):
+            for item in page.get("Contents", ()):
                 if not item["Key"].endswith("/"):
-                    yield FileInfo(
-                        item["Key"][root_length:], item["Size"], item["ETag"], is_etag=True
-                    )
-            if not reply.get("IsTruncated"):
+                    yield _info(self._key(item["Key"]), item["Size"], item)
+
+    def subfolders(self, folder: str) -> set[str]:
+        pages = self._listing(folder, Delimiter="/")
+        return {
+            self._key(p["Prefix"])[:-1] for page in pages for p in page.get("CommonPrefixes", ())
+        }
+
+    def _listing(self, folder: str, **arguments: str) -> Iterator[Any]:
+        prefix = self._object(folder) + "/" if self._object(folder) else ""
+        markers = {"ContinuationToken": "NextContinuationToken"}
+        return self._pages("list_objects_v2", folder, markers, Prefix=prefix, **arguments)
+
+    def _pages(
+        self, method: str, key: str, markers: dict[str, str], **arguments: Any
+    ) -> Iterator[Any]:
+        """`markers` maps each argument that continues the listing to the reply's field for it."""
+        while True:
+            with self._explained("list", key):
+                reply = self._fs.call_s3(method, Bucket=self._bucket, **arguments)
+            if "IsTruncated" not in reply:  # botocore takes a reply with no body for an empty list.
+                raise StorageError(
+                    f"Cannot list {self.url(key)}: the reply is cut short. Run again.",
+                    transient=True,
+                )
+            yield reply
+            if not reply["IsTruncated"]:
                 return
-            page = {"ContinuationToken": reply["NextContinuationToken"]}
+            arguments |= {name: reply[field] for name, field in markers.items() if field in reply}
 
     def read(self, key: str) -> bytes:
         return self._get(key)
@@ -88,7 +97,7 @@ class S3Storage(Storage):
         pin = {"IfMatch": stamp} if stamp else {}
         try:
             return self._get(key, Range=f"bytes={start}-{stop - 1}", **pin)
-        except _PreconditionError as error:
+        except PreconditionError as error:
             raise self.changed_while_read(key) from error
 
     def _get(self, key: str, **arguments: str) -> bytes:
@@ -155,15 +164,19 @@ class S3Storage(Storage):
                     self._request("abort_multipart_upload", "write", key, **upload)
             raise
 
+    def write_requests(self, size: int, piece: int) -> int:
+        part = -(-_UPLOAD_PART_BYTES // piece) * piece
+        return 1 if size < _UPLOAD_PART_BYTES else 2 + -(-size // part)
+
     def create(self, key: str, data: bytes) -> bool:
         attempt = 0
         while True:
             try:
                 self._request("put_object", "write", key, Body=data, IfNoneMatch="*")
                 return True
-            except _PreconditionError:
+            except PreconditionError:
                 return False
-            except _ConflictError:
+            except ConflictError:
                 attempt += 1
                 if attempt == _CONFLICT_ATTEMPTS:
                     raise
@@ -182,6 +195,42 @@ class S3Storage(Storage):
         with suppress(MissingFileError):
             self._request("delete_object", "delete", key)
 
+    def delete_folder(self, folder: str) -> None:
+        for page in self._listing(folder):
+            if not (objects := [{"Key": item["Key"]} for item in page.get("Contents", ())]):
+                continue
+            try:
+                with self._explained("delete", folder):
+                    request = {"Objects": objects, "Quiet": True}
+                    reply = self._fs.call_s3("delete_objects", Bucket=self._bucket, Delete=request)
+                left = reply.get("Errors", ())
+            except StorageError:  # Not every server has the batch call, or takes its checksum.
+                left = objects
+            for_each(self.delete, (self._key(item["Key"]) for item in left), self.concurrency)
+
+    def unfinished_uploads(self, prefix: str) -> Iterator[Upload]:
+        markers = {"KeyMarker": "NextKeyMarker", "UploadIdMarker": "NextUploadIdMarker"}
+        start = f"{self._prefix}/{prefix}".lstrip("/")
+        for page in self._pages("list_multipart_uploads", prefix, markers, Prefix=start):
+            for item in page.get("Uploads", ()):
+                with suppress(UploadGoneError):
+                    yield self._upload(item)
+
+    def _upload(self, item: dict[str, Any]) -> Upload:
+        key, markers = self._key(item["Key"]), {"PartNumberMarker": "NextPartNumberMarker"}
+        pages = self._pages("list_parts", key, markers, Key=item["Key"], UploadId=item["UploadId"])
+        parts = [part for page in pages for part in page.get("Parts", ())]
+        times = filter(None, [item.get("Initiated"), *(part["LastModified"] for part in parts)])
+        written_at = max((when.timestamp() for when in times), default=0)
+        return Upload(key, item["UploadId"], sum(part["Size"] for part in parts), written_at)
+
+    def abort_upload(self, upload: Upload) -> None:
+        with suppress(UploadGoneError):
+            self._request("abort_multipart_upload", "delete", upload.key, UploadId=upload.id)
+
+    def _key(self, name: str) -> str:
+        return name[len(self._prefix) + 1 :] if self._prefix else name
+
     def _object(self, key: str) -> str:
         return f"{self._prefix}/{key}".strip("/")
 
@@ -194,9 +243,11 @@ class S3Storage(Storage):
         try:
             yield
         except Exception as error:  # s3fs passes on errors from botocore, aiohttp and asyncio.
-            problem = f"Cannot {action} {self.url(key)}"
-            cause = error.__cause__ if isinstance(error.__cause__, boto.ClientError) else error
-            raise _translate(cause, problem, self._bucket) from error
+            raise_explained(error, f"Cannot {action} {self.url(key)}", self._bucket)
+
+
+def _info(key: str, size: int, reply: dict[str, Any]) -> FileInfo:
+    return FileInfo(key, size, reply["ETag"], True, reply["LastModified"].timestamp())
 
 
 def _aws_environment() -> tuple[tuple[str, str], ...]:
@@ -223,44 +274,3 @@ def _connect(environment: tuple[tuple[str, str], ...]) -> Any:
         fs.connect()
         _connections[identity] = fs
     return _connections[identity]
-
-
-def _translate(error: BaseException, problem: str, bucket: str) -> StorageError:
-    if isinstance(error, boto.ClientError):
-        return _translate_reply(error.response, problem, bucket)
-    reason = (str(error) or type(error).__name__).rstrip(".")
-    if isinstance(error, boto.NoCredentialsError | boto.PartialCredentialsError):
-        return StorageError(f"{problem}: {reason}. {_CHECK_KEYS}")
-    if isinstance(error, boto.ProfileNotFound | boto.ParamValidationError | ValueError):
-        reason = reason.split(": Bucket name must")[0].replace("\n", " ")
-        return StorageError(f"{problem}: {reason}. Check the URL and the AWS settings.")
-    return StorageError(
-        f"{problem}: {reason}. Check the network and AWS_ENDPOINT_URL, then run again.",
-        transient=True,
-    )
-
-
-def _translate_reply(reply: dict[str, Any], problem: str, bucket: str) -> StorageError:
-    code = str(reply.get("Error", {}).get("Code", ""))
-    status = reply.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
-    if code == "NoSuchBucket":
-        return StorageError(
-            f"{problem}: the bucket {bucket!r} does not exist. "
-            "Create it, or check its name and AWS_ENDPOINT_URL."
-        )
-    if status == 404 and code != "NoSuchUpload":
-        return MissingFileError(f"{problem}: no such key. Check the URL, or restore the file.")
-    if status == 412:
-        return _PreconditionError(f"{problem}: {code}.")
-    if status == 409:
-        return _ConflictError(f"{problem}: {code}. Run again.", transient=True)
-    if status == 416:
-        return StorageError(f"{problem}: the file is probably cut short. Copy it again.")
-    if status in (401, 403) or code in ("ExpiredToken", "InvalidToken"):
-        return StorageError(f"{problem}: access denied ({code}). {_CHECK_KEYS}")
-    message = reply.get("Error", {}).get("Message", "")
-    transient = status >= 500 or status in (200, 404, 408, 429) or code == "RequestTimeout"
-    return StorageError(
-        f"{problem}: the server answered {code} ({message}). Check the server, then run again.",
-        transient=transient and status != 501,
-    )

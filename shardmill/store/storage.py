@@ -1,10 +1,11 @@
 """The one interface to files, on local disk or in an object store."""
 
 import io
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from shardmill._errors import SourceError, StorageError
@@ -25,6 +26,32 @@ class FileInfo:
     size: int
     stamp: str  # Changes whenever the content does: an ETag, or the inode and its times.
     is_etag: bool = False  # Whether the stamp also tells this content from every other.
+    changed_at: float | None = field(default=None, compare=False)  # Unix time.
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    files: int
+    bytes: int
+    written_at: float  # Unix time of the last write; infinite if the storage does not say.
+
+    @classmethod
+    def of(cls, files: Iterable[FileInfo]) -> "Usage":
+        count, size, newest = 0, 0, 0.0
+        for file in files:
+            count, size = count + 1, size + file.size
+            newest = max(newest, math.inf if file.changed_at is None else file.changed_at)
+        return cls(count, size, newest)
+
+
+@dataclass(frozen=True, slots=True)
+class Upload:
+    """A multipart upload that was neither completed nor aborted."""
+
+    key: str
+    id: str
+    bytes: int
+    written_at: float  # 0 if it has no part and the server does not say when it began.
 
 
 class Storage(ABC):
@@ -80,6 +107,10 @@ class Storage(ABC):
     def writer(self, key: str) -> AbstractContextManager[Append]:
         """Stream a large file, which appears only if the block ends without an error."""
 
+    def write_requests(self, size: int, piece: int) -> int:
+        """How many requests `writer` makes for `size` bytes, appended `piece` bytes at a time."""
+        return 1
+
     @abstractmethod
     def create(self, key: str, data: bytes) -> bool:
         """Write only if `key` is absent. Of racing callers, one writes.
@@ -98,6 +129,26 @@ class Storage(ABC):
     def delete_folder(self, folder: str) -> None:
         for file in list(self.walk(folder)):
             self.delete(file.key)
+
+    def subfolders(self, folder: str) -> set[str]:
+        """The keys of the folders directly in `folder`."""
+        below = (file.key[len(folder) + 1 :].partition("/") for file in self.walk(folder))
+        return {f"{folder}/{name}" for name, slash, _ in below if slash}
+
+    def usage(self, folder: str) -> Usage:
+        """Of what `delete_folder` would delete."""
+        return Usage.of(self.walk(folder))
+
+    def leads_elsewhere(self, key: str) -> bool:
+        """Whether `key`, or a folder between the root and it, is a symbolic link."""
+        return False
+
+    def unfinished_uploads(self, prefix: str) -> Iterator[Upload]:
+        """Those whose key starts with `prefix`."""
+        return iter(())
+
+    def abort_upload(self, upload: Upload) -> None:
+        raise NotImplementedError
 
     def make_folders(self, folders: Iterable[str]) -> None:  # noqa: B027
         """Create empty folders, where the storage has such a thing."""

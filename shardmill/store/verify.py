@@ -1,7 +1,7 @@
 """Comparing a version with what storage holds."""
 
 import hashlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -12,6 +12,7 @@ from shardmill.store.storage import FileInfo, Storage
 from shardmill.store.versions import Version
 
 _MOST_LISTINGS = 16
+_WORTH_A_LISTING = 100  # Files in a folder.
 
 
 @dataclass(frozen=True)
@@ -20,23 +21,21 @@ class Fault:
     url: str
 
 
-def stored_sizes(storage: Storage, build: str, paths: Iterable[str]) -> dict[str, int]:
+def stored_sizes(storage: Storage, build: str, paths: Sequence[str]) -> dict[str, int]:
     """Every file in the build's folder and in the other folders that `paths` lie in."""
-    owned = {layout.version_folder(build), *map(_owning_folder, paths)}
-    shard_folders = {folder for folder in owned if folder.startswith(layout.SHARDS)}
+    own = layout.version_folder(build)
+    owned = {own, *map(layout.owning_folder, paths)}
     # One paged listing costs less than a request for each of many small folders.
-    many = len(shard_folders) > _MOST_LISTINGS
-    listed = (owned - shard_folders) | {layout.SHARDS} if many else owned
-    return {
-        file.key: file.size
-        for folder in sorted(listed)
-        for file in storage.walk(folder)
-        if _owning_folder(file.key) in owned
-    }
+    many_small = len(owned) > max(_MOST_LISTINGS, len(paths) / _WORTH_A_LISTING)
+    listed = [own, layout.SHARDS] if many_small and not storage.is_local else sorted(owned)
 
+    def sizes(folder: str) -> dict[str, int]:
+        return {f.key: f.size for f in storage.walk(folder) if layout.owning_folder(f.key) in owned}
 
-def _owning_folder(path: str) -> str:
-    return "/".join(path.split("/", 2)[:2])
+    found: dict[str, int] = {}
+    for part in ordered_map(sizes, listed, storage.concurrency):
+        found |= part
+    return found
 
 
 def stored_sha256(storage: Storage, file: FileInfo) -> str:
@@ -84,7 +83,8 @@ def _folder_faults(version: Version, files: set[str]) -> list[Fault]:
     found = version.storage.empty_folders(version.folder)
     if found is None:
         return []
-    expected = {f"{version.folder}/{folder}" for folder in version.build.empty_folders}
+    empty = version.build.empty_folders if version.build.layout == "tree" else []
+    expected = {f"{version.folder}/{folder}" for folder in empty}
     in_use = {path.rpartition("/")[0] for path in files}
     return [
         *(Fault("missing", version.storage.url(key)) for key in sorted(expected - found - in_use)),

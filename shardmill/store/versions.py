@@ -1,13 +1,15 @@
 """Reading a published version."""
 
 import json
+import logging
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from shardmill._errors import DatasetError
+from shardmill._errors import DatasetError, UsageError
 from shardmill.store import layout
 from shardmill.store.locations import Location, open_storage
 from shardmill.store.log import CommitLog
@@ -68,7 +70,7 @@ class Version:
         return self.entry.build_sha256 if name == layout.BUILD else self.build.sha256[name]
 
     def document(self, name: str) -> bytes:
-        remedy = "Restore it from a backup, or use another version."
+        remedy = "Use another version, or restore it from a backup if it did not expire."
         try:
             data = self.storage.read(f"{self.folder}/{name}")
         except MissingFileError as error:
@@ -87,9 +89,18 @@ def split_ref(location: Location) -> tuple[str, str | None]:
     return dataset, ref
 
 
-def read_state(storage: Storage) -> DatasetState:
-    _, state = CommitLog(storage, DatasetState).head()
-    if state is None:
+def open_for_writing(dataset: Location) -> Storage:
+    if split_ref(dataset)[1] is not None:
+        raise UsageError(
+            f"{open_storage(dataset).root} names a version, and a version never changes. "
+            "Give the dataset itself, with no @ in its last segment."
+        )
+    # Versions share images by hard link, so an edit to one would reach them all.
+    return open_storage(dataset, read_only_files=True)
+
+
+def published(storage: Storage, state: DatasetState | None) -> DatasetState:
+    if state is None or not state.versions:
         raise DatasetError(
             f"No dataset is published at {storage.root}. Check the location, "
             "or make one with: shardmill publish SOURCE DATASET"
@@ -97,17 +108,49 @@ def read_state(storage: Storage) -> DatasetState:
     return state
 
 
+def read_state(storage: Storage) -> DatasetState:
+    return published(storage, CommitLog(storage, DatasetState).head()[1])
+
+
+def find_version(storage: Storage, state: DatasetState, ref: str | None) -> Version:
+    """It may be an expired one whose files are still there."""
+    latest = state.versions[-1]
+    if ref is None or ref == "latest":
+        return Version(storage, latest)
+    number = int(ref) if re.fullmatch("[0-9]{1,18}", ref) else state.tags.get(ref, 0)
+    for entry in (*state.versions, *state.expired):
+        if entry.version == number:
+            return Version(storage, entry)
+    problem = (
+        f"Version {number} of {storage.root} expired, and a vacuum deleted it"
+        if 0 < number < latest.version
+        else f"{storage.root} has no version or tag {ref!r}"
+    )
+    raise DatasetError(
+        f"{problem}; the latest is {latest.version}. "
+        f"List them with: shardmill versions {storage.root}"
+    )
+
+
+def find_kept_version(storage: Storage, state: DatasetState, ref: str | None) -> Version:
+    version = find_version(storage, state, ref)
+    if version.entry.expired_at:
+        raise DatasetError(
+            f"{version.ref} has expired, and cannot be kept again. Until a vacuum deletes it, "
+            f"copy it out with: shardmill export {version.ref} DIR"
+        )
+    return version
+
+
 def open_version(location: Location) -> Version:
     dataset, ref = split_ref(location)
     storage = open_storage(dataset)
-    state = read_state(storage)
-    if ref is None or ref == "latest":
-        return Version(storage, state.versions[-1])
-    number = int(ref) if ref.isdecimal() else state.tags.get(ref)
-    for entry in state.versions:
-        if entry.version == number:
-            return Version(storage, entry)
-    raise DatasetError(
-        f"{storage.root} has no version or tag {ref!r}; the latest is "
-        f"{state.versions[-1].version}. List them with: shardmill versions {storage.root}"
-    )
+    version = find_version(storage, read_state(storage), ref)
+    if when := version.entry.expired_at:
+        logging.getLogger("shardmill").warning(
+            "%s expired on %s, and a vacuum will delete it after the grace period. "
+            "Move to a newer version, or export this one.",
+            version.ref,
+            f"{when:%Y-%m-%d}",
+        )
+    return version

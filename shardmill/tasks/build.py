@@ -27,16 +27,18 @@ class Work:
 
 def lay_out(plan: Plan, head: Version | None) -> Work:
     history = rows_by_key(head, plan.kind.schema) if head else {}
+    by_reference = head is not None and head.build.layout == plan.layout == "shared"
     work = Work([], {}, [])
     for part in plan.kind.parts(plan, lambda shard: history.get(shard.key)):
         span = part.span
         from_source = plan.is_from_source(span)
         earlier = history[span.key].between(span.start, span.stop) if span.key in history else None
         work.spans.append(span)
-        if earlier is not None and plan.kind.shares_files and not from_source:
+        if earlier is not None and by_reference and not from_source:
             work.ready[span] = earlier
         else:
-            work.jobs.append(Job(part, plan.dataset, earlier, plan.options.rebuild and from_source))
+            rebuild = plan.options.rebuild and from_source
+            work.jobs.append(Job(part, plan.dataset, earlier, by_reference, rebuild))
     # The source's parts first: they are worth keeping if a kept partition turns out damaged.
     work.jobs.sort(key=lambda job: not plan.is_from_source(job.part.span))
     return work
@@ -44,21 +46,22 @@ def lay_out(plan: Plan, head: Version | None) -> Work:
 
 def run_parts(
     plan: Plan, work: Work, engine: Engine, progress: Progress
-) -> tuple[list[tuple[Span, PartRows]], set[str]]:
-    """Return every part's rows in order, and the names of the shards that were converted."""
+) -> tuple[list[tuple[Span, PartRows]], set[tuple[str, str]]]:
+    """Return every part's rows in order, and the partition and name of each converted shard."""
     spans = [job.part.span for job in work.jobs]
-    copies = sum(len(job.earlier.files) for job in work.jobs if job.earlier and not job.rebuild)
-    if copies and not (plan.kind.shares_files or plan.dataset.is_local):
+    copies = sum(len(job.earlier.files) for job in work.jobs if job.earlier and job.verb == "copy")
+    if copies and plan.layout == "tree" and not plan.dataset.is_local:
         progress.note(
-            f"Each version is a whole tree: {copies:,} files will be copied on the server."
+            f"Each version is a whole tree: {copies:,} files will be copied on the server. "
+            "With --layout shared, versions share them."
         )
     progress.stage("Converting", sum(span.stop - span.start for span in spans), "rows")
     results, converted = dict(work.ready), set()
-    for index, outcome in engine.parts(work.jobs, plan.workers):
+    for index, outcome in engine.parts(work.jobs, plan.options.workers):
         span = spans[index]
         results[span] = outcome.rows
         if outcome.converted:
-            converted.add(span.shard)
+            converted.add((span.partition, span.shard))
         progress.advance(span.stop - span.start)
     return [(span, results[span]) for span in work.spans], converted
 
@@ -76,13 +79,15 @@ def assemble(plan: Plan, parts: Sequence[tuple[Span, PartRows]]) -> Output:
         counts.update({(span.partition, span.shard, check): n for check, n in by_check.items()})
 
     manifest = pa.concat_tables(tables).combine_chunks()
-    manifest = manifest.append_column("name", plan.kind.file_names(plan, manifest))
+    left_out = pa.Table.from_pylist(rejected, REJECTED_SCHEMA)
+    manifest = manifest.append_column("name", plan.kind.file_names(plan, manifest, left_out))
     metadata = describe(plan, manifest)
     empty_folders = plan.kind.empty_folders(metadata)
-    plan.dataset.make_folders(f"{plan.folder}/{folder}" for folder in empty_folders)
+    if plan.layout == "tree":
+        plan.dataset.make_folders(f"{plan.folder}/{folder}" for folder in empty_folders)
     return Output(
         manifest=manifest,
-        rejected=pa.Table.from_pylist(rejected, REJECTED_SCHEMA),
+        rejected=left_out,
         rejected_counts=counts,
         metadata=metadata,
         empty_folders=empty_folders,

@@ -1,43 +1,46 @@
 """Making a checked build visible as the next version."""
 
-from datetime import UTC, datetime
-
 import pyarrow.compute as pc
 
 from shardmill._errors import DatasetError
 from shardmill.store import layout
 from shardmill.store.log import CommitLog
 from shardmill.store.manifest import encode_table
-from shardmill.store.records import Build, DatasetState, VersionEntry, encode_json, sha256
+from shardmill.store.records import Build, DatasetState, VersionEntry, encode_json, now, sha256
 from shardmill.store.versions import Version
 from shardmill.tasks.kind import Output, Plan
-from shardmill.tasks.plan import libraries
+from shardmill.tasks.libraries import libraries
+from shardmill.tasks.plan import Parent
 from shardmill.tasks.quality.report import Report
 
 
 def commit(
     log: CommitLog[DatasetState],
-    parent: tuple[int, DatasetState | None],
+    parent: Parent,
     plan: Plan,
     output: Output,
     report: Report,
+    change: str,
 ) -> Version | None:
     """Return the new version, or None if another run committed after `parent`."""
-    number, state = parent
-    versions = state.versions if state else []
+    state, [*names] = parent.state, plan.incoming
     entry = VersionEntry(
-        version=versions[-1].version + 1 if versions else 1,
+        version=state.next_version,
         build=plan.build,
         build_sha256=_write_documents(plan, output, report),
-        created_at=datetime.now(UTC).replace(microsecond=0),
-        partition=plan.partition.name or None,
+        created_at=now().replace(microsecond=0),
+        partition=names[0] or None if len(names) == 1 else None,
         rows=output.metadata["splits"],
         bytes=pc.sum(output.manifest["size"]).as_py(),
+        change=change,
     )
-    state = state or DatasetState(kind=plan.kind.name, versions=[])
+    # A rollback holds a partition back only until that partition is published anew.
+    before = {p.name: p.content for p in parent.head.build.partitions} if parent.head else {}
+    anew = {n for n, item in plan.incoming.items() if item.partition.content != before.get(n)}
+    holds = [hold for hold in state.holds if hold.partition not in anew]
     plan.dataset.sync()
-    landed = log.append(number + 1, state.model_copy(update={"versions": [*versions, entry]}))
-    return Version(plan.dataset, entry) if landed else None
+    record = state.model_copy(update={"versions": [*state.versions, entry], "holds": holds})
+    return Version(plan.dataset, entry) if log.append(parent.number + 1, record) else None
 
 
 def _write_documents(plan: Plan, output: Output, report: Report) -> str:
@@ -66,6 +69,7 @@ def _write_documents(plan: Plan, output: Output, report: Report) -> str:
     }
     build = Build(
         kind=plan.kind.name,
+        layout=plan.layout,
         split_map=plan.split_map,
         partitions=list(plan.partitions),
         empty_folders=list(output.empty_folders),

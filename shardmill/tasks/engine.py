@@ -7,6 +7,7 @@ from functools import partial
 from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
+from shardmill._threads import usable_cores
 from shardmill.store.retries import with_retries
 
 if TYPE_CHECKING:
@@ -18,7 +19,7 @@ T = TypeVar("T")
 class Engine(Protocol):
     def step(self, name: str, work: Callable[[], T]) -> T: ...
 
-    def parts(self, jobs: Sequence["Job"], workers: int) -> Iterator[tuple[int, "Outcome"]]:
+    def parts(self, jobs: Sequence["Job"], workers: int | None) -> Iterator[tuple[int, "Outcome"]]:
         """Yield each job's index and outcome as it finishes."""
 
 
@@ -28,10 +29,17 @@ class Pending(Protocol):
     def result(self) -> Any: ...
 
 
+def default_workers() -> int:
+    # More than the cores, since each part also waits for storage.
+    return usable_cores() + min(usable_cores(), 8)
+
+
 def run_bounded(
-    submit: Callable[["Job"], Pending], jobs: Sequence["Job"], workers: int
+    submit: Callable[["Job"], Pending],
+    jobs: Sequence["Job"],
+    workers: Callable[[], int],
 ) -> Iterator[tuple[int, "Outcome"]]:
-    """Keep `workers` jobs running. After a failure none starts, and the running ones finish."""
+    """Keep `workers()` jobs running. After a failure none starts, and the running ones finish."""
     finished: SimpleQueue[int] = SimpleQueue()
     running: dict[int, Pending] = {}
 
@@ -44,7 +52,7 @@ def run_bounded(
 
     try:
         for index, job in enumerate(jobs):
-            if len(running) == workers:
+            while len(running) >= workers():
                 yield next_finished()
             running[index] = submit(job)
             running[index].add_done_callback(partial(notify, index))
@@ -63,10 +71,11 @@ class DirectEngine:
     def step(self, name: str, work: Callable[[], T]) -> T:
         return with_retries(work)
 
-    def parts(self, jobs: Sequence["Job"], workers: int) -> Iterator[tuple[int, "Outcome"]]:
+    def parts(self, jobs: Sequence["Job"], workers: int | None) -> Iterator[tuple[int, "Outcome"]]:
         from shardmill.tasks.jobs import run_job
 
-        with ThreadPoolExecutor(workers, thread_name_prefix="shardmill-part") as pool:
+        count = workers or default_workers()
+        with ThreadPoolExecutor(count, thread_name_prefix="shardmill-part") as pool:
             yield from run_bounded(
-                lambda job: pool.submit(self.step, job.name, partial(run_job, job)), jobs, workers
+                lambda job: pool.submit(with_retries, partial(run_job, job)), jobs, lambda: count
             )

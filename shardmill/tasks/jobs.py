@@ -4,6 +4,7 @@ import json
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from posixpath import dirname
 
 import pyarrow as pa
 
@@ -11,9 +12,10 @@ from shardmill._errors import StorageError
 from shardmill._threads import for_each
 from shardmill.store import layout
 from shardmill.store.manifest import decode_table, encode_table
-from shardmill.store.records import FORMAT_VERSION
+from shardmill.store.records import FORMAT_VERSION, digest
 from shardmill.store.storage import MissingFileError, Storage
 from shardmill.tasks.kind import Part, PartRows, Rejection, Span
+from shardmill.tasks.libraries import libraries
 
 
 @dataclass(frozen=True)
@@ -21,13 +23,20 @@ class Job:
     part: Part
     dataset: Storage
     earlier: PartRows | None  # The same rows in the newest version.
+    by_reference: bool  # Whether the new version may refer to `earlier`'s files.
     rebuild: bool
+
+    @property
+    def verb(self) -> str:
+        if self.earlier is None or self.rebuild:
+            return "convert"
+        return "reuse" if self.by_reference else "copy"
 
     @property
     def name(self) -> str:
         span = self.part.span
         shard = f"{span.partition} {span.shard}".strip()
-        return f"{shard} rows {span.start}-{span.stop - 1}"
+        return f"{self.verb} {shard} rows {span.start}-{span.stop - 1}"
 
 
 @dataclass(frozen=True)
@@ -37,16 +46,34 @@ class Outcome:
 
 
 def run_job(job: Job) -> Outcome:
-    candidates = () if job.rebuild else (_read_receipt(job), job.earlier)
-    for earlier in candidates:
-        if earlier is not None and (rows := job.part.adopt(earlier)) is not None:
-            if rows is not earlier:
-                _write_receipt(job, rows)
-            return Outcome(rows, converted=False)
+    if not job.rebuild and (rows := _reuse(job)) is not None:
+        return Outcome(rows, converted=False)
     rows = job.part.convert()
     if rows.reusable:
         _write_receipt(job, rows)
     return Outcome(rows, converted=True)
+
+
+def _reuse(job: Job) -> PartRows | None:
+    if job.earlier and job.by_reference and is_stored(job.dataset, job.earlier):
+        return job.earlier
+    # Never a reference to a receipt's files: they are in no version, so a vacuum may take them.
+    for earlier in (read_receipt(job), None if job.by_reference else job.earlier):
+        if earlier is not None and (rows := job.part.adopt(earlier)) is not None:
+            if rows is not earlier:
+                _write_receipt(job, rows)
+            return rows
+    return None
+
+
+def is_stored(dataset: Storage, rows: PartRows) -> bool:
+    """Whether the files of a part in a shared folder are all there, with their sizes."""
+    sizes = dict(zip(rows.files["path"].to_pylist(), rows.files["size"].to_pylist(), strict=True))
+    if len(sizes) == 1:
+        found = [file for file in map(dataset.stat, sizes) if file]
+    else:
+        found = [file for folder in {*map(dirname, sizes)} for file in dataset.walk(folder)]
+    return sizes.items() <= {file.key: file.size for file in found}.items()
 
 
 def discard_receipts(dataset: Storage, jobs: Sequence[Job]) -> None:
@@ -56,7 +83,8 @@ def discard_receipts(dataset: Storage, jobs: Sequence[Job]) -> None:
 
 def _receipt_key(span: Span) -> str:
     # Named by content, so it cannot outlive a changed input.
-    return f"{layout.RECEIPTS}/v{FORMAT_VERSION}-{span.key}-{span.index:05d}.parquet"
+    name = digest(span.key, libraries())
+    return f"{layout.RECEIPTS}/v{FORMAT_VERSION}-{name}-{span.index:05d}.parquet"
 
 
 def _write_receipt(job: Job, rows: PartRows) -> None:
@@ -65,7 +93,7 @@ def _write_receipt(job: Job, rows: PartRows) -> None:
     job.dataset.write(_receipt_key(job.part.span), encode_table(table))
 
 
-def _read_receipt(job: Job) -> PartRows | None:
+def read_receipt(job: Job) -> PartRows | None:
     try:
         table = decode_table(job.dataset.read(_receipt_key(job.part.span)))
         rejected = [Rejection(*item) for item in json.loads(table.schema.metadata[b"rejected"])]

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 import pyarrow as pa
 
-from shardmill.store import layout
-from shardmill.store.records import Partition, Shard
-from shardmill.store.storage import Storage
+from shardmill.store.layout import SHARDS, version_folder
+from shardmill.store.records import Layout, Partition, Shard, digest
+from shardmill.store.storage import FileInfo, Storage
 from shardmill.tasks.options import Options
 from shardmill.tasks.quality.checks import Check
 from shardmill.tasks.source import Source, SourceShard
@@ -43,6 +43,10 @@ class PartRows:
         first, last = np.searchsorted(self.files["row"].to_numpy(), [start, stop])
         rejected = [item for item in self.rejected if start <= item.row < stop]
         return PartRows(self.files.slice(first, last - first), rejected)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A pickled slice would carry the whole manifest that it was cut from.
+        return vars(self) | {"files": self.files.take(np.arange(len(self.files)))}
 
 
 @dataclass(frozen=True)
@@ -82,23 +86,39 @@ class Survey:
 
 
 @dataclass(frozen=True)
+class Incoming:
+    """A partition that this run takes from its source."""
+
+    partition: Partition
+    source: Source
+    survey: Survey
+
+
+@dataclass(frozen=True)
 class Plan:
-    """A version to build: one partition from the source, and the others as they are."""
+    """A version to build: some partitions from their sources, and the others as they are."""
 
     kind: "Kind"
     options: Options
-    source: Source
-    survey: Survey
     dataset: Storage
     build: str
-    partition: Partition
+    layout: Layout
+    salt: str  # In the name of every new shared folder, so that an expired one is never reused.
+    incoming: Mapping[str, Incoming]  # By partition name.
     partitions: Sequence[Partition]
     split_map: dict[str, str]
-    workers: int
 
     @property
     def folder(self) -> str:
-        return layout.version_folder(self.build)
+        return version_folder(self.build)
+
+    def shared_folder(self, span: Span) -> str:
+        return f"{SHARDS}/{digest(span.key, self.salt)}"
+
+    @property
+    def reference(self) -> Partition:
+        """The one that the others are compared with."""
+        return next((item.partition for item in self.incoming.values()), self.partitions[-1])
 
     @cached_property
     def shards(self) -> list[PlacedShard]:
@@ -114,12 +134,17 @@ class Plan:
     def splits(self) -> list[str]:
         return list(dict.fromkeys(placed.split for placed in self.shards))
 
-    @property
-    def rejections_allowed(self) -> int:
-        return self.options.rejections_allowed(sum(s.rows for s in self.partition.shards))
+    def rejections_allowed(self, partition: str) -> int:
+        shards = self.incoming[partition].partition.shards
+        return self.options.rejections_allowed(sum(shard.rows for shard in shards))
 
     def is_from_source(self, item: PlacedShard | Span) -> bool:
-        return item.partition == self.partition.name
+        return item.partition in self.incoming
+
+    def details(self, partition: str, shard: str) -> Any:
+        """What the survey found of a shard; None in a partition that is only kept."""
+        incoming = self.incoming.get(partition)
+        return incoming and incoming.survey.details[shard]
 
 
 @dataclass(frozen=True)
@@ -133,22 +158,41 @@ class Output:
     empty_folders: Sequence[str]
 
 
+class Cost(NamedTuple):
+    """Of converting one part. The writes are those that an object store gets."""
+
+    read_requests: int
+    read_bytes: int
+    write_requests: int
+    written_bytes: int
+
+
 class Part(Protocol):
     @property
     def span(self) -> Span: ...
+
+    @property
+    def source_file(self) -> tuple[Storage, FileInfo] | None:
+        """One that `convert` reads; None in a partition that is only kept."""
 
     def convert(self) -> PartRows:
         """Write the part's files from the source."""
 
     def adopt(self, earlier: PartRows) -> PartRows | None:
-        """Take over files made from the same rows and settings; None if they are gone."""
+        """Put files made from the same rows and settings at its own keys; None if they are gone."""
+
+    def is_in_place(self, earlier: PartRows) -> bool:
+        """Whether `adopt` would copy nothing."""
+
+    def cost(self) -> Cost:
+        """An estimate, made without reading the rows."""
 
 
 class Kind(Protocol):
     name: str
     looks_like: str  # Its source, for messages.
     schema: pa.Schema  # Of `PartRows.files`.
-    shares_files: bool  # Whether versions refer to one copy of a file.
+    layouts: tuple[Layout, ...]  # The first is the default.
     metadata_keys: tuple[str, ...]  # Of `describe`.
     warnings: tuple[str, ...]
     expects_from_source: bool  # Whether SOURCE/metadata.json is the default for --expect.
@@ -167,12 +211,12 @@ class Kind(Protocol):
     def survey(self, source: Source, shards: list[SourceShard], options: Options) -> Survey: ...
 
     def plan_checks(self, plan: Plan) -> list[Check]:
-        """That the partition fits the ones it joins."""
+        """That the partitions fit together."""
 
     def parts(self, plan: Plan, earlier: Callable[[Shard], PartRows | None]) -> list[Part]:
         """One for each span of `plan.shards`, in order."""
 
-    def file_names(self, plan: Plan, manifest: pa.Table) -> pa.Array:
+    def file_names(self, plan: Plan, manifest: pa.Table, rejected: pa.Table) -> pa.Array:
         """Each file's place in an exported folder."""
 
     def empty_folders(self, metadata: dict[str, Any]) -> list[str]:

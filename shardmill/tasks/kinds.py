@@ -1,6 +1,7 @@
 """The kinds of dataset that shardmill publishes."""
 
-from shardmill._errors import SourceError, UsageError
+from shardmill._errors import DatasetError, SourceError, UsageError
+from shardmill.store.versions import Version
 from shardmill.tasks.criteo.kind import Criteo
 from shardmill.tasks.images.kind import Images
 from shardmill.tasks.kind import Kind
@@ -13,6 +14,12 @@ KINDS = {kind.name: kind for kind in _ALL}
 def check_kind_name(asked: str | None) -> None:
     if asked is not None and asked not in KINDS:
         raise UsageError(f"--kind is {asked!r}. Give one of: {', '.join(KINDS)}.")
+
+
+def kind_of(version: Version) -> Kind:
+    if version.build.kind not in KINDS:
+        raise DatasetError(f"{version.ref} is of kind {version.build.kind!r}. Upgrade shardmill.")
+    return KINDS[version.build.kind]
 
 
 def choose_kind(source: Source, asked: str | None) -> Kind:

@@ -1,22 +1,24 @@
-"""From a source and the dataset's newest version to the plan of the next."""
+"""From sources and the dataset's newest version to the plan of the next."""
 
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
-from importlib.metadata import PackageNotFoundError, version
+from functools import cached_property
 
-from shardmill import __version__
-from shardmill._errors import DatasetError, UsageError
-from shardmill._threads import usable_cores
+from shardmill._errors import DatasetError, SourceError, UsageError
+from shardmill._threads import ordered_map
 from shardmill.store.fingerprints import fingerprints
+from shardmill.store.locations import open_storage
+from shardmill.store.log import CommitLog
 from shardmill.store.names import natural_order
-from shardmill.store.records import Partition, Shard, SourceFile, digest
+from shardmill.store.records import DatasetState, Hold, Partition, Shard, SourceFile, digest
 from shardmill.store.storage import Storage
 from shardmill.store.versions import Version
-from shardmill.tasks.kind import Kind, Plan, Survey
+from shardmill.tasks.kind import Incoming, Kind, Plan, Survey
+from shardmill.tasks.libraries import libraries
 from shardmill.tasks.options import Options
-from shardmill.tasks.quality.common import WARNINGS
+from shardmill.tasks.quality.common import USUAL_SPLITS, WARNINGS
 from shardmill.tasks.quality.expect import Expected, read_expected
-from shardmill.tasks.source import Source, SourceShard
+from shardmill.tasks.source import Source, SourceShard, list_source
 from shardmill.tasks.splits import map_splits
 
 # Raise this when a converter's bytes change, so that old and new bytes never share a key.
@@ -27,16 +29,13 @@ _OUTPUT_REVISION = 1
 class Intake:
     """A fingerprinted source: all that planning needs, whichever version it lands on."""
 
+    name: str  # Of its partition.
     kind: Kind
     options: Options
     source: Source
     shards: list[SourceShard]
     fingerprints: dict[str, str]
     expected: Expected | None
-
-    @property
-    def partition_name(self) -> str:
-        return self.options.partition or ""
 
     @cached_property
     def content(self) -> str:
@@ -49,7 +48,7 @@ class Intake:
         return digest(
             self.expected and self.expected.fields,
             str(options.max_rejected),
-            sorted(options.fail_on),
+            sorted({*options.fail_on} - {USUAL_SPLITS}),  # That one asks if a day is whole yet.
             options.check_with_tensorflow,
         )
 
@@ -60,7 +59,7 @@ class Intake:
     @cached_property
     def partition(self) -> Partition:
         return Partition(
-            name=self.partition_name,
+            name=self.name,
             source=self.source.url(),
             settings=self.kind.settings(self.options),
             content=self.content,
@@ -87,84 +86,136 @@ class Intake:
         )
 
 
-def take_in(kind: Kind, source: Source, shards: list[SourceShard], options: Options) -> Intake:
+def take_in(
+    kind: Kind, source: Source, shards: list[SourceShard], options: Options, name: str = ""
+) -> Intake:
     kind.settings(options)  # Wrong usage should not wait for the hashing.
-    known = sorted({*WARNINGS, *kind.warnings})
-    for name in set(options.fail_on).difference(known):
-        raise UsageError(f"--fail-on names {name!r}. Give one of: {', '.join(known)}.")
+    check_options(options, [kind])
     expected = read_expected(kind, source, options.expect)
     files = list({file.key: file for shard in shards for file in shard.files}.values())
-    return Intake(kind, options, source, shards, fingerprints(source.storage, files), expected)
+    prints = fingerprints(source.storage, files)
+    return Intake(name, kind, options, source, shards, prints, expected)
+
+
+def check_options(options: Options, kinds: Sequence[Kind]) -> None:
+    """What `Options` cannot check alone: that they suit one of `kinds`."""
+    known = sorted({*WARNINGS, *(name for kind in kinds for name in kind.warnings)})
+    for name in set(options.fail_on).difference(known):
+        raise UsageError(f"--fail-on names {name!r}. Give one of: {', '.join(known)}.")
+    if options.layout and not any(options.layout in kind.layouts for kind in kinds):
+        raise UsageError(
+            f"--layout {options.layout} does not apply to a dataset of kind {kinds[0].name}. "
+            "Leave it out."
+        )
+
+
+def check_unchanged(intake: Intake, dataset: Storage) -> None:
+    """Reads are pinned, but a shard may be replaced after its last read, or be added."""
+    source = intake.source
+    try:
+        shards = intake.kind.find_shards(list_source(open_storage(source.location), dataset))
+    except SourceError as error:
+        raise source.storage.changed_while_read("") from error
+    before, after = (
+        {f for shard in found for f in shard.files} for found in (intake.shards, shards)
+    )
+    if changed := sorted(file.key for file in before ^ after):
+        raise source.storage.changed_while_read(changed[0])
 
 
 def check_fits(intake: Intake, head: Version) -> None:
-    kind, options, root = intake.kind, intake.options, head.storage.root
+    kind, root = intake.kind, head.storage.root
     if head.build.kind != kind.name:
         raise DatasetError(
-            f"{root} is a dataset of kind {head.build.kind}, but the source is of kind "
-            f"{kind.name}. Publish it to another location."
+            f"{root} is a dataset of kind {head.build.kind}, but {intake.source.location} is of "
+            f"kind {kind.name}. Publish it to another location."
         )
     named = [partition.name for partition in head.build.partitions if partition.name]
-    if named and options.partition is None:
+    if named and not intake.name:
         raise UsageError(
             f"{root} has named partitions (the last is {named[-1]}), and a publish without "
             "--partition would drop them. Give --partition KEY."
         )
 
 
-def split_map_for(intake: Intake, head: Version | None) -> dict[str, str]:
-    found = {shard.split for shard in intake.shards}
-    return map_splits(found, head.build.split_map if head else {}, intake.options.split)
+def split_map_for(
+    intakes: Sequence[Intake], options: Options, head: Version | None
+) -> dict[str, str]:
+    found = {shard.split for intake in intakes for shard in intake.shards}
+    return map_splits(found, head.build.split_map if head else {}, options.split)
 
 
-def current_partition(intake: Intake, head: Version | None) -> Partition | None:
-    """The head's partition, if publishing would give the same data again."""
-    if head is None or intake.options.rebuild:
-        return None
-    if split_map_for(intake, head) != head.build.split_map:
-        return None
-    wanted = (intake.partition_name, intake.content)
-    return next((p for p in head.build.partitions if (p.name, p.content) == wanted), None)
+@dataclass(frozen=True)
+class Parent:
+    """The log record that a plan builds on."""
+
+    number: int
+    state: DatasetState
+    head: Version | None
+
+    @classmethod
+    def read(cls, log: CommitLog[DatasetState], dataset: Storage) -> "Parent":
+        number, state = log.head()
+        state = state or DatasetState(versions=[])
+        return cls(number, state, Version(dataset, state.versions[-1]) if state.versions else None)
+
+    def current(self, intake: Intake, split_map: dict[str, str]) -> Partition | None:
+        """The head's partition, if publishing would give the same data again."""
+        if self.head is None or intake.options.rebuild:
+            return None
+        build, wanted = self.head.build, (intake.name, intake.content)
+        if not build.split_map.items() <= split_map.items():
+            return None
+        if intake.options.layout not in (None, build.layout):
+            return None
+        return next((p for p in build.partitions if (p.name, p.content) == wanted), None)
+
+    def hold(self, intake: Intake, split_map: dict[str, str]) -> Hold | None:
+        """The rollback that removed this very data."""
+        splits = {shard.split: split_map[shard.split] for shard in intake.shards}
+        wanted = None if intake.options.rebuild else (intake.name, intake.content, splits)
+        return next(
+            (h for h in self.state.holds if (h.partition, h.content, h.splits) == wanted), None
+        )
 
 
-def make_plan(intake: Intake, dataset: Storage, head: Version | None) -> Plan:
-    split_map = split_map_for(intake, head)
-    partition = intake.partition
-    kept = [p for p in head.build.partitions if p.name != partition.name] if head else []
+def make_plan(
+    kind: Kind,
+    intakes: Sequence[Intake],
+    options: Options,
+    dataset: Storage,
+    parent: Parent | None = None,
+    dropped: Collection[str] = (),
+) -> Plan:
+    head = parent.head if parent else None
+    split_map = split_map_for(intakes, options, head)
+    layout = options.layout or (head.build.layout if head else kind.layouts[0])
+    threads = intakes[0].source.storage.concurrency if len(intakes) > 1 else 1
+    arrived = ordered_map(lambda i: Incoming(i.partition, i.source, i.survey), intakes, threads)
+    incoming = {item.partition.name: item for item in arrived}
+    fresh = [item.partition for item in incoming.values()]
+    gone = {*incoming, *dropped}
+    kept = [p for p in head.build.partitions if p.name not in gone] if head else []
+    fence = parent and parent.state.vacuum_fence
+    salt = digest(fence and fence.isoformat(), libraries())
     # A rerun gets the same id and finds its files in place. Gate options stay out of it, so
     # that loosening one after a failure copies nothing.
     build = digest(
         head and (head.number, head.entry.build),
-        partition.model_dump(exclude={"gate"}),
+        [partition.model_dump(exclude={"gate"}) for partition in fresh],
+        sorted(dropped),
         split_map,
-        libraries(),
+        layout,
+        salt,
     )
     return Plan(
-        kind=intake.kind,
-        options=intake.options,
-        source=intake.source,
-        survey=intake.survey,
+        kind=kind,
+        options=options,
         dataset=dataset,
         build=build,
-        partition=partition,
-        partitions=sorted([*kept, partition], key=lambda p: natural_order(p.name)),
+        layout=layout,
+        salt=salt,
+        incoming=incoming,
+        partitions=sorted([*kept, *fresh], key=lambda p: natural_order(p.name)),
         split_map=split_map,
-        workers=intake.options.workers or default_workers(),
     )
-
-
-def default_workers() -> int:
-    # More than the cores, since each part also waits for storage.
-    return usable_cores() + min(usable_cores(), 8)
-
-
-@cache
-def libraries() -> dict[str, str]:
-    """The versions that the output's bytes can depend on."""
-    found = {"shardmill": __version__}
-    for name in ("pillow", "pyarrow", "simplejpeg"):
-        try:
-            found[name] = version(name)
-        except PackageNotFoundError:
-            found[name] = "unknown"
-    return found

@@ -3,10 +3,16 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from shardmill.tasks.quality.report import Report
 
 
 class Progress:
-    """Hears nothing. The command line overrides it."""
+    """Hears nothing. The command line and the flows override it."""
 
     def stage(self, name: str, total: int | None = None, unit: str = "") -> None:
         """A new stage begins, with `total` units to do if that is known."""
@@ -16,6 +22,9 @@ class Progress:
 
     def advance(self, amount: int) -> None:
         """So many more units are done."""
+
+    def checked(self, report: "Report", rejected: "pa.Table | None") -> None:
+        """The gate has its results, passed or failed, and the sources' rows that were left out."""
 
 
 # Not an argument, because a flow's arguments are stored by the Prefect server.

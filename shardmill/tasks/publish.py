@@ -1,148 +1,234 @@
-"""The steps of a publish. Every engine runs this one sequence."""
+"""The steps that make a version. Every engine, and every command that builds one, runs these."""
 
-import random
 import time
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
 
-from shardmill._errors import StorageError, UsageError
+from shardmill._errors import ShardmillError, StorageError, UsageError
+from shardmill._threads import for_each
+from shardmill._words import some
 from shardmill.store import layout
 from shardmill.store.locations import Location, open_storage
-from shardmill.store.log import CommitLog
-from shardmill.store.records import DatasetState, Partition
-from shardmill.store.versions import Version, split_ref
+from shardmill.store.log import CommitLog, races
+from shardmill.store.records import DatasetState, Hold
+from shardmill.store.storage import Storage
+from shardmill.store.versions import Version, open_for_writing, published
 from shardmill.tasks.build import Work, assemble, lay_out, run_parts
 from shardmill.tasks.commit import commit
 from shardmill.tasks.engine import Engine
+from shardmill.tasks.estimate import estimate
 from shardmill.tasks.jobs import discard_receipts
 from shardmill.tasks.kind import Output, PartRows, Plan, Span
-from shardmill.tasks.kinds import choose_kind
+from shardmill.tasks.kinds import choose_kind, kind_of
 from shardmill.tasks.options import Options
-from shardmill.tasks.plan import Intake, check_fits, current_partition, make_plan, take_in
+from shardmill.tasks.plan import (
+    Intake,
+    Parent,
+    check_fits,
+    check_unchanged,
+    make_plan,
+    split_map_for,
+    take_in,
+)
 from shardmill.tasks.progress import Progress
 from shardmill.tasks.quality import gate
-from shardmill.tasks.quality.common import rejected_from_source
+from shardmill.tasks.quality.common import rejected_from_sources
+from shardmill.tasks.quality.expect import Expected
 from shardmill.tasks.quality.report import Report
 from shardmill.tasks.results import PublishResult
-from shardmill.tasks.source import list_source
-
-_MOST_RACES = 100  # Each loss is another run's win, so this many racers all land.
+from shardmill.tasks.source import Source, list_source
 
 
 def publish(
     source: Location, dataset: Location, options: Options, engine: Engine, progress: Progress
 ) -> PublishResult:
-    run = _Run(source, dataset, options, engine, progress)
-    for lost in range(_MOST_RACES):
-        if (result := run.attempt()) is not None:
-            return result
-        progress.stage("Another run committed first: joining its version")
-        time.sleep(random.uniform(0, min(0.1 * lost, 2)))
-    raise StorageError(
-        f"Other runs committed to {run.dataset.root} first, {_MOST_RACES} times over. "
-        "Run again with fewer at once: finished parts are kept."
-    )
+    storage = open_storage(source)
+
+    def gather(destination: Storage) -> list[Intake]:
+        return [take_source(list_source(storage, destination), options)]
+
+    return Run(dataset, options, engine, progress, gather).finish()
 
 
-@dataclass(frozen=True)
-class _Current:
-    """The newest version already holds the source."""
+def drop(
+    dataset: Location, names: Sequence[str], options: Options, engine: Engine, progress: Progress
+) -> PublishResult:
+    if not names:
+        raise UsageError("Name a partition to drop. `shardmill show` lists them.")
+    # Naming the partition is the permission to lose its rows.
+    options = replace(options, allow_shrink=True)
+    return Run(dataset, options, engine, progress, lambda _: [], dropped=names).finish()
 
-    head: Version
-    warnings: list[str]
-    rejected: int
+
+def take_source(source: Source, options: Options) -> Intake:
+    kind = choose_kind(source, options.kind)
+    return take_in(kind, source, kind.find_shards(source), options, options.partition or "")
 
 
 @dataclass(frozen=True)
 class _Next:
-    parent: tuple[int, DatasetState | None]
-    head: Version | None
+    parent: Parent
     plan: Plan
     work: Work
 
 
-class _Run:
-    def __init__(
-        self,
-        source: Location,
-        dataset: Location,
-        options: Options,
-        engine: Engine,
-        progress: Progress,
-    ) -> None:
-        if split_ref(dataset)[1] is not None:
-            raise UsageError(
-                f"{dataset} names a version, and a version never changes. "
-                "Publish to the dataset itself, with no @ in its last segment."
-            )
-        self.source = open_storage(source)
-        # Versions share images by hard link, so an edit to one would reach them all.
-        self.dataset = open_storage(dataset, read_only_files=True)
-        self.log = CommitLog(self.dataset, DatasetState)
-        self.options, self.engine, self.progress = options, engine, progress
-        self.converted: set[str] = set()
-        self.started = time.monotonic()
-        self._intake: Intake | None = None
+@dataclass
+class Run:
+    """`gather` lists and fingerprints the sources, once, however many races are lost."""
 
-    def attempt(self) -> PublishResult | None:
+    location: Location
+    options: Options
+    engine: Engine
+    progress: Progress
+    gather: Callable[[Storage], Sequence[Intake]]
+    dropped: Sequence[str] = ()
+    verb: str = "publish"
+    fresh: list[Intake] = field(init=False, default_factory=list)  # Those that make the version.
+
+    def __post_init__(self) -> None:
+        self._dataset = open_for_writing(self.location)
+        self._log = CommitLog(self._dataset, DatasetState)
+        self._parent: Parent | None = None
+        self._holds: list[Hold] = []
+        self._converted: set[tuple[str, str]] = set()
+        self._started = time.monotonic()
+
+    @cached_property
+    def intakes(self) -> Sequence[Intake]:
+        return self.gather(self._dataset)
+
+    def finish(self) -> PublishResult:
+        for _ in races(self._dataset):
+            try:
+                if (result := self._attempt()) is not None:
+                    return result
+            except ShardmillError:
+                if not self._was_vacuumed():
+                    raise
+            self.progress.note("Another run committed first: planning again on its result.")
+        raise AssertionError("`races` raises when it runs out.")
+
+    def _attempt(self) -> PublishResult | None:
         """None if another run committed first."""
         engine, progress = self.engine, self.progress
 
         progress.stage("Planning")
         step = engine.step("plan", self._plan)
-        if isinstance(step, _Current):
-            return self._result(step.head, step.warnings, step.rejected, changed=False)
-        plan = step.plan
+        if isinstance(step, PublishResult):
+            return step
 
-        parts, converted = run_parts(plan, step.work, engine, progress)
-        self.converted |= converted
+        parts, converted = run_parts(step.plan, step.work, engine, progress)
+        self._converted |= converted
 
         progress.stage("Checking")
         output, report = engine.step("gate", lambda: self._gate(step, parts))
 
         progress.stage("Committing")
-        version = engine.step("commit", lambda: commit(self.log, step.parent, plan, output, report))
+        version = engine.step("commit", lambda: self._commit(step, output, report))
         if version is None:
             return None
-        discard_receipts(self.dataset, step.work.jobs)
-        rejected = rejected_from_source(plan, output).total()
+        discard_receipts(self._dataset, step.work.jobs)
+        rejected = sum(c.total() for c in rejected_from_sources(step.plan, output).values())
         return self._result(version, report.warnings, rejected, changed=True)
 
-    @property
-    def intake(self) -> Intake:
-        if self._intake is None:
-            source = list_source(self.source, self.dataset)
-            kind = choose_kind(source, self.options.kind)
-            self._intake = take_in(kind, source, kind.find_shards(source), self.options)
-        return self._intake
+    def _was_vacuumed(self) -> bool:
+        """A vacuum may take this run's files or its parent's, and any step may fail for that."""
+        with suppress(StorageError):
+            if self._parent and (state := self._log.head()[1]):
+                return state.vacuum_fence != self._parent.state.vacuum_fence
+        return False
 
-    def _plan(self) -> _Current | _Next:
-        parent = self.log.head()
-        head = Version(self.dataset, parent[1].versions[-1]) if parent[1] else None
-        if head:
-            check_fits(self.intake, head)
-            if partition := current_partition(self.intake, head):
-                return self._current(head, partition)
-        plan = make_plan(self.intake, self.dataset, head)
-        gate.check_source(plan)
-        self.log.check_storage()
-        work = lay_out(plan, head)
+    def _plan(self) -> PublishResult | _Next:
+        self._parent = None
+        intakes = self.intakes
+        self._parent = parent = Parent.read(self._log, self._dataset)
+        unchecked = self._sort_intakes(parent)
+        if parent.head and not (self.fresh or self.dropped):
+            return self._unchanged(parent, parent.head, unchecked)
+        kind = intakes[0].kind if intakes else kind_of(self._version_to_drop_from(parent))
+        incoming = [*self.fresh, *unchecked]
+        plan = make_plan(kind, incoming, self.options, self._dataset, parent, self.dropped)
+        gate.check_source(plan, self.progress)
+        work = lay_out(plan, parent.head)
+        if self.options.dry_run:
+            return self._forecast(parent, plan, work)
+        self._log.check_storage()
         gate.start_loading()
-        return _Next(parent, head, plan, work)
+        return _Next(parent, plan, work)
 
-    def _current(self, head: Version, partition: Partition) -> _Current:
+    def _sort_intakes(self, parent: Parent) -> list[Intake]:
+        """Find the fresh and the held ones. Return the current ones that passed another gate."""
+        self.fresh, self._holds, unchecked = [], [], []
+        if parent.head and self.intakes:
+            check_fits(self.intakes[0], parent.head)
+        split_map = split_map_for(self.intakes, self.options, parent.head)
+        for intake in self.intakes:
+            if partition := parent.current(intake, split_map):
+                unchecked += [intake] if partition.gate != intake.gate else []
+            elif hold := parent.hold(intake, split_map):
+                self._holds.append(hold)
+            else:
+                self.fresh.append(intake)
+        return unchecked
+
+    def _version_to_drop_from(self, parent: Parent) -> Version:
+        head = Version(self._dataset, published(self._dataset, parent.state).versions[-1])
+        names = [partition.name for partition in head.build.partitions]
+        for name in set(self.dropped).difference(names):
+            raise UsageError(
+                f"{head.ref} has no partition {name!r}. It has: {some([*map(repr, names)])}."
+            )
+        if set(self.dropped) >= set(names):
+            raise UsageError(f"That would leave {self._dataset.root} empty. Keep a partition.")
+        return head
+
+    def _unchanged(self, parent: Parent, head: Version, unchecked: list[Intake]) -> PublishResult:
+        names = {intake.name for intake in self.intakes} - {h.partition for h in self._holds}
         # Stored warnings are about the partition that made the version.
-        warnings = (
-            head.quality["warnings"] if head.entry.partition == self.options.partition else []
-        )
-        if partition.gate != self.intake.gate:  # Unchanged data must still pass today's gate.
-            plan = replace(make_plan(self.intake, self.dataset, head), build=head.entry.build)
-            warnings = gate.check_published(plan, head, self.intake.expected).warnings
+        warnings = head.quality["warnings"] if names == {head.entry.partition or ""} else []
+        if unchecked:  # Unchanged data must still pass today's gate.
+            plan = make_plan(unchecked[0].kind, unchecked, self.options, self._dataset, parent)
+            plan = replace(plan, build=head.entry.build)
+            warnings = gate.check_published(plan, head, self._expected, self.progress).warnings
         rejected = head.table(layout.REJECTED, ["partition"])["partition"].to_pylist()
-        return _Current(head, warnings, rejected.count(partition.name))
+        return self._result(head, warnings, sum(name in names for name in rejected), changed=False)
 
     def _gate(self, step: _Next, parts: list[tuple[Span, PartRows]]) -> tuple[Output, Report]:
         output = assemble(step.plan, parts)
-        return output, gate.check_output(step.plan, output, step.head, self.intake.expected)
+        head = step.parent.head
+        return output, gate.check_output(step.plan, output, head, self._expected, self.progress)
+
+    def _commit(self, step: _Next, output: Output, report: Report) -> Version | None:
+        threads = max((intake.source.storage.concurrency for intake in self.fresh), default=1)
+        for_each(lambda intake: check_unchanged(intake, self._dataset), self.fresh, threads)
+        return commit(self._log, step.parent, step.plan, output, report, self._change)
+
+    @property
+    def _change(self) -> str:
+        if self.dropped:
+            return f"drop {some([name or '(unnamed)' for name in self.dropped], shown=3)}"
+        first, last = self.fresh[0].name, self.fresh[-1].name
+        return f"{self.verb} {first}{f' to {last}' if last != first else ''}".strip()
+
+    @property
+    def _expected(self) -> dict[str, Expected]:
+        return {intake.name: intake.expected for intake in self.intakes if intake.expected}
+
+    def _forecast(self, parent: Parent, plan: Plan, work: Work) -> PublishResult:
+        figures, rows, self._converted = estimate(plan, work)
+        return PublishResult(
+            version=parent.state.next_version,
+            changed=True,
+            path=self._dataset.url(plan.folder),
+            rows=rows,
+            bytes=figures.written_bytes + figures.copied_bytes + figures.referenced_bytes,
+            rejected=0,
+            estimate=figures,
+            **self._common([]),
+        )
 
     def _result(
         self, version: Version, warnings: list[str], rejected: int, *, changed: bool
@@ -153,9 +239,25 @@ class _Run:
             path=version.url,
             rows=version.entry.rows,
             bytes=version.entry.bytes,
-            converted=len(self.converted),
-            reused=len(self.intake.shards) - len(self.converted),
             rejected=rejected,
-            warnings=tuple(warnings),
-            seconds=round(time.monotonic() - self.started, 3),
+            **self._common(warnings),
         )
+
+    def _common(self, warnings: list[str]) -> dict[str, Any]:
+        held = [hold.partition for hold in self._holds]
+        shards = sum(len(intake.shards) for intake in self.intakes if intake.name not in held)
+        return {
+            "converted": len(self._converted),
+            "reused": max(shards - len(self._converted), 0),
+            "held": tuple(held),
+            "warnings": (*warnings, *map(_hold_warning, self._holds)),
+            "seconds": round(time.monotonic() - self._started, 3),
+        }
+
+
+def _hold_warning(hold: Hold) -> str:
+    what = f"Partition {hold.partition}" if hold.partition else "The source"
+    return (
+        f"{what} was not published: the rollback in version {hold.version} removed this very "
+        "data. Correct the source, or give --rebuild to publish it as it is."
+    )

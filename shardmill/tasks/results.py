@@ -35,16 +35,51 @@ class _Result:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Estimate:
+    """What a dry run expects the real one to do, apart from planning, the gate and the commit.
+
+    Shards are counted over the whole version: those `converted` from their source, `referenced`
+    where they are, and `copied` to new keys (by hard link on disk, on the server on S3).
+    """
+
+    converted_shards: int
+    converted_rows: int
+    read_requests: int
+    read_bytes: int
+    write_requests: int
+    written_bytes: int
+    referenced_shards: int
+    referenced_files: int
+    referenced_bytes: int
+    copied_shards: int
+    copy_requests: int
+    copied_bytes: int
+
+
+@dataclass(frozen=True, kw_only=True)
 class PublishResult(_Result):
     """The version that holds the source, whether this run made it (`changed`) or found it.
 
     `path`, `rows` (by split) and `bytes` describe the whole version. `converted` and `reused`
-    count the source's shards, and `rejected` the source's rows that were left out.
+    count the source's shards, and `rejected` the source's rows that were left out. `held` names
+    the partitions that a rollback keeps out. After a dry run, all describe the version that
+    would be made, and `estimate` says what that would take.
     """
 
     version: int
     changed: bool
     bytes: int
+    held: tuple[str, ...] = ()
+    estimate: Estimate | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class BackfillResult(PublishResult):
+    """Each day of the range, as YYYY-MM-DD, is in `published`, `current`, `missing` or `held`."""
+
+    published: tuple[str, ...]
+    current: tuple[str, ...]
+    missing: tuple[str, ...]
 
 
 @dataclass(frozen=True, kw_only=True)

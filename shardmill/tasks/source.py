@@ -13,11 +13,25 @@ from shardmill.store.storage import FileInfo, Storage
 _MAX_JSON_BYTES = 256 * 2**20
 
 
+class NotArrivedError(SourceError):
+    """The source holds no data yet."""
+
+
+class StillWrittenError(NotArrivedError):
+    """It holds some, and more is on its way."""
+
+
 @dataclass(frozen=True)
 class Source:
     storage: Storage
     files: dict[str, FileInfo]  # By key, in natural order.
     is_selection: bool = False  # The user picked these files, so a series may be partial.
+    hidden: tuple[FileInfo, ...] = ()  # No data, but they may show that a writer is at work.
+
+    @property
+    def location(self) -> str:
+        """As it was given: the folder, or the one file."""
+        return self.url(next(iter(self.files)) if self.is_selection else "")
 
     def url(self, key: str = "") -> str:
         return self.storage.url(key)
@@ -37,20 +51,21 @@ def list_source(storage: Storage, destination: Storage) -> Source:
     nested = key_inside(storage, destination)
     if nested == "":
         raise UsageError(f"{storage.root} is both source and destination. Give two places.")
-    files = [
-        file
-        for file in storage.walk()
-        if not is_hidden(file.key) and not (nested and file.key.startswith(f"{nested}/"))
-    ]
+    found = [f for f in storage.walk() if not (nested and f.key.startswith(f"{nested}/"))]
+    files = [file for file in found if not is_hidden(file.key)]
     if not files:
-        raise SourceError(f"{storage.root} does not exist or holds no files. Check the location.")
+        raise NotArrivedError(
+            f"{storage.root} does not exist or holds no files. Check the location."
+        )
     for file in files:
         _check_name(storage.url(file.key))
         if storage.is_local and not os.path.exists(storage.url(file.key)):
             raise SourceError(
                 f"{storage.url(file.key)} is a link to nothing. Restore or remove it."
             )
-    return Source(storage, {f.key: f for f in sorted(files, key=lambda f: natural_order(f.key))})
+    ordered = {file.key: file for file in sorted(files, key=lambda f: natural_order(f.key))}
+    hidden = sorted((file for file in found if file.key not in ordered), key=lambda f: f.key)
+    return Source(storage, ordered, hidden=tuple(hidden))
 
 
 def _check_name(url: str) -> None:

@@ -29,6 +29,8 @@ def test_publish_prints_one_json_object_and_its_progress_apart(place):
         "reused": 0,
         "rejected": 0,
         "warnings": [],
+        "held": [],
+        "estimate": None,
     }
     assert "Converting: 21 of 21 rows\n" in ran.err
     assert "\x1b" not in ran.err

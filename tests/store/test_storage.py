@@ -121,7 +121,7 @@ def test_a_url_with_a_secret_is_refused_without_repeating_it(url):
 
 
 def test_a_local_fingerprint_follows_the_content_not_the_times(tmp_path, monkeypatch):
-    monkeypatch.setattr("shardmill.store.fingerprints._SETTLED_NS", -1)
+    monkeypatch.setattr("shardmill.store.fingerprints._SETTLED_SECONDS", -1)
     storage, path = open_storage(tmp_path), tmp_path / "file"
 
     def fingerprint():

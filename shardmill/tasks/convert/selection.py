@@ -6,8 +6,8 @@ from dataclasses import replace
 from itertools import filterfalse, islice
 
 from shardmill._errors import SourceError, UsageError
+from shardmill._words import some
 from shardmill.tasks.images import files
-from shardmill.tasks.quality.checks import some
 from shardmill.tasks.source import Source, SourceShard
 
 

@@ -4,6 +4,7 @@ import time
 from dataclasses import replace
 
 from shardmill._errors import QualityError
+from shardmill._words import some
 from shardmill.store.locations import Location, open_storage
 from shardmill.tasks.build import assemble, lay_out, run_parts
 from shardmill.tasks.convert.ledger import Ledger
@@ -17,7 +18,6 @@ from shardmill.tasks.options import Options
 from shardmill.tasks.plan import make_plan, take_in
 from shardmill.tasks.progress import Progress
 from shardmill.tasks.quality import gate
-from shardmill.tasks.quality.checks import some
 from shardmill.tasks.results import ConvertResult
 from shardmill.tasks.source import list_source
 
@@ -44,7 +44,7 @@ def convert(
         intake, warnings = replace(intake, shards=missing, expected=None), warnings + left_out
         rejected = 0
         if intake.shards:
-            plan = make_plan(intake, target.hidden, None)
+            plan = make_plan(kind, [intake], options, target.hidden)
             output, gate_warnings = _stage(plan, target, progress)
             target.add(intake, plan, output, progress)
             warnings += gate_warnings
@@ -66,7 +66,7 @@ def convert(
 
 
 def _stage(plan: Plan, target: Tree, progress: Progress) -> tuple[Output, list[str]]:
-    gate.check_source(plan)
+    gate.check_source(plan, progress)
     target.log.check_storage()
     work = lay_out(plan, None)
     gate.start_loading()
@@ -74,7 +74,7 @@ def _stage(plan: Plan, target: Tree, progress: Progress) -> tuple[Output, list[s
     progress.stage("Checking")
     output = assemble(plan, parts)
     try:
-        report = gate.check_output(plan, output, None, None)
+        report = gate.check_output(plan, output, None, {}, progress)
     except QualityError:
         target.clear_staging()
         raise

@@ -8,6 +8,7 @@ from functools import partial
 
 from shardmill._errors import DatasetError
 from shardmill._threads import ordered_map
+from shardmill._words import some
 from shardmill.store import layout
 from shardmill.store.locations import open_storage
 from shardmill.store.log import CommitLog
@@ -20,7 +21,6 @@ from shardmill.tasks.images import tree
 from shardmill.tasks.kind import Output, Plan
 from shardmill.tasks.plan import Intake
 from shardmill.tasks.progress import Progress
-from shardmill.tasks.quality.checks import some
 from shardmill.tasks.source import SourceShard
 
 _HIDDEN = ".shardmill"
@@ -98,10 +98,10 @@ class Tree:
                 )
 
     def add(self, intake: Intake, plan: Plan, output: Output, progress: Progress) -> None:
-        labels = {name: survey.labels for name, survey in plan.survey.details.items()}
+        labels = {name: survey.labels for name, survey in intake.survey.details.items()}
 
         def claim(ledger: Ledger) -> Ledger:
-            declared = plan.partition.facts["class_names"]
+            declared = intake.survey.facts["class_names"]
             ledger = ledger.with_classes(
                 declared, output.metadata["num_classes"], self.storage.root
             )

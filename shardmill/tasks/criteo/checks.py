@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from shardmill._words import count
 from shardmill.tasks.criteo.binaries import Binaries
 from shardmill.tasks.kind import Output, Plan
 from shardmill.tasks.metadata import totals
-from shardmill.tasks.quality.checks import Check, Row, Table, at_most, between, count, equal, place
+from shardmill.tasks.quality.checks import Check, Row, Table, at_most, between, equal, place
 
 WARNINGS = ("splits_have_clicks", "one_vocabulary")
 

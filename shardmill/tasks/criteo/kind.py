@@ -6,7 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from shardmill.store.records import Shard
+from shardmill.store.records import Layout, Shard
 from shardmill.tasks.criteo import binaries, checks
 from shardmill.tasks.criteo.schema import REJECTIONS, SCHEMA
 from shardmill.tasks.kind import Output, Part, PartRows, Plan, Survey
@@ -23,7 +23,7 @@ class Criteo:
     name = "criteo"
     looks_like = "Criteo binaries (label.bin, dense.bin, category.bin)"
     schema = SCHEMA
-    shares_files = True
+    layouts: tuple[Layout, ...] = ("shared",)
     expects_from_source = False
     metadata_keys: tuple[str, ...] = ("clicks", "vocab_sizes", "dense_log", "features")
     warnings: tuple[str, ...] = checks.WARNINGS
@@ -57,19 +57,20 @@ class Criteo:
         from shardmill.tasks.criteo.part import CriteoPart, load_kernels
 
         load_kernels()
-        most_listed = max(plan.rejections_allowed, _ALWAYS_LISTED)
+        allowed = {name: plan.rejections_allowed(name) for name in plan.incoming}
         return [
             CriteoPart(
                 span,
                 plan.dataset,
-                plan.survey.details[span.shard] if plan.is_from_source(span) else None,
-                most_listed,
+                f"{plan.shared_folder(span)}/part-{span.index:05d}.tfrecord",
+                plan.details(span.partition, span.shard),
+                max(allowed.get(span.partition, 0), _ALWAYS_LISTED),
             )
             for placed in plan.shards
             for span in placed.spans()
         ]
 
-    def file_names(self, plan: Plan, manifest: pa.Table) -> pa.Array:
+    def file_names(self, plan: Plan, manifest: pa.Table, rejected: pa.Table) -> pa.Array:
         taken: Counter[str] = Counter()
         names = []
         for split in manifest["split"].to_pylist():
@@ -86,7 +87,7 @@ class Criteo:
         return {
             "clicks": {split: clicks[split,] for split in plan.splits},
             "vocab_sizes": [max(sizes) for sizes in zip(*vocabularies, strict=True)],
-            "dense_log": plan.partition.facts["dense_log"],
+            "dense_log": plan.reference.facts["dense_log"],
             "features": {
                 "den_fea": {"dtype": "float32", "length": 13},
                 "spa_fea": {"dtype": "int64", "length": 26},
@@ -99,7 +100,7 @@ class Criteo:
 
     def output_checks(self, plan: Plan, output: Output) -> list[Check]:
         found = checks.output_checks(plan, output)
-        if plan.options.check_with_tensorflow:
+        if plan.options.check_with_tensorflow and plan.incoming:
             from shardmill.tasks.criteo.tensorflow_check import tensorflow_check
 
             found.append(tensorflow_check(plan, output))

@@ -14,8 +14,7 @@ from shardmill.formats.criteo_records import ID_COLUMNS, Rows, decode, encode
 from shardmill.formats.dense import dense_features
 from shardmill.formats.machine import Bytes
 from shardmill.formats.tfrecord import RecordError
-from shardmill.store import layout
-from shardmill.store.storage import Storage
+from shardmill.store.storage import FileInfo, MissingFileError, Storage
 from shardmill.tasks.criteo import screen
 from shardmill.tasks.criteo.binaries import Binaries, Declared
 from shardmill.tasks.criteo.schema import (
@@ -25,12 +24,13 @@ from shardmill.tasks.criteo.schema import (
     LABELS_ARE_BINARY,
     SCHEMA,
 )
-from shardmill.tasks.kind import PartRows, Rejection, Span
+from shardmill.tasks.kind import Cost, PartRows, Rejection, Span
 
 # Locally a chunk stays in the CPU's cache; remotely it must be worth a request.
 _LOCAL_CHUNK_ROWS = 8192
 _REMOTE_CHUNK_ROWS = 32768
 _REMOTE_READERS = 2
+_USUAL_RECORD_BYTES = 170
 
 _CHECKS = {
     screen.BAD_LABEL: LABELS_ARE_BINARY,
@@ -43,26 +43,46 @@ _CHECKS = {
 class CriteoPart:
     span: Span
     dataset: Storage
+    path: str
     binaries: Binaries | None  # None in a partition that is only kept.
     most_listed: int  # For each check. A wrong vocabulary can reject billions of rows.
 
     @property
-    def path(self) -> str:
-        return f"{layout.SHARDS}/{self.span.key}/part-{self.span.index:05d}.tfrecord"
+    def source_file(self) -> tuple[Storage, FileInfo] | None:
+        return (self.binaries.storage, self.binaries.files[0]) if self.binaries else None
 
     def adopt(self, earlier: PartRows) -> PartRows | None:
-        found = self.dataset.stat(earlier.files["path"][0].as_py())
-        return earlier if found and found.size == earlier.files["size"][0].as_py() else None
+        [old] = earlier.files.to_pylist()
+        found = self.dataset.stat(old["path"])
+        if not found or found.size != old["size"]:
+            return None
+        if self.is_in_place(earlier):
+            return earlier
+        try:
+            self.dataset.copy(old["path"], self.path)
+        except MissingFileError:
+            return None
+        return PartRows(pa.Table.from_pylist([old | {"path": self.path}], SCHEMA), earlier.rejected)
+
+    def is_in_place(self, earlier: PartRows) -> bool:
+        return bool(earlier.files["path"][0].as_py() == self.path)
+
+    def cost(self) -> Cost:
+        binaries, rows = self.binaries, self.span.stop - self.span.start
+        assert binaries is not None, "Kept parts are shared by reference, never converted."
+        chunk, size = _chunk_rows(binaries), rows * _USUAL_RECORD_BYTES
+        reads = len(binaries.files) * -(-rows // chunk)
+        writes = self.dataset.write_requests(size, chunk * _USUAL_RECORD_BYTES)
+        return Cost(reads, rows * sum(binaries.row_bytes), writes, size)
 
     def convert(self) -> PartRows:
         binaries, span = self.binaries, self.span
         assert binaries is not None, "Kept parts are shared by reference, never converted."
-        local = binaries.storage.is_local
-        step = _LOCAL_CHUNK_ROWS if local else _REMOTE_CHUNK_ROWS
+        step = _chunk_rows(binaries)
         chunks = ordered_map(
             lambda start: (start, binaries.read(start, min(start + step, span.stop))),
             range(span.start, span.stop, step),
-            1 if local else _REMOTE_READERS,
+            1 if binaries.storage.is_local else _REMOTE_READERS,
         )
         sieve, tally = _Sieve(binaries.declared, self.most_listed), _Tally()
         with self.dataset.writer(self.path) as append:
@@ -74,6 +94,10 @@ class CriteoPart:
         entry = {"row": span.start, "path": self.path, **tally.entry()}
         files = pa.Table.from_pylist([entry], SCHEMA)
         return PartRows(files, sorted(sieve.listed), sieve.unlisted, sound=not tally.mismatched)
+
+
+def _chunk_rows(binaries: Binaries) -> int:
+    return _LOCAL_CHUNK_ROWS if binaries.storage.is_local else _REMOTE_CHUNK_ROWS
 
 
 def to_rows(labels: NDArray[Any], dense: NDArray[Any], ids: NDArray[Any], *, log: bool) -> Rows:

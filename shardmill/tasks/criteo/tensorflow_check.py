@@ -24,14 +24,14 @@ _FEATURES = {
 
 
 def tensorflow_check(plan: Plan, output: Output) -> Check:
-    own = pc.field("partition") == plan.partition.name
     results = []
-    for part in output.manifest.filter(own).to_pylist():
-        left_out = output.rejected.filter(own & (pc.field("shard") == part["shard"]))["row"]
+    for part in output.manifest.filter(pc.field("partition").isin([*plan.incoming])).to_pylist():
+        own = (pc.field("partition") == part["partition"]) & (pc.field("shard") == part["shard"])
+        left_out = output.rejected.filter(own)["row"]
         candidates = np.arange(part["row"], part["row"] + part["rows"] + len(left_out))
         rows = np.setdiff1d(candidates, left_out.to_numpy(), assume_unique=True)[: part["rows"]]
         with _on_disk(plan.dataset, part) as path:
-            problem = _first_problem(path, plan.survey.details[part["shard"]], rows)
+            problem = _first_problem(path, plan.details(part["partition"], part["shard"]), rows)
         url = plan.dataset.url(part["path"])
         results.append({"url": url, "problem": problem, "problems": int(bool(problem))})
     return Check(

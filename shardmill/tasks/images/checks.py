@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from shardmill._words import count, some
 from shardmill.formats.images import NEARLY_FLAT
 from shardmill.store.records import Partition
 from shardmill.tasks.images.classes import longest, source_class_counts
@@ -13,7 +14,7 @@ from shardmill.tasks.images.parquet import UNLABELLED, ShardSurvey
 from shardmill.tasks.images.tree import MAX_CLASSES, empty_classes
 from shardmill.tasks.kind import Output, Plan
 from shardmill.tasks.metadata import totals
-from shardmill.tasks.quality.checks import Check, Row, Table, between, count, equal, place, some
+from shardmill.tasks.quality.checks import Check, Row, Table, between, equal, place
 from shardmill.tasks.source import Source
 
 WARNINGS = ("no_empty_class", "splits_are_labelled_or_not", "depth_survives", "one_resize")
@@ -68,7 +69,7 @@ def partition_checks(plan: Plan) -> list[Check]:
     if len(plan.partitions) == 1:
         return []
     names = {f"Partition {p.name!r}": p.facts["class_names"] for p in plan.partitions}
-    own = plan.partition.settings["resize"] or "none"
+    own = plan.reference.settings["resize"] or "none"
     sizes = [
         {"name": p.name, "resize": str(p.settings["resize"] or "none"), "own": str(own)}
         for p in plan.partitions

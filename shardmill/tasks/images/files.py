@@ -7,8 +7,9 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from shardmill._errors import SourceError
+from shardmill._words import some
 from shardmill.tasks.options import SPLIT_NAME
-from shardmill.tasks.quality.checks import Check, Table, between, some
+from shardmill.tasks.quality.checks import Check, Table, between
 from shardmill.tasks.source import Source, SourceShard
 from shardmill.tasks.splits import default_split, refuse_variants, split_named_in, standard_name
 

@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 
 from shardmill._threads import ordered_map, usable_cores
 from shardmill.formats.images import load_decoders
-from shardmill.store.records import Shard
+from shardmill.store.records import Layout, Shard
 from shardmill.tasks.images import checks, classes, files, tree
+from shardmill.tasks.images.keys import SharedKeys, TreeKeys
 from shardmill.tasks.images.parquet import survey_shard
 from shardmill.tasks.images.part import IMAGES_DECODE, SCHEMA, ImagePart
 from shardmill.tasks.kind import Output, Part, PartRows, Plan, Survey
@@ -26,7 +27,7 @@ class Images:
     name = "images"
     looks_like = "Parquet files"
     schema = SCHEMA
-    shares_files = False
+    layouts: tuple[Layout, ...] = ("tree", "shared")
     expects_from_source = True
     metadata_keys: tuple[str, ...] = ("num_classes", "class_counts", "class_names")
     warnings: tuple[str, ...] = checks.WARNINGS
@@ -70,32 +71,38 @@ class Images:
         if plan.options.validate == "decode":
             load_decoders()
         num_classes = len(classes.class_names(plan))
-        source_parts = sum(len(shard.bounds) - 1 for shard in plan.partition.shards)
-        decoders = -(-min(plan.workers, usable_cores()) // max(source_parts, 1))
+        source_parts = sum(len(p.shard.bounds) - 1 for p in plan.shards if plan.is_from_source(p))
+        cores = min(plan.options.workers or usable_cores(), usable_cores())
         taken: dict[str, Counter[int]] = defaultdict(Counter)
         parts: list[Part] = []
         for placed in plan.shards:
-            survey = plan.survey.details[placed.shard.name] if plan.is_from_source(placed) else None
-            labels = survey.labels if survey else _stored_labels(placed.shard, earlier)
-            numbers = tree.number_rows(labels, taken[placed.split])
+            survey = plan.details(placed.partition, placed.shard.name)
+            if plan.layout == "tree":
+                labels = survey.labels if survey else _stored_labels(placed.shard, earlier)
+                numbers = tree.number_rows(labels, taken[placed.split])
             parts += [
                 ImagePart(
                     span=span,
                     dataset=plan.dataset,
-                    folder=plan.folder,
-                    num_classes=num_classes,
-                    numbers=numbers[span.start : span.stop],
+                    keys=(
+                        TreeKeys(plan.folder, span, num_classes, numbers[span.start : span.stop])
+                        if plan.layout == "tree"
+                        else SharedKeys(f"{plan.shared_folder(span)}/{span.index:05d}")
+                    ),
                     shard=survey.file if survey else None,
                     decode=plan.options.validate == "decode",
                     resize=plan.options.resize,
-                    decoders=decoders,
+                    decoders=-(-cores // max(source_parts, 1)),
                 )
                 for span in placed.spans()
             ]
         return parts
 
-    def file_names(self, plan: Plan, manifest: pa.Table) -> pa.Array:
-        return pc.utf8_slice_codeunits(manifest["path"], len(plan.folder) + 1)
+    def file_names(self, plan: Plan, manifest: pa.Table, rejected: pa.Table) -> pa.Array:
+        if plan.layout == "tree":
+            return pc.utf8_slice_codeunits(manifest["path"], len(plan.folder) + 1)
+        shards = [(placed.partition, placed.shard.name) for placed in plan.shards]
+        return tree.file_names(manifest, rejected, shards, len(classes.class_names(plan)))
 
     def empty_folders(self, metadata: dict[str, Any]) -> list[str]:
         return tree.empty_folders(metadata["class_counts"], metadata["num_classes"])

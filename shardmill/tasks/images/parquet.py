@@ -92,6 +92,22 @@ def read_rows(shard: ShardFile, start: int, stop: int) -> Iterator[list[tuple[in
             first_row += group.num_rows
 
 
+def reads_for(shard: ShardFile, start: int, stop: int) -> tuple[int, int]:
+    """About how many requests and bytes `read_rows` takes."""
+    with _explained(shard.storage, shard.file, None):
+        metadata = _open(shard.storage, shard.file).metadata
+    sizes, first_row = [], 0
+    for group in map(metadata.row_group, range(metadata.num_row_groups)):
+        if start <= first_row < stop and group.num_rows:
+            sizes += [
+                column.total_compressed_size
+                for column in map(group.column, range(group.num_columns))
+                if column.path_in_schema.split(".")[0] in (shard.image_column, shard.label_column)
+            ]
+        first_row += group.num_rows
+    return 1 + sum(-(-size // _READ_BYTES) for size in sizes), sum(sizes)
+
+
 def _open(storage: Storage, file: FileInfo) -> pq.ParquetFile:
     # Without a buffer size, pyarrow reads a row group's whole column at once.
     return pq.ParquetFile(

@@ -4,19 +4,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from shardmill._errors import DatasetError
 from shardmill._threads import for_each, ordered_map
 from shardmill.formats.images import BadImageError, prepare
 from shardmill.store.manifest import FILE_FIELDS
 from shardmill.store.records import sha256
-from shardmill.store.storage import MissingFileError, Storage
-from shardmill.tasks.images.parquet import ShardFile, read_rows
-from shardmill.tasks.images.tree import file_name
-from shardmill.tasks.kind import PartRows, Rejection, Span
+from shardmill.store.storage import FileInfo, MissingFileError, Storage
+from shardmill.tasks.images.keys import SharedKeys, TreeKeys
+from shardmill.tasks.images.parquet import ShardFile, read_rows, reads_for
+from shardmill.tasks.kind import Cost, PartRows, Rejection, Span
 
 IMAGES_DECODE = "images_decode"
 
@@ -37,13 +35,15 @@ _Checked = tuple[dict[str, Any], bytes] | Rejection
 class ImagePart:
     span: Span
     dataset: Storage
-    folder: str
-    num_classes: int
-    numbers: NDArray[np.int64]  # Each row's number within its class.
+    keys: TreeKeys | SharedKeys
     shard: ShardFile | None  # None in a partition that is only kept.
     decode: bool
     resize: int | None
     decoders: int  # Threads; more than one when there are too few parts to fill the cores.
+
+    @property
+    def source_file(self) -> tuple[Storage, FileInfo] | None:
+        return (self.shard.storage, self.shard.file) if self.shard else None
 
     def convert(self) -> PartRows:
         if self.shard is None:
@@ -69,11 +69,7 @@ class ImagePart:
         return PartRows(pa.Table.from_pylist(files, SCHEMA), rejected)
 
     def adopt(self, earlier: PartRows) -> PartRows | None:
-        old = earlier.files.to_pydict()
-        paths = [
-            self._path(row, label, path.rpartition(".")[2])
-            for row, label, path in zip(old["row"], old["label"], old["path"], strict=True)
-        ]
+        old, paths = earlier.files.to_pydict(), self._paths(earlier)
         moves = zip(old["path"], paths, old["size"], strict=True)
         try:
             if not all(ordered_map(self._take_over, moves, self._transfers)):
@@ -84,14 +80,24 @@ class ImagePart:
             return earlier
         return PartRows(pa.table(old | {"path": paths}, SCHEMA), earlier.rejected)
 
+    def is_in_place(self, earlier: PartRows) -> bool:
+        return bool(self._paths(earlier) == earlier.files["path"].to_pylist())
+
+    def cost(self) -> Cost:
+        assert self.shard is not None, "Kept parts are copied, never converted."
+        requests, size = reads_for(self.shard, self.span.start, self.span.stop)
+        return Cost(requests, size, self.span.stop - self.span.start, size)
+
     @property
     def _transfers(self) -> int:
         return max(1, self.dataset.concurrency // 2)
 
-    def _path(self, row: int, label: int, extension: str) -> str:
-        number = int(self.numbers[row - self.span.start])
-        name = file_name(self.span.split, label, number, extension, self.num_classes)
-        return f"{self.folder}/{name}"
+    def _paths(self, earlier: PartRows) -> list[str]:
+        columns = earlier.files.select(["row", "label", "sha256", "path"]).to_pydict().values()
+        return [
+            self.keys.of(row, label, sha256, path.rpartition(".")[2])
+            for row, label, sha256, path in zip(*columns, strict=True)
+        ]
 
     def _check_batch(self, batch: list[tuple[int, bytes | None, int]]) -> list[_Checked]:
         return [self._check(*row) for row in batch]
@@ -101,12 +107,13 @@ class ImagePart:
             image = prepare(data or b"", decode=self.decode, resize=self.resize)
         except BadImageError as error:
             return Rejection(row, label, IMAGES_DECODE, str(error))
+        content = sha256(image.data)
         entry = {
             "row": row,
             "rows": 1,
-            "path": self._path(row, label, image.extension),
+            "path": self.keys.of(row, label, content, image.extension),
             "size": len(image.data),
-            "sha256": sha256(image.data),
+            "sha256": content,
             "label": label,
             "width": image.width,
             "height": image.height,

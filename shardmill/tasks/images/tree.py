@@ -1,9 +1,11 @@
 """Names in an ImageFolder tree."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from shardmill.tasks.images.parquet import UNLABELLED
@@ -28,6 +30,33 @@ def number_rows(labels: NDArray[np.int64], taken: Counter[int]) -> NDArray[np.in
         numbers[row] = taken[label]
         taken[label] += 1
     return numbers
+
+
+def file_names(
+    manifest: pa.Table, rejected: pa.Table, shards: Sequence[tuple[str, str]], num_classes: int
+) -> pa.Array:
+    """What `file_name` gives each image in a tree, for millions of rows at once.
+
+    `shards` has each partition and shard, in the version's order.
+    """
+    columns = ["split", "partition", "shard", "row", "label"]
+    rows = pa.concat_tables([manifest.select(columns), rejected.select(columns)])
+    places = pc.binary_join_element_wise(rows["partition"], rows["shard"], "\n")
+    shard = pc.index_in(places, pa.array(["\n".join(place) for place in shards])).to_numpy()
+    split = pc.index_in(rows["split"], pc.unique(rows["split"])).to_numpy()
+    group = split.astype(np.int64) * (MAX_CLASSES + 1) + rows["label"].to_numpy()
+    order = np.lexsort((rows["row"].to_numpy(), shard, group))
+    numbers = np.empty_like(order)
+    numbers[order] = np.arange(len(order)) - np.searchsorted(group[order], group[order])
+
+    labels = pc.unique(manifest["label"])
+    folders = pa.array([class_folder(label, num_classes) for label in labels.to_pylist()], "string")
+    pieces = [
+        *(manifest["split"], "/", folders.take(pc.index_in(manifest["label"], labels)), "/img_"),
+        pc.utf8_lpad(pa.array(numbers[: len(manifest)]).cast("string"), 5, "0"),
+        pc.utf8_slice_codeunits(manifest["path"], -len(".jpg")),
+    ]
+    return pc.binary_join_element_wise(*pieces, "")
 
 
 def empty_classes(present: Mapping[str, Collection[str]], num_classes: int) -> dict[str, list[int]]:

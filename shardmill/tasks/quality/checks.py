@@ -3,8 +3,9 @@
 Checks are plain data, so that stating them does not wait for that library's import.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pyarrow as pa
@@ -69,13 +70,29 @@ class Check:
         return not len(rows) or len(rows.filter(self.rule.holds)) < len(rows)
 
 
-def count(number: int, noun: str, plural: str | None = None) -> str:
-    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+def merged(checks: Iterable[Check]) -> list[Check]:
+    """One check for those that differ only in their rows, as the days of a backfill do.
+
+    Great Expectations takes as long for a table of one row as for one of thousands.
+    """
+    groups: dict[str, list[Check]] = defaultdict(list)
+    for check in checks:
+        rule, table = check.rule, check.table
+        shape = (table.name, table.rows.schema.to_string(), rule.expectation, rule.arguments)
+        groups[repr((check.name, check.remedy, check.warning, shape))].append(check)
+    return [group[0] if len(group) == 1 else _joined(group) for group in groups.values()]
 
 
-def some(items: Sequence[str], total: int | None = None, shown: int = 5) -> str:
-    more = (len(items) if total is None else total) - min(shown, len(items))
-    return ", ".join(items[:shown]) + (f" and {more:,} more" if more > 0 else "")
+def _joined(checks: Sequence[Check]) -> Check:
+    tables = [
+        check.table.rows.append_column("from_check", pa.repeat(number, len(check.table.rows)))
+        for number, check in enumerate(checks)
+    ]
+    return replace(
+        checks[0],
+        table=Table(checks[0].table.name, pa.concat_tables(tables)),
+        explain=lambda row: checks[row["from_check"]].explain(row),
+    )
 
 
 def place(partition: str, shard: str) -> str:

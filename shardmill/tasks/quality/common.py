@@ -1,37 +1,33 @@
 """The checks that every kind of dataset gets."""
 
 from collections import Counter, defaultdict
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from shardmill._words import count, some
 from shardmill.store import layout
 from shardmill.store.verify import stored_sizes
 from shardmill.store.versions import Version
 from shardmill.tasks.kind import Output, Plan
 from shardmill.tasks.metadata import totals
-from shardmill.tasks.quality.checks import (
-    Check,
-    Row,
-    Table,
-    at_most,
-    between,
-    count,
-    equal,
-    place,
-    some,
-)
+from shardmill.tasks.quality.checks import Check, Row, Table, at_most, between, equal, place
 from shardmill.tasks.quality.report import SHOWN_ROWS
 
-WARNINGS = ("no_repeated_shards", "no_rejected_rows", "partition_keeps_its_rows")
+USUAL_SPLITS = "partition_has_usual_splits"
+WARNINGS = ("no_repeated_shards", "no_rejected_rows", "partition_keeps_its_rows", USUAL_SPLITS)
 
 _ABSENT = -1
+_MOST_RELISTED = 100_000  # Shared files of kept partitions: 100 requests. `verify` checks them all.
 _FILL_SPLIT = "Restore its rows, or take its files out of the source."
 
 
 def notes(plan: Plan) -> list[str]:
     told = []
-    found = {shard.source_split for shard in plan.partition.shards}
+    found = {
+        shard.source_split for item in plan.incoming.values() for shard in item.partition.shards
+    }
     if "validation" in found and plan.split_map["validation"] == "test" and not plan.options.split:
         told.append(
             "The source's validation split is published as test. "
@@ -40,35 +36,40 @@ def notes(plan: Plan) -> list[str]:
     if len(plan.partitions) > 1 and not plan.partitions[0].name:
         told.append(
             f"The version also holds the rows published from {plan.partitions[0].source} without "
-            "--partition. If the partitions repeat those, publish them to a new dataset."
+            "--partition. If the partitions repeat those, remove them with: "
+            f"shardmill drop {plan.dataset.root} ''"
         )
     return told
 
 
-def rejected_from_source(plan: Plan, output: Output) -> Counter[str]:
-    """By check."""
-    by_check: Counter[str] = Counter()
+def rejected_from_sources(plan: Plan, output: Output) -> dict[str, Counter[str]]:
+    """By incoming partition and check."""
+    found = {name: Counter[str]() for name in plan.incoming}
     for (partition, _, check), rows in output.rejected_counts.items():
-        if partition == plan.partition.name:
-            by_check[check] += rows
-    return by_check
+        if partition in found:
+            found[partition][check] += rows
+    return found
 
 
 def source_checks(plan: Plan) -> list[Check]:
-    rows: Counter[str] = Counter()
-    for shard in plan.partition.shards:
-        rows[shard.source_split] += shard.rows
+    rows: Counter[tuple[str, str]] = Counter()
+    for item in plan.incoming.values():
+        for shard in item.partition.shards:
+            rows[item.source.location, shard.source_split] += shard.rows
     twins = defaultdict(list)
     for placed in plan.shards:
         twins[placed.shard.key].append(place(placed.partition, placed.shard.name))
+    splits = [{"source": url, "split": split, "rows": n} for (url, split), n in rows.items()]
+    not_empty = Check(
+        "no_empty_split",
+        Table.of("source_splits", splits),
+        between("rows", 1),
+        lambda row: f"The {row['split']} split of {row['source']} has no rows.",
+        _FILL_SPLIT,
+    )
     return [
-        Check(
-            "no_empty_split",
-            Table.of("source_splits", [{"split": name, "rows": n} for name, n in rows.items()]),
-            between("rows", 1),
-            lambda row: f"The {row['split']} split of {plan.source.url()} has no rows.",
-            _FILL_SPLIT,
-        ),
+        *([not_empty] if splits else []),
+        *_usual_splits(plan),
         Check(
             "no_repeated_shards",
             Table.of("contents", [{"shards": some(v), "copies": len(v)} for v in twins.values()]),
@@ -80,14 +81,36 @@ def source_checks(plan: Plan) -> list[Check]:
     ]
 
 
-def rejection_checks(plan: Plan, output: Output) -> list[Check]:
-    by_check, allowed = rejected_from_source(plan, output), plan.rejections_allowed
-    total = by_check.total()
-    own = output.rejected.filter(pc.field("partition") == plan.partition.name)
+def _usual_splits(plan: Plan) -> list[Check]:
+    """A day without a split that both days before it have is probably still arriving."""
+    splits = {p.name: {*p.splits(plan.split_map).values()} for p in plan.partitions if p.name}
+    names = list(splits)
+    rows = [
+        {"name": name, "split": split, "present": int(split in splits[name])}
+        for first, second, name in zip(names, names[1:], names[2:], strict=False)
+        if name in plan.incoming
+        for split in sorted(splits[first] & splits[second])
+    ]
+    check = Check(
+        USUAL_SPLITS,
+        Table.of("partition_splits", rows),
+        between("present", 1),
+        lambda row: f"Partition {row['name']} has no {row['split']} split, as those before it do.",
+        "Check that its source is complete. If that is meant, give --allow-shrink.",
+        warning=True,
+    )
+    return [check] if rows and not plan.options.allow_shrink else []
+
+
+def rejection_checks(plan: Plan, output: Output, name: str, by_check: Counter[str]) -> list[Check]:
+    """Of the incoming partition `name`."""
+    total, allowed = by_check.total(), plan.rejections_allowed(name)
+    own = output.rejected.filter(pc.field("partition") == name) if total else output.rejected
+    source, of = plan.incoming[name].source, f" of partition {name}" if name else ""
 
     def examples(rows: pa.Table, found: int, joint: str) -> str:
         lines = [
-            f"{plan.source.url(row['shard'])}, row {row['row']}: {row['reason']}."
+            f"{source.url(row['shard'])}, row {row['row']}: {row['reason']}."
             for row in rows.slice(0, SHOWN_ROWS).to_pylist()
         ]
         more = [f"And {count(found - len(lines), 'more row')}."] if found > len(lines) else []
@@ -96,20 +119,22 @@ def rejection_checks(plan: Plan, output: Output) -> list[Check]:
     def cause(name: str, remedy: str) -> Check:
         return Check(
             name,
-            Table.of("rejections", [{"rejected": by_check[name]}]),
-            between("rejected", 0, allowed),
+            Table.of("rejections", [{"rejected": by_check[name], "allowed": allowed}]),
+            at_most("rejected", "allowed"),
             lambda _: examples(own.filter(pc.field("check") == name), by_check[name], "\n  "),
             remedy,
         )
 
-    overall = Table.of("rejections", [{"rejected": total}])
+    overall = Table.of("rejections", [{"rejected": total, "allowed": allowed}])
     checks = [cause(name, remedy) for name, remedy in plan.kind.rejections.items()]
     checks.append(
         Check(
             "rejected_within_limit",
             overall,
-            between("rejected", 0, allowed),
-            lambda _: f"{count(total, 'row')} cannot be published, and the limit is {allowed:,}.",
+            at_most("rejected", "allowed"),
+            lambda _: (
+                f"{count(total, 'row')}{of} cannot be published, and the limit is {allowed:,}."
+            ),
             f"To publish without them, give --max-rejected {total}.",
         )
     )
@@ -133,13 +158,22 @@ def output_checks(plan: Plan, output: Output) -> list[Check]:
     for (partition, shard, _), rows in output.rejected_counts.items():
         rejected[partition, shard] += rows
 
-    shards, kept = [], Counter[str]()
+    shards, kept = [], Counter[tuple[str, str]]()
     for placed in plan.shards:
         at = (placed.partition, placed.shard.name)
         found = published[at] + rejected[at]
         shards.append({"shard": place(*at), "source_rows": placed.shard.rows, "found": found})
         if plan.is_from_source(placed):
-            kept[placed.split] += published[at]
+            kept[placed.partition, placed.split] += published[at]
+    not_all_rejected = Check(
+        "no_empty_split",
+        Table.of("splits", [{"partition": p, "split": s, "rows": n} for (p, s), n in kept.items()]),
+        between("rows", 1),
+        lambda row: (
+            f"Every row of the {place(row['partition'], row['split'] + ' split')} was rejected."
+        ),
+        _FILL_SPLIT,
+    )
     return [
         Check(
             "rows_accounted_for",
@@ -151,24 +185,26 @@ def output_checks(plan: Plan, output: Output) -> list[Check]:
             ),
             "Copy the shard again, and run with --rebuild.",
         ),
-        Check(
-            "no_empty_split",
-            Table.of("splits", [{"split": split, "rows": n} for split, n in kept.items()]),
-            between("rows", 1),
-            lambda row: f"Every row of the {row['split']} split was rejected.",
-            _FILL_SPLIT,
-        ),
-        *([_storage_check(plan, output)] if len(output.manifest) else []),
+        *([not_all_rejected] if kept else []),
+        *_storage_check(plan, output),
     ]
 
 
-def _storage_check(plan: Plan, output: Output) -> Check:
-    paths = output.manifest["path"].to_pylist()
+def _storage_check(plan: Plan, output: Output) -> list[Check]:
+    manifest = output.manifest.select(["partition", "path", "size"])
+    own = manifest.filter(pc.field("partition").isin(pa.array(plan.incoming, pa.string())))
+    if plan.layout == "shared" and len(manifest) - len(own) > _MOST_RELISTED:
+        manifest = own
+    if not len(manifest):
+        return []
+    paths = manifest["path"].to_pylist()
     stored = stored_sizes(plan.dataset, plan.build, paths)
-    extra = sorted(stored.keys() - {*paths, *(f"{plan.folder}/{n}" for n in layout.DOCUMENTS)})
+    known = {*paths, *(f"{plan.folder}/{name}" for name in layout.DOCUMENTS)}
+    # Only a tree is read by listing it, so only there does a stray file become a sample.
+    extra = sorted(key for key in stored.keys() - known if key.startswith(plan.folder))
     files = {
         "path": paths + extra,
-        "size": output.manifest["size"].to_pylist() + [_ABSENT] * len(extra),
+        "size": manifest["size"].to_pylist() + [_ABSENT] * len(extra),
         "stored_size": [stored.get(path, _ABSENT) for path in paths + extra],
     }
 
@@ -180,13 +216,14 @@ def _storage_check(plan: Plan, output: Output) -> Check:
             return f"{url} is missing."
         return f"{url} holds {count(row['stored_size'], 'byte')}, not {row['size']:,}."
 
-    return Check(
+    check = Check(
         "manifest_matches_storage",
         Table("files", pa.table(files)),
         equal("size", "stored_size"),
         explain,
         "Delete stray files. To remake the others, publish their partition with --rebuild.",
     )
+    return [check]
 
 
 def shrink_checks(plan: Plan, output: Output, head: Version) -> list[Check]:
@@ -203,30 +240,33 @@ def shrink_checks(plan: Plan, output: Output, head: Version) -> list[Check]:
             before[partition.name, split] += published[partition.name, shard.name]
     after = totals(output.manifest, "rows", "partition", "split")
 
-    def check(name: str, only: str | None) -> list[Check]:
-        old, new = Counter[str](), Counter[str]()
-        for sums, counts in ((old, before), (new, after)):
-            for (partition, split), rows in counts.items():
-                if only in (None, partition):
-                    sums[split] += rows
+    def check(name: str, old: Counter[Any], new: Counter[Any], *, warning: bool) -> list[Check]:
         rows_by_split = [
-            {"split": split, "before": rows, "least": rows - rows // 5, "rows": new[split]}
-            for split, rows in old.items()
+            {"split": place(*at), "before": rows, "least": rows - rows // 5, "rows": new[at]}
+            for at, rows in old.items()
         ]
         found = Check(
             name,
             Table.of("changes", rows_by_split),
             at_most("least", "rows"),
             lambda row: (
-                f"{place(only or '', row['split'])} had {count(row['before'], 'row')} "
+                f"{row['split']} had {count(row['before'], 'row')} "
                 f"in version {head.number}, and now has {row['rows']:,}."
             ),
             "Check that the source is complete. If the loss is meant, give --allow-shrink.",
-            warning=only is not None,
+            warning,
         )
         return [found] if rows_by_split else []
 
-    checks = check("splits_keep_their_rows", None)
-    if plan.partition.name:
-        checks += check("partition_keeps_its_rows", plan.partition.name)
-    return checks
+    replaced = Counter({at: n for at, n in before.items() if at[0] and at[0] in plan.incoming})
+    return [
+        *check("splits_keep_their_rows", _by_split(before), _by_split(after), warning=False),
+        *check("partition_keeps_its_rows", replaced, after, warning=True),
+    ]
+
+
+def _by_split(counts: Counter[Any]) -> Counter[tuple[str, str]]:
+    sums: Counter[tuple[str, str]] = Counter()
+    for (_, split), rows in counts.items():
+        sums["", split] += rows
+    return sums

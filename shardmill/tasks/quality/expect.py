@@ -14,7 +14,7 @@ from shardmill.store import layout
 from shardmill.store.locations import open_file
 from shardmill.tasks.kind import Kind, Output, Plan
 from shardmill.tasks.metadata import describe, row_counts, source_rows
-from shardmill.tasks.quality.checks import Check, Table, equal
+from shardmill.tasks.quality.checks import Check, Table, equal, place
 from shardmill.tasks.source import Source, read_json_object
 from shardmill.tasks.splits import standard_name
 
@@ -54,9 +54,11 @@ def read_expected(kind: Kind, source: Source, location: str | None) -> Expected 
     return Expected(url, usable)
 
 
-def expectation_checks(plan: Plan, output: Output, expected: Expected) -> list[Check]:
-    alone = replace(plan, partitions=[plan.partition])
-    manifest = output.manifest.filter(pc.field("partition") == plan.partition.name)
+def expectation_checks(plan: Plan, output: Output, name: str, expected: Expected) -> list[Check]:
+    """Of the incoming partition `name`."""
+    incoming = plan.incoming[name]
+    alone = replace(plan, incoming={name: incoming}, partitions=[incoming.partition])
+    manifest = output.manifest.filter(pc.field("partition") == name)
     published = dict(_leaves(describe(alone, manifest)))
     in_source = dict(_leaves(row_counts(source_rows(alone)) | plan.kind.source_counts(alone)))
 
@@ -75,8 +77,11 @@ def expectation_checks(plan: Plan, output: Output, expected: Expected) -> list[C
             "matches_expected",
             Table.of("expected", rows),
             equal("expected", "found"),
-            lambda row: f"{row['key']} should be {row['expected']}, but is {row['found']}.",
-            f"Check that the source is complete, or correct {expected.url}.",
+            lambda row: (
+                f"{place(name, row['key'])} should be {row['expected']}, but is {row['found']}. "
+                f"The figure is from {expected.url}."
+            ),
+            "Check that the source is complete, or correct that file.",
         )
     ]
 

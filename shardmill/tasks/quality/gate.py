@@ -2,18 +2,23 @@
 
 import threading
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from importlib import import_module
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from shardmill._errors import QualityError, StorageError
+from shardmill._words import count
 from shardmill.store import layout
 from shardmill.store.manifest import encode_table
 from shardmill.store.versions import Version
 from shardmill.tasks.kind import Output, Plan
+from shardmill.tasks.progress import Progress
 from shardmill.tasks.quality import common
-from shardmill.tasks.quality.checks import Check, Table, between, count
+from shardmill.tasks.quality.checks import Check, Table, between, merged
 from shardmill.tasks.quality.expect import Expected, expectation_checks
 from shardmill.tasks.quality.report import CheckResult, Report
 
@@ -32,31 +37,38 @@ def start_loading() -> None:
     threading.Thread(target=load, name="shardmill-import").start()
 
 
-def check_source(plan: Plan) -> None:
-    """Fail now, not after converting, if the source alone already breaks a check."""
-    checks = _source_checks(plan)
+def check_source(plan: Plan, progress: Progress) -> None:
+    """Fail now, not after converting, if the sources alone already break a check."""
+    checks = _prepared(plan, _source_checks(plan))
     if any(check.looks_failed() and not check.warning for check in checks):
-        _enforce(plan, checks, None)
+        _enforce(plan, checks, None, progress)
 
 
 def check_output(
-    plan: Plan, output: Output, head: Version | None, expected: Expected | None
+    plan: Plan,
+    output: Output,
+    head: Version | None,
+    expected: Mapping[str, Expected],
+    progress: Progress,
 ) -> Report:
-    checks = [
-        *_source_checks(plan),
-        *common.rejection_checks(plan, output),
-        *common.output_checks(plan, output),
-        *(common.shrink_checks(plan, output, head) if head else []),
-        *(expectation_checks(plan, output, expected) if expected else []),
-    ]
+    """`expected` is by partition."""
+    checks, within_limit = _source_checks(plan), True
+    for name, by_check in common.rejected_from_sources(plan, output).items():
+        checks += common.rejection_checks(plan, output, name, by_check)
+        within_limit &= by_check.total() <= plan.rejections_allowed(name)
+    checks += common.output_checks(plan, output)
+    checks += common.shrink_checks(plan, output, head) if head else []
+    for name in filter(expected.__contains__, plan.incoming):
+        checks += expectation_checks(plan, output, name, expected[name])
     # Later checks would only repeat, less clearly, that too many rows were left out.
-    within_limit = common.rejected_from_source(plan, output).total() <= plan.rejections_allowed
     if within_limit and len(output.manifest):
         checks += plan.kind.output_checks(plan, output)
-    return _enforce(plan, _promoted(plan, checks), output)
+    return _enforce(plan, _prepared(plan, checks), output, progress)
 
 
-def check_published(plan: Plan, version: Version, expected: Expected | None) -> Report:
+def check_published(
+    plan: Plan, version: Version, expected: Mapping[str, Expected], progress: Progress
+) -> Report:
     rejected = version.table(layout.REJECTED)
     places = (rejected[name].to_pylist() for name in ("partition", "shard", "check"))
     output = Output(
@@ -66,16 +78,18 @@ def check_published(plan: Plan, version: Version, expected: Expected | None) -> 
         metadata=version.metadata,
         empty_folders=version.build.empty_folders,
     )
-    return check_output(plan, output, None, expected)
+    return check_output(plan, output, None, expected, progress)
 
 
 def _source_checks(plan: Plan) -> list[Check]:
-    checks = [*plan.survey.checks, *plan.kind.plan_checks(plan), *common.source_checks(plan)]
-    return _promoted(plan, checks)
+    surveyed = (check for item in plan.incoming.values() for check in item.survey.checks)
+    return [*surveyed, *plan.kind.plan_checks(plan), *common.source_checks(plan)]
 
 
-def _promoted(plan: Plan, checks: Sequence[Check]) -> list[Check]:
-    return [replace(c, warning=False) if c.name in plan.options.fail_on else c for c in checks]
+def _prepared(plan: Plan, checks: Sequence[Check]) -> list[Check]:
+    return merged(
+        replace(c, warning=False) if c.name in plan.options.fail_on else c for c in checks
+    )
 
 
 def run_checks(checks: Sequence[Check]) -> list[CheckResult]:
@@ -95,22 +109,26 @@ def run_checks(checks: Sequence[Check]) -> list[CheckResult]:
     return [*results, replace(last, ran=True)]
 
 
-def _enforce(plan: Plan, checks: Sequence[Check], output: Output | None) -> Report:
+def _enforce(
+    plan: Plan, checks: Sequence[Check], output: Output | None, progress: Progress
+) -> Report:
     options = plan.options
     report = Report(
         results=run_checks(checks),
         notes=common.notes(plan),
         options={
-            "partition": options.partition,
+            "partitions": [name for name in plan.incoming if name],
             "expect": options.expect,
             "max_rejected": str(options.max_rejected),
             "allow_shrink": options.allow_shrink,
             "fail_on": sorted(options.fail_on),
         },
     )
+    from_sources = pc.field("partition").isin(pa.array(plan.incoming, pa.string()))
+    progress.checked(report, output.rejected.filter(from_sources) if output else None)
     if not report.failures:
         return report
-    location = keep_report(plan, report, output)
+    location = None if options.dry_run else keep_report(plan, report, output)
     lines = ["The quality gate failed, so nothing was published."]
     for failure in report.failures:
         lines += ["", f"{failure.name}:", *(f"  {line}" for line in failure.lines())]

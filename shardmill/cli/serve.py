@@ -1,0 +1,49 @@
+"""The command that runs a config's schedules."""
+
+import signal
+import sys
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from shardmill.cli.text import print_fields, say
+
+if TYPE_CHECKING:
+    from shardmill.flows.config import DatasetConfig
+
+
+def serve(
+    config: Annotated[str, Argument(help="A YAML or TOML file that lists datasets.")],
+    port: Annotated[
+        int | None,
+        Option(
+            min=1, max=65535, metavar="N", help="For the server that this starts; by default 4200."
+        ),
+    ] = None,
+    check: Annotated[bool, Option("--check", help="Only check the file.")] = False,
+) -> None:
+    """Serve scheduled publishes, backfills and vacuums through Prefect, until stopped."""
+    from shardmill.flows.config import load_config
+
+    settings = load_config(config)
+    for name, dataset in settings.datasets.items():
+        print_fields(name, _described(dataset))
+    if check:
+        return
+    from shardmill.flows.serve import serve as run
+
+    sys.stdout.flush()
+    say("Starting Prefect")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Until Prefect's own takes over.
+    run(settings, port, lambda ui: print(f"Serving. The Prefect UI is at {ui}", flush=True))
+
+
+def _described(dataset: "DatasetConfig") -> dict[str, str]:
+    def when(schedule: str | None) -> str:
+        return f"{schedule} ({dataset.timezone})" if schedule else "no schedule"
+
+    fields = {"source": dataset.source, "destination": dataset.destination}
+    fields |= {"publish": when(dataset.schedule), "vacuum": when(None)}
+    if policy := dataset.retention:
+        fields["vacuum"] = f"{when(policy.schedule)}, keep {policy.keep}, grace {policy.grace}"
+    return fields

@@ -1,0 +1,70 @@
+"""Parts as Prefect tasks on a Dask cluster."""
+
+import shardmill.flows._no_telemetry  # noqa: F401, I001
+
+import asyncio
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import urlsplit
+
+from prefect.settings import get_current_settings
+from prefect.utilities.annotations import quote
+from prefect_dask import PrefectDaskClient
+
+from shardmill._errors import UsageError
+from shardmill.flows.engine import PrefectEngine, part_task
+from shardmill.flows.server import shown_url
+from shardmill.tasks import cluster
+from shardmill.tasks.jobs import Job, Outcome
+
+
+class PrefectClusterEngine(PrefectEngine):
+    def __init__(self, address: str) -> None:
+        self._address = address
+
+    def parts(self, jobs: Sequence[Job], workers: int | None) -> Iterator[tuple[int, Outcome]]:
+        def submit(job: Job, work: cluster.Work) -> _PendingState:
+            arguments = {"parameters": {"work": quote(work)}, "return_type": "state"}
+            return _PendingState(
+                client.submit(part_task(job), key=cluster.task_key(job), **arguments)
+            )
+
+        with cluster.connected(PrefectDaskClient, self._address) as client:
+            _check_server_is_reached(client)
+            yield from cluster.run_on(client, submit, jobs, workers)
+
+
+@dataclass(frozen=True)
+class _PendingState:
+    future: Any
+
+    def add_done_callback(self, fn: Callable[[Any], None], /) -> None:
+        self.future.add_done_callback(fn)
+
+    def result(self) -> Any:
+        return self.future.result().result()
+
+
+def _check_server_is_reached(client: Any) -> None:
+    """Workers report their tasks themselves, and one that cannot would retry for minutes."""
+    url = get_current_settings().api.url or ""
+
+    async def connects() -> bool:  # Local, so that a worker needs neither shardmill nor Prefect.
+        address = urlsplit(url)
+        port = address.port or (443 if address.scheme == "https" else 80)
+        try:
+            _, writer = await asyncio.wait_for(asyncio.open_connection(address.hostname, port), 10)
+        except OSError:
+            return False
+        writer.close()
+        return True
+
+    if urlsplit(url).hostname not in ("127.0.0.1", "localhost", "::1"):
+        return  # It may be behind a proxy, which only Prefect's client knows of.
+    for worker, answer in client.run(connects, on_error="return").items():
+        if answer is False:
+            raise UsageError(
+                f"The Dask worker {worker} cannot reach the Prefect server at {shown_url(url)}. "
+                "Use a server that the cluster can reach, or give --no-prefect."
+            )

@@ -1,0 +1,244 @@
+"""The file that `shardmill serve` reads. docs/scheduling.md describes its keys."""
+
+import shardmill.flows._no_telemetry  # noqa: F401, I001
+
+import asyncio
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import date, datetime, timedelta
+from difflib import get_close_matches
+from typing import Annotated, Any
+
+from prefect.server.schemas.schedules import CronSchedule
+from prefect.schedules import Cron, Interval, Schedule
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from shardmill._errors import UsageError
+from shardmill.flows import parameters as p
+from shardmill.flows.config_text import read_tree
+from shardmill.store.durations import parse_duration
+from shardmill.store.locations import key_inside, open_storage
+from shardmill.store.versions import open_for_writing
+from shardmill.tasks import days
+from shardmill.tasks.arrival import Arrival
+from shardmill.tasks.kinds import KINDS
+from shardmill.tasks.options import Options
+from shardmill.tasks.plan import check_options
+
+CONFIG_FORMAT_VERSION = 1
+
+_NAME = re.compile(r"\w[\w.-]*")
+_SHORTEST_INTERVAL = timedelta(seconds=1)
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True, frozen=True)
+
+
+class Publish(_Section):
+    kind: p.Kind = None
+    partition: p.Partition = None
+    expect: p.Expect = None
+    split: p.Split = None
+    max_rejected: str = "0"
+    resize: p.Resize = None
+    check: p.Validate = Field(default="decode", alias="validate")
+    image_column: p.ImageColumn = None
+    label_column: p.LabelColumn = None
+    layout: p.Layout = None
+    allow_shrink: p.AllowShrink = False
+    fail_on: Annotated[p.FailOn, BeforeValidator(lambda v: [v] if isinstance(v, str) else v)] = None
+    check_with_tensorflow: p.CheckWithTensorflow = False
+    workers: p.Workers = None
+    dask: p.Dask = None
+
+    def arguments(self) -> dict[str, Any]:
+        return self.model_dump(by_alias=True, exclude_defaults=True)
+
+
+class Waiting(_Section):
+    marker: p.Marker = None
+    quiet: p.Quiet = "1m"
+    retries: p.Retries = 12
+    retry_delay: p.RetryDelay = "5m"
+
+
+class Retention(_Section):
+    keep: p.Keep
+    grace: p.Grace = "7d"
+    schedule: str = "30 12 * * *"
+
+
+class DatasetConfig(_Section):
+    source: str
+    destination: str
+    schedule: str | None = None
+    timezone: p.TimeZone = "UTC"
+    lag_days: Annotated[int, Field(ge=0, le=3650)] = 0
+    arrival: Waiting = Waiting()
+    publish: Publish = Publish()
+    retention: Retention | None = None
+
+
+class Config(_Section):
+    format_version: Annotated[int, Field(ge=1)] = CONFIG_FORMAT_VERSION
+    concurrent_runs: Annotated[int, Field(ge=1)] = 4
+    datasets: Annotated[dict[str, DatasetConfig], Field(min_length=1)]
+
+
+def schedule_of(text: str, timezone: str) -> Schedule:
+    """From a cron expression, or an interval such as 6h."""
+    try:
+        if re.fullmatch(r"[0-9.]+ ?[a-z].*", text) and len(text.split()) < 5:
+            interval = parse_duration(text, "It")
+            if interval >= _SHORTEST_INTERVAL:
+                # A fixed anchor, so that a restart neither moves the times nor repeats a run.
+                anchor = datetime(2024, 1, 1, tzinfo=days.time_zone(timezone))
+                return Interval(interval, anchor_date=anchor, timezone=timezone)
+        elif _fires(CronSchedule(cron=text, timezone=timezone)):
+            return Cron(text, timezone=timezone)
+    except ValueError:
+        pass
+    raise UsageError(
+        f'{text!r} is not a schedule that can fire. Give a cron expression such as "0 2 * * *" '
+        "(minute, hour, day, month, weekday), or an interval such as 6h."
+    )
+
+
+def _fires(cron: CronSchedule) -> bool:
+    return bool(asyncio.run(cron.get_dates(n=1)))  # The 31st of February parses, but never comes.
+
+
+def load_config(path: str) -> Config:
+    """Every mistake is reported at once, each with its key. Paths become absolute."""
+    tree = read_tree(path)
+    found = str(tree.get("format_version", ""))
+    if found.isdecimal() and int(found) > CONFIG_FORMAT_VERSION:
+        raise UsageError(
+            f"{path} has format version {found}, but this shardmill reads up to "
+            f"{CONFIG_FORMAT_VERSION}. Upgrade shardmill."
+        )
+    mistakes = _Mistakes()
+    try:
+        config = Config.model_validate(tree)
+    except ValidationError as error:
+        mistakes += map(_explained, error.errors())
+    else:
+        folder = os.path.dirname(os.path.abspath(path))
+        datasets = {n: _checked(n, d, folder, mistakes) for n, d in config.datasets.items()}
+        if not mistakes:
+            return config.model_copy(update={"datasets": datasets})
+    raise UsageError("\n  ".join([f"{path} cannot be served:", *mistakes]))
+
+
+class _Mistakes(list[str]):
+    @contextmanager
+    def at(self, key: str) -> Iterator[None]:
+        try:
+            yield
+        except UsageError as error:
+            # Its message is written for the command line.
+            text = re.sub(r"--([a-z-]+)", lambda flag: flag[1].replace("-", "_"), str(error))
+            self.append(f"{key}: {text}")
+
+
+def _checked(name: str, dataset: DatasetConfig, folder: str, mistakes: _Mistakes) -> DatasetConfig:
+    key, before = f"datasets.{name}", len(mistakes)
+    if not _NAME.fullmatch(name):
+        mistakes.append(f"{key}: Name a dataset in letters, digits, . _ and -.")
+    source, destination = dataset.source, dataset.destination
+    with mistakes.at(f"{key}.source"):
+        source = _located(source, folder)
+        if days.is_dated(source):
+            days.check_dated(source, Options())
+        elif dataset.lag_days:
+            raise UsageError("lag_days is set, so it must hold {date}.")
+    with mistakes.at(f"{key}.destination"):
+        destination = open_for_writing(_located(destination, folder)).root
+        if days.is_dated(destination):
+            raise UsageError("It holds {date}, but every day goes to one dataset. Take that out.")
+        if len(mistakes) == before and key_inside(*map(open_storage, (source, destination))) == "":
+            raise UsageError("It is also the source. Give two places.")
+
+    zone = "UTC"
+    with mistakes.at(f"{key}.timezone"):
+        zone = days.time_zone(dataset.timezone).key
+    if dataset.schedule is not None:
+        with mistakes.at(f"{key}.schedule"):
+            schedule_of(dataset.schedule, zone)
+    if retention := dataset.retention:
+        with mistakes.at(f"{key}.retention.schedule"):
+            schedule_of(retention.schedule, zone)
+        with mistakes.at(f"{key}.retention.grace"):
+            parse_duration(retention.grace, "It")
+    with mistakes.at(f"{key}.arrival.marker"):
+        Arrival.of(dataset.arrival.marker, "0")
+    for field in ("quiet", "retry_delay"):
+        with mistakes.at(f"{key}.arrival.{field}"):
+            parse_duration(getattr(dataset.arrival, field), "It")
+
+    publish = dataset.publish
+    kinds = [KINDS[publish.kind]] if publish.kind else list(KINDS.values())
+    for option, value in publish.arguments().items():
+        with mistakes.at(f"{key}.publish.{option}"):
+            if option == "expect":
+                publish = publish.model_copy(update={"expect": _located(value, folder)})
+            options = Options(**{option: value})
+            check_options(options, kinds)
+            if len(kinds) == 1:
+                kinds[0].settings(options)
+            if option == "partition" and days.is_dated(source):
+                days.check_dated("{date}", options)
+    update = {"source": source, "destination": destination, "publish": publish}
+    return dataset.model_copy(update=update)
+
+
+def _located(location: str, folder: str) -> str:
+    if re.search(r"[{}]", days.on_day(location, date.today())):
+        open_storage(location)
+        raise UsageError(
+            "Its braces are not {date}, or {date:FORMAT}, which are all that is filled in."
+        )
+    if open_storage(location).is_local and "://" not in location:
+        location = os.path.join(folder, os.path.expanduser(location))
+    return open_storage(location).root
+
+
+def _explained(problem: Any) -> str:
+    """Never with the value, which may be a secret under a key that does not belong."""
+    *parents, last = (str(step) for step in problem["loc"])
+    key, kind = ".".join([*parents, last]), problem["type"]
+    if kind == "missing":
+        return f"{key}: It is missing. Add it."
+    if kind == "extra_forbidden":
+        return f"{key}: There is no such key. {_suggestion(parents, last)}"
+    if kind in ("dict_type", "model_type"):
+        what = (
+            "each dataset's name, with its keys below it"
+            if key == "datasets"
+            else "keys and values"
+        )
+        return f"{key}: It must hold {what}."
+    return f"{key}: {problem['msg'].replace('Input', 'It')}."
+
+
+def _suggestion(parents: list[str], unknown: str) -> str:
+    sections = {"arrival": Waiting, "publish": Publish, "retention": Retention}
+    section = sections[parents[2]] if parents[2:] else DatasetConfig if parents else Config
+    if re.search("(?i)secret|password|token|access.?key|credential", unknown):
+        return "Credentials come from the environment, never from this file."
+    for name, inner in {"": DatasetConfig, **sections}.items():
+        if section is not Config and unknown in _keys(inner):
+            return f"It belongs {f'under {name}' if name else 'directly under the dataset'}."
+    known = _keys(section)
+    close = get_close_matches(_OTHER_WORDS.get(unknown, unknown.lower()), known, n=1)
+    return f"Did you mean {close[0]}?" if close else f"The keys are: {', '.join(known)}."
+
+
+_OTHER_WORDS = {"dataset": "destination", "cron": "schedule", "options": "publish"}
+
+
+def _keys(section: Any) -> list[str]:
+    return [field.alias or name for name, field in section.model_fields.items()]

@@ -1,0 +1,14 @@
+"""Names for flow runs."""
+
+import shardmill.flows._no_telemetry  # noqa: F401, I001
+
+import re
+
+from prefect.runtime import flow_run
+
+
+def run_name(verb: str, *details: object) -> str:
+    """Such as "publish clicks 2026-01-31"."""
+    dataset = re.split("[?#]", flow_run.parameters["dataset"])[0].rstrip("/")
+    words = (verb, re.split("[/@]", dataset)[-1], *(str(detail) for detail in details if detail))
+    return " ".join(words)

@@ -1,0 +1,100 @@
+"""What differs between two versions."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from shardmill.store import layout
+from shardmill.store.locations import Location
+from shardmill.store.names import natural_order
+from shardmill.store.records import Shard, digest
+from shardmill.store.retries import with_retries
+from shardmill.store.versions import Version, open_version
+
+_DATA_SETTINGS = ("dense_log", "vocab_sizes")  # In metadata.json.
+
+
+@dataclass(frozen=True)
+class Difference:
+    """`topic` is rows, classes, partitions, shards or settings. None stands for absent."""
+
+    topic: str
+    name: str
+    old: Any
+    new: Any
+
+
+def diff(old: Location, new: Location) -> tuple[Difference, ...]:
+    """Compare two `DATASET[@REF]`, of one dataset or of two. No data file is read."""
+    return with_retries(lambda: compare(open_version(old), open_version(new)))
+
+
+def compare(old: Version, new: Version) -> tuple[Difference, ...]:
+    # A partition that only one has is one line, not one for each of its shards and settings.
+    common = {p.name for p in old.build.partitions} & {p.name for p in new.build.partitions}
+    splits = old.build.split_map.keys() & new.build.split_map.keys()
+    return (
+        *_changed("rows", _rows(old), _rows(new)),
+        *_changed("classes", _classes(old), _classes(new)),
+        *_changed("partitions", _partitions(old, common), _partitions(new, common)),
+        *_changed("shards", _shards(old, common), _shards(new, common)),
+        *_changed("settings", _settings(old, common, splits), _settings(new, common, splits)),
+    )
+
+
+def _changed(topic: str, old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[Difference]:
+    for name in sorted({*old, *new}, key=natural_order):
+        if old.get(name) != new.get(name):
+            yield Difference(topic, name, old.get(name), new.get(name))
+
+
+def _rows(version: Version) -> dict[str, int]:
+    clicks = {f"{split} clicks": n for split, n in version.metadata.get("clicks", {}).items()}
+    rejected = len(version.table(layout.REJECTED, ["row"]))
+    return {**version.entry.rows, **clicks, "rejected rows": rejected}
+
+
+def _classes(version: Version) -> dict[str, Any]:
+    counts = version.metadata.get("class_counts", {})
+    names = version.metadata.get("class_names", [])
+    found: dict[str, Any] = {f"class {label}": name for label, name in enumerate(names)}
+    for split, labels in counts.items():
+        for label, rows in labels.items():
+            found[f"{'unlabelled' if label == '-1' else f'class {label}'} in {split}"] = rows
+    return found
+
+
+def _partitions(version: Version, common: set[str]) -> dict[str, Any]:
+    return {
+        p.name or "(unnamed)": {"shards": len(p.shards), "rows": sum(s.rows for s in p.shards)}
+        for p in version.build.partitions
+        if p.name not in common
+    }
+
+
+def _shards(version: Version, common: set[str]) -> dict[str, Any]:
+    return {
+        f"{partition.name} {shard.name}".strip(): {"rows": shard.rows, "content": _content(shard)}
+        for partition in version.build.partitions
+        if partition.name in common
+        for shard in partition.shards
+    }
+
+
+def _content(shard: Shard) -> str:
+    return digest([file.fingerprint for file in shard.files])[:12]
+
+
+def _settings(version: Version, common: set[str], splits: set[str]) -> dict[str, Any]:
+    build = version.build
+    found: dict[str, Any] = {"kind": build.kind, "layout": build.layout}
+    found |= {f"split {split}": build.split_map[split] for split in splits}
+    found |= {f"{name} version": number for name, number in build.libraries.items()}
+    for key in _DATA_SETTINGS:
+        value = version.metadata.get(key)
+        items = enumerate(value) if isinstance(value, list) else ()
+        found |= {f"{key}[{index}]": item for index, item in items} or {key: value}
+    for partition in build.partitions:
+        if partition.name in common:
+            found |= {f"{partition.name} {k}".strip(): v for k, v in partition.settings.items()}
+    return found

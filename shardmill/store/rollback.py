@@ -1,0 +1,90 @@
+"""Making an earlier version's content the newest again."""
+
+from dataclasses import dataclass
+
+from shardmill._errors import UsageError
+from shardmill.store import layout
+from shardmill.store.locations import Location
+from shardmill.store.log import CommitLog
+from shardmill.store.records import Build, DatasetState, Hold, now
+from shardmill.store.retries import with_retries
+from shardmill.store.versions import (
+    Version,
+    find_kept_version,
+    open_for_writing,
+    published,
+    split_ref,
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RollbackResult:
+    """`version` has the content of `restored`, whether this call made it (`changed`) or not.
+
+    `held` names the partitions that it removed or replaced; "" is the one without a name.
+    """
+
+    version: int
+    restored: int
+    changed: bool
+    path: str
+    held: tuple[str, ...]
+
+
+def rollback(dataset: Location) -> RollbackResult:
+    """Make a new version with the content of `DATASET@REF`. No data is copied.
+
+    What it removes is not published again until its source or settings change.
+    """
+    location, ref = split_ref(dataset)
+    storage = open_for_writing(location)
+    if ref is None:
+        raise UsageError(f"Name the version to go back to, such as {storage.root}@3.")
+    results: list[RollbackResult] = []
+
+    def edit(found: DatasetState | None) -> DatasetState | None:
+        state = published(storage, found)
+        # After a lost race, a tag or `latest` still means the version that it meant at first.
+        target = find_kept_version(storage, state, str(results[0].restored) if results else ref)
+        head = Version(storage, state.versions[-1])
+        changed = target.entry.build != head.entry.build
+        number = state.next_version if changed else head.number
+        holds = with_retries(lambda: _holds(state, head, target)) if changed else []
+        results.append(
+            RollbackResult(
+                version=number,
+                restored=target.number,
+                changed=changed,
+                path=target.url,
+                held=tuple(hold.partition for hold in holds if hold.version == number),
+            )
+        )
+        if not changed:
+            return None
+        entry = target.entry.model_copy(
+            update={
+                "version": number,
+                "created_at": now().replace(microsecond=0),
+                "change": f"rollback to version {target.number}",
+            }
+        )
+        return state.model_copy(update={"versions": [*state.versions, entry], "holds": holds})
+
+    CommitLog(storage, DatasetState).amend(edit)
+    return results[-1]
+
+
+def _holds(state: DatasetState, head: Version, target: Version) -> list[Hold]:
+    for name in layout.DOCUMENTS:  # The newest version must at least open.
+        target.document(name)
+    number = state.next_version
+    restored = _as_holds(target.build, number)
+    removed = [*state.holds, *_as_holds(head.build, number)]
+    return [hold for hold in removed if hold.model_copy(update={"version": number}) not in restored]
+
+
+def _as_holds(build: Build, number: int) -> list[Hold]:
+    return [
+        Hold(partition=p.name, content=p.content, splits=p.splits(build.split_map), version=number)
+        for p in build.partitions
+    ]

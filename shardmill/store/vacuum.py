@@ -1,0 +1,237 @@
+"""Expiring versions, and deleting the files that no version needs.
+
+Three rules make this safe beside running publishes, whatever any clock says:
+
+- Vacuum lists what it will delete, then commits a record with a new fence, and only then deletes.
+- A publish that planned before that record loses the race for the log, and plans again.
+- A build's keys depend on the fence. It refers only to those, and to its parent version's files.
+
+So nothing that vacuum listed, and found in no version, can ever enter one. The grace period
+protects readers of expired versions, and the finished parts of runs that are slow or were killed.
+"""
+
+import math
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from functools import cache, partial
+
+import pyarrow.compute as pc
+
+from shardmill._errors import DatasetError, StorageError, UsageError
+from shardmill._threads import for_each, ordered_map
+from shardmill.store import layout
+from shardmill.store.durations import Duration, parse_duration
+from shardmill.store.locations import Location
+from shardmill.store.log import CommitLog
+from shardmill.store.records import DatasetState, VersionEntry, now
+from shardmill.store.retries import with_retries
+from shardmill.store.storage import Storage, Upload, Usage
+from shardmill.store.versions import Version, open_for_writing, published
+
+_FOLDERS = (layout.VERSIONS, layout.SHARDS, layout.REPORTS)
+_LOOSE = (layout.RECEIPTS, layout.CLUSTER_PROBES, layout.TEMPORARY)
+# Only names that shardmill gives. Whatever else is in the dataset's folder is someone's.
+_OUR_FOLDER = re.compile(rf"({'|'.join(_FOLDERS)})/[0-9a-f]{{24}}")
+_OUR_FILE = re.compile(rf"({'|'.join(map(re.escape, _LOOSE))})/(v[0-9]+-)?[0-9a-f]{{24}}[^/]*")
+
+
+@dataclass(frozen=True, kw_only=True)
+class VacuumResult:
+    """What a vacuum did, or with `dry_run` would do.
+
+    `kept`, `expired` (by this run), `waiting` (expired, but inside the grace period) and `deleted`
+    are version numbers. `abandoned` counts the deleted folders that were in no version, and
+    `uploads` the unfinished uploads that were aborted. `files` and `bytes` cover all of these.
+    """
+
+    dry_run: bool
+    kept: tuple[int, ...]
+    expired: tuple[int, ...]
+    waiting: tuple[int, ...]
+    deleted: tuple[int, ...]
+    abandoned: int
+    uploads: int
+    files: int
+    bytes: int
+    warnings: tuple[str, ...]
+
+
+def vacuum(
+    dataset: Location, keep: int, grace: Duration = "7d", *, dry_run: bool = False
+) -> VacuumResult:
+    """Expire all but the newest `keep` versions and the tagged ones, and free what is past `grace`.
+
+    An expired version stays readable until a vacuum runs at least `grace` later. Abandoned builds
+    and unfinished uploads go once nothing has been written to them for that long.
+    """
+    if type(keep) is not int or keep < 1:
+        raise UsageError(f"--keep is {keep!r}. Give a whole number of 1 or more.")
+    storage = open_for_writing(dataset)
+    run = _Vacuum(storage, keep, parse_duration(grace, "--grace"))
+    log = CommitLog(storage, DatasetState)
+    if dry_run:
+        run.next_state(with_retries(log.head)[1])
+    else:
+        log.amend(run.next_state)
+        run.delete()
+    return run.result(dry_run)
+
+
+@dataclass
+class _Sweep:
+    kept: list[VersionEntry] = field(default_factory=list)
+    expiring: list[VersionEntry] = field(default_factory=list)
+    waiting: list[VersionEntry] = field(default_factory=list)
+    due: list[VersionEntry] = field(default_factory=list)
+    folders: dict[str, Usage] = field(default_factory=dict)
+    abandoned: int = 0
+    files: dict[str, int] = field(default_factory=dict)
+    uploads: list[Upload] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+class _Vacuum:
+    def __init__(self, storage: Storage, keep: int, grace: timedelta) -> None:
+        self._storage, self._keep, self._grace = storage, keep, grace
+        # With no grace, a storage clock that runs ahead must not spare anything.
+        self._stale_before = (now() - grace).timestamp() if grace else math.inf
+        self._sweep = _Sweep()
+        self._usage: Callable[[str], Usage] = cache(
+            lambda folder: with_retries(partial(storage.usage, folder))
+        )
+        self._folders_by_build: dict[str, set[str]] = {}
+
+    def next_state(self, state: DatasetState | None) -> DatasetState | None:
+        """Work out the sweep, and return the record that must be committed before it."""
+        if state is None and not with_retries(partial(self._storage.stat, layout.PROBE)):
+            published(self._storage, None)
+        state = state or DatasetState(versions=[])
+        self._sweep = sweep = self._sort_versions(state)
+        try:
+            self._find_folders(sweep)
+        except DatasetError:
+            if with_retries(CommitLog(self._storage, DatasetState).head)[1] == state:
+                raise
+            return state  # Another vacuum deleted a version, so this record loses its race.
+        with_retries(partial(self._find_leftovers, sweep))
+        if not (sweep.expiring or sweep.due or sweep.folders):
+            return None
+        fence = now() - self._grace
+        if state.vacuum_fence:  # It must never repeat, since keys depend on it.
+            fence = max(fence, state.vacuum_fence + datetime.resolution)
+        return state.model_copy(
+            update={"versions": sweep.kept, "expired": sweep.waiting, "vacuum_fence": fence}
+        )
+
+    def _sort_versions(self, state: DatasetState) -> _Sweep:
+        sweep, moment = _Sweep(), now()
+        staying = {*state.tags.values(), *(e.version for e in state.versions[-self._keep :])}
+        for entry in state.versions:
+            if entry.version in staying:
+                sweep.kept.append(entry)
+            else:
+                sweep.expiring.append(entry.model_copy(update={"expired_at": moment}))
+        for entry in sorted([*state.expired, *sweep.expiring], key=lambda e: e.version):
+            is_due = (entry.expired_at or moment).timestamp() <= self._stale_before
+            (sweep.due if is_due else sweep.waiting).append(entry)
+        return sweep
+
+    def _find_folders(self, sweep: _Sweep) -> None:
+        storage = self._storage
+        found = {
+            folder
+            for parent in self._real(_FOLDERS, sweep)
+            for folder in with_retries(partial(storage.subfolders, parent))
+            if _OUR_FOLDER.fullmatch(folder)
+        }
+        unused = sorted(found - self._used_by(sweep.kept) - self._used_by(sweep.waiting, lax=True))
+        released = self._used_by(sweep.due, lax=True)
+        usages = ordered_map(self._usage, unused, storage.concurrency)
+        for folder, usage in zip(unused, usages, strict=True):
+            if folder in released or usage.written_at <= self._stale_before:
+                sweep.folders[folder] = usage
+                sweep.abandoned += folder not in released and not folder.startswith(layout.REPORTS)
+
+    def _used_by(self, entries: Iterable[VersionEntry], *, lax: bool = False) -> set[str]:
+        """With `lax`, a version that nobody can open is taken to need only its own folder."""
+        folders: set[str] = set()
+        for entry in entries:
+            version = Version(self._storage, entry)
+            try:
+                if entry.build not in self._folders_by_build:
+                    self._folders_by_build[entry.build] = with_retries(partial(_folders, version))
+            except DatasetError as error:
+                if not lax:
+                    raise DatasetError(
+                        f"Nothing was deleted, because the files of version {entry.version} "
+                        f"cannot be told. {error} Or let it expire, with a lower --keep."
+                    ) from error
+            folders |= self._folders_by_build.get(entry.build, {version.folder})
+        return folders
+
+    def _find_leftovers(self, sweep: _Sweep) -> None:
+        sweep.files = {
+            file.key: file.size
+            for folder in self._real(_LOOSE, sweep)
+            for file in self._storage.walk(folder)
+            if _OUR_FILE.fullmatch(file.key) and Usage.of([file]).written_at <= self._stale_before
+        }
+        try:
+            sweep.uploads = [
+                upload
+                for upload in self._storage.unfinished_uploads(f"{layout.SHARDS}/")
+                if _OUR_FOLDER.fullmatch(layout.owning_folder(upload.key))
+                and upload.written_at <= self._stale_before
+            ]
+        except StorageError as error:
+            if error.transient:
+                raise
+            sweep.warnings.append(f"Unfinished uploads were not cleared. {error}")
+
+    def _real(self, folders: Iterable[str], sweep: _Sweep) -> Iterable[str]:
+        for folder in folders:
+            if self._storage.leads_elsewhere(folder):
+                url = self._storage.url(folder)
+                sweep.warnings.append(f"{url} is behind a symbolic link, so it was left alone.")
+            else:
+                yield folder
+
+    def delete(self) -> None:
+        storage, sweep = self._storage, self._sweep
+        steps = [
+            *(partial(storage.abort_upload, upload) for upload in sweep.uploads),
+            *(partial(storage.delete, key) for key in sweep.files),
+            *(partial(storage.delete_folder, folder) for folder in sweep.folders),
+        ]
+        for_each(with_retries, steps, min(storage.concurrency, 8))
+
+    def result(self, dry_run: bool) -> VacuumResult:
+        sweep, usages = self._sweep, self._sweep.folders.values()
+
+        def numbers(entries: list[VersionEntry]) -> tuple[int, ...]:
+            return tuple(entry.version for entry in entries)
+
+        sizes = [*sweep.files.values(), *(usage.bytes for usage in usages)]
+        sizes += [upload.bytes for upload in sweep.uploads]
+        return VacuumResult(
+            dry_run=dry_run,
+            kept=numbers(sweep.kept),
+            expired=numbers(sweep.expiring),
+            waiting=numbers(sweep.waiting),
+            deleted=numbers(sweep.due),
+            abandoned=sweep.abandoned,
+            uploads=len(sweep.uploads),
+            files=len(sweep.files) + sum(usage.files for usage in usages),
+            bytes=sum(sizes),
+            warnings=tuple(sweep.warnings),
+        )
+
+
+def _folders(version: Version) -> set[str]:
+    if version.build.layout == "tree":
+        return {version.folder}
+    paths = version.table(layout.MANIFEST, ["path"])["path"]
+    owners = pc.binary_join(pc.list_slice(pc.split_pattern(paths, "/", max_splits=2), 0, 2), "/")
+    return {version.folder, *pc.unique(owners).to_pylist()}
