@@ -7,6 +7,7 @@ from hypothesis import settings
 
 from tests.support import servers
 from tests.support.places import Place
+from tests.support.proxy import proxy_to
 
 # These libraries read them on import, which is before any fixture.
 os.environ.update(TF_CPP_MIN_LOG_LEVEL="3", NO_ALBUMENTATIONS_UPDATE="1", HF_HUB_OFFLINE="1")
@@ -89,6 +90,14 @@ def seaweed(s3, s3_server):
 
 
 @pytest.fixture
+def proxy(s3, s3_server, monkeypatch):
+    """shardmill reaches S3 through it. The tests' own `Place` does not."""
+    with proxy_to(s3_server.endpoint) as server:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", server.endpoint)
+        yield server
+
+
+@pytest.fixture
 def disk(tmp_path):
     return Place(str(tmp_path))
 
@@ -113,3 +122,20 @@ def small_parts(monkeypatch):
 @pytest.fixture
 def quick_retries(monkeypatch):
     monkeypatch.setattr("shardmill.store.retries.RETRY_DELAYS", (0, 0, 0))
+
+
+@pytest.fixture
+def conversions(monkeypatch):
+    """The spans that were converted."""
+    from shardmill.tasks.criteo.part import CriteoPart
+    from shardmill.tasks.images.part import ImagePart
+
+    spans = []
+    for kind in (ImagePart, CriteoPart):
+
+        def convert(part, original=kind.convert):
+            spans.append(part.span)
+            return original(part)
+
+        monkeypatch.setattr(kind, "convert", convert)
+    return spans

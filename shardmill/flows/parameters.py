@@ -1,8 +1,8 @@
-"""The flows' parameters, with the titles and descriptions that Prefect's run form shows."""
+"""The flows' parameters, with the descriptions that Prefect's run form shows."""
 
 import datetime
 import warnings
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -10,74 +10,70 @@ from pydantic import Field
 warnings.filterwarnings("ignore", 'Field name "validate" in ', UserWarning)
 
 
-def _about(title: str, description: str, **limits: Any) -> Any:
-    return Field(title=title, description=description, **limits)
+Source = Annotated[str, Field(description="A folder or URL. {date} in it stands for the day.")]
+Dataset = Annotated[str, Field(description="The folder or URL that holds the versions.")]
 
-
-Source = Annotated[str, _about("Source", "A folder or URL. {date} in it stands for the day.")]
-Dataset = Annotated[str, _about("Dataset", "The folder or URL that holds the versions.")]
-
-Start = Annotated[datetime.date, _about("Start date", "The first day to publish.")]
-End = Annotated[datetime.date, _about("End date", "The last day to publish. It is included.")]
+Start = Annotated[datetime.date, Field(description="The first day to publish.")]
+End = Annotated[datetime.date, Field(description="The last day to publish. It is included.")]
 RequireEveryDay = Annotated[
-    bool, _about("Require every day", "Publish nothing if a day of the range is missing.")
+    bool, Field(description="Publish nothing if a day of the range is missing.")
 ]
 
 Day = Annotated[
     datetime.date | None,
-    _about("Date", "The day to publish. By default, it follows from the scheduled time."),
+    Field(description="The day to publish. By default, it follows from the scheduled time."),
 ]
-TimeZone = Annotated[str, _about("Time zone", "In which the scheduled time becomes a day.")]
-LagDays = Annotated[int, _about("Lag in days", "1 publishes the day before the scheduled one.")]
+TimeZone = Annotated[str, Field(description="In which the scheduled time becomes a day.")]
+LagDays = Annotated[int, Field(description="1 publishes the day before the scheduled one.")]
 Marker = Annotated[
-    str | None, _about("Marker", "A file, such as _SUCCESS, without which a source is not whole.")
+    str | None, Field(description="A file, such as _SUCCESS, without which a source is not whole.")
 ]
 Quiet = Annotated[
-    str, _about("Quiet time", "How long a source must have been left alone, such as 1m.")
+    str, Field(description="How long a source must have been left alone, such as 1m.")
 ]
-Retries = Annotated[int, _about("Retries", "Further tries while the source is not whole.", ge=0)]
-RetryDelay = Annotated[str, _about("Retry delay", "The time between those tries, such as 5m.")]
+Retries = Annotated[int, Field(description="Further tries while the source is not whole.", ge=0)]
+RetryDelay = Annotated[str, Field(description="The time between those tries, such as 5m.")]
 
 Kind = Annotated[
-    Literal["images", "criteo"] | None, _about("Kind", "By default, what the source holds.")
+    Literal["images", "criteo"] | None, Field(description="By default, what the source holds.")
 ]
 Partition = Annotated[
-    str | None, _about("Partition", "The one to replace or add. With {date}, it is the day.")
+    str | None, Field(description="The one to replace or add. With {date}, it is the day.")
 ]
 Expect = Annotated[
-    str | None, _about("Expected figures", "A JSON file with metadata.json's keys, to be matched.")
+    str | None, Field(description="A JSON file with metadata.json's keys, to be matched.")
 ]
 Split = Annotated[
-    dict[str, str] | None, _about("Split names", 'New names, such as {"validation": "val"}.')
+    dict[str, str] | None, Field(description='New names, such as {"validation": "val"}.')
 ]
 MaxRejected = Annotated[
-    int | str, _about("Most rejected rows", "Bad rows to leave out of a partition: 20, or 0.1%.")
+    int | str, Field(description="Bad rows to leave out of a partition: 20, or 0.1%.")
 ]
-Resize = Annotated[int | None, _about("Resize", "Shrink images to this shorter side, in pixels.")]
+Resize = Annotated[int | None, Field(description="Shrink images to this shorter side, in pixels.")]
 Validate = Annotated[
-    Literal["decode", "header"], _about("Image check", "Decode each image, or read its header.")
+    Literal["decode", "header"], Field(description="Decode each image, or read its header.")
 ]
-ImageColumn = Annotated[str | None, _about("Image column", "Needed when it cannot be told.")]
-LabelColumn = Annotated[str | None, _about("Label column", "Needed when it cannot be told.")]
+ImageColumn = Annotated[str | None, Field(description="Needed when it cannot be told.")]
+LabelColumn = Annotated[str | None, Field(description="Needed when it cannot be told.")]
 Layout = Annotated[
     Literal["tree", "shared"] | None,
-    _about("Layout", "A whole tree for each version, or shared images. By default, as before."),
+    Field(description="A whole tree for each version, or shared images. By default, as before."),
 ]
-AllowShrink = Annotated[
-    bool, _about("Allow shrinking", "Accept losing a split, or over 20% of its rows.")
-]
-FailOn = Annotated[list[str] | None, _about("Fail on", "Warnings that should fail the gate.")]
+AllowShrink = Annotated[bool, Field(description="Accept losing a split, or over 20% of its rows.")]
+FailOn = Annotated[list[str] | None, Field(description="Warnings that should fail the gate.")]
 CheckWithTensorflow = Annotated[
-    bool, _about("Check with TensorFlow", "Have TensorFlow read the TFRecord parts back.")
+    bool, Field(description="Have TensorFlow read the TFRecord parts back.")
 ]
 Rebuild = Annotated[
-    bool, _about("Rebuild", "Convert everything again, even if unchanged or rolled back.")
+    bool, Field(description="Convert everything again, even if unchanged or rolled back.")
 ]
-Workers = Annotated[int | None, _about("Workers", "How many parts are converted at once.")]
+Workers = Annotated[int | None, Field(description="How many parts are converted at once.")]
 Dask = Annotated[
-    str | None, _about("Dask scheduler", "Convert on this cluster, such as tcp://scheduler:8786.")
+    str | None, Field(description="Convert on this cluster, such as tcp://scheduler:8786.")
 ]
-DryRun = Annotated[bool, _about("Dry run", "Say what would be done, and change nothing.")]
+DryRun = Annotated[bool, Field(description="Say what would be done, and change nothing.")]
 
-Keep = Annotated[int, _about("Keep", "The newest versions to keep, beside the tagged ones.", ge=1)]
-Grace = Annotated[str, _about("Grace period", "How long an expired version stays, such as 7d.")]
+Keep = Annotated[
+    int, Field(description="The newest versions to keep, beside the tagged ones.", ge=1)
+]
+Grace = Annotated[str, Field(description="How long an expired version stays, such as 7d.")]

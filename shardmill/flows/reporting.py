@@ -4,7 +4,7 @@ import shardmill.flows._no_telemetry  # noqa: F401, I001
 
 import re
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import asdict
 from typing import Any, TypeVar
 from uuid import UUID
@@ -14,11 +14,12 @@ from prefect import artifacts, get_run_logger
 from prefect.events import emit_event
 
 from shardmill._errors import QualityError, ShardmillError
+from shardmill._words import count
 from shardmill.store.locations import open_storage
-from shardmill.tasks import summaries
 from shardmill.tasks.progress import Progress, current_progress, reporting_to
 from shardmill.tasks.quality.report import Report
 from shardmill.tasks.results import PublishResult
+from shardmill.tasks.summaries import Summary, of_publish
 
 R = TypeVar("R", bound=PublishResult)
 
@@ -28,26 +29,26 @@ GATE_FAILED = "shardmill.gate.failed"
 _SHOWN_REJECTED = 1000
 _SECONDS_BETWEEN_UPDATES = 2
 _PERCENT_AT = {"Converting": 5, "Checking": 90, "Committing": 95}
-_MARKUP = re.compile(r"[^\w ,]|_", re.ASCII)
+_MARKUP = re.compile(r"[][<>*`~|&\\@$]|(?<![^\W_])_|^[-+#=]|^[0-9]+[.)] |(?i:www\.|(https?|ftp):)")
 
 
 def reported(dataset: str, work: Callable[[Progress], R]) -> R:
     """Run `work`, and tell Prefect how it went."""
-    root, shown = open_storage(dataset).root, _Shown(current_progress())
+    root = open_storage(dataset).root
+    shown = _Shown(root, current_progress())
     try:
         with reporting_to(shown):
             result = work(shown)
     except ShardmillError as error:
         shown.show_gate()
-        show_summary("Failed", {"dataset": root}, str(error).split("\n"))
+        show_summary(root, ("Failed", {}), str(error).split("\n"))
         if isinstance(error, QualityError):
             payload = {"checks": list(error.checks), "report": error.report, "message": str(error)}
             _emit(GATE_FAILED, root, payload)
         raise
     shown.show_percent(100)
     shown.show_gate()
-    title, fields = summaries.of_publish(result)
-    show_summary(title, {"dataset": root, **fields}, result.warnings)
+    show_summary(root, of_publish(result), result.warnings)
     for warning in result.warnings:
         get_run_logger().warning("%s", warning)
     if result.changed and not result.estimate:
@@ -55,19 +56,27 @@ def reported(dataset: str, work: Callable[[Progress], R]) -> R:
     return result
 
 
-def show_summary(title: str, fields: Mapping[str, object], lines: Iterable[str]) -> None:
-    rows = [f"| {_as_text(name)} | {_as_text(str(value))} |" for name, value in fields.items()]
-    paragraphs = [f"### {_as_text(title)}", "\n".join(["| | |", "|---|---|", *rows])]
-    paragraphs += [_as_text(line.strip()) for line in lines if line.strip()]
+def show_summary(root: str, summary: Summary, lines: Iterable[str]) -> None:
+    title, fields = summary[0], {"dataset": root, **summary[1]}
+    items = "\n".join(f"- **{name}:** {_as_text(value)}" for name, value in fields.items())
+    paragraphs = [f"### {title}", items, *(_as_text(line) for line in lines if line.strip())]
     get_run_logger().info("%s. %s", title, "; ".join(f"{k}: {v}" for k, v in fields.items()))
-    _create(artifacts.create_markdown_artifact, "\n\n".join(paragraphs), "summary", title)
+    _create(artifacts.create_markdown_artifact, "\n\n".join(paragraphs), root, "summary", title)
 
 
-def _as_text(text: str) -> str:
+def _as_text(value: object) -> str:
     """Names and reasons come from the data, and must not become Markdown, HTML or a link."""
-    return _MARKUP.sub(
-        lambda found: found[0] if found[0].isalnum() else f"&#{ord(found[0])};", text
-    )
+    text = " ".join(str(value).strip().splitlines())
+    if not _MARKUP.search(text):
+        return text
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence} {text} {fence}" if "`" in text else f"`{text}`"
+
+
+def _show_table(rows: list[dict[str, Any]], root: str, name: str, description: str) -> None:
+    # Prefect's older UI reads each cell as Markdown.
+    cells = [{k: _as_text(v) if isinstance(v, str) else v for k, v in row.items()} for row in rows]
+    _create(artifacts.create_table_artifact, cells, root, name, description)
 
 
 def _emit(event: str, root: str, payload: dict[str, Any], **labels: str) -> None:
@@ -79,8 +88,10 @@ def _emit(event: str, root: str, payload: dict[str, Any], **labels: str) -> None
     emit_event(event, resource, payload=payload)
 
 
-def _create(function: Callable[..., Any], content: Any, name: str, description: str) -> Any:
-    return _if_possible(function, content, key=f"shardmill-{name}", description=description)
+def _create(create: Callable[..., Any], content: Any, root: str, name: str, about: str) -> Any:
+    # Under one key, the UI shows an artifact's history from run to run.
+    key = "-".join([*re.findall("[a-z0-9]+", root.rpartition("/")[2].lower()), name])
+    return _if_possible(create, content, key=key, description=about)
 
 
 def _if_possible(function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
@@ -94,10 +105,10 @@ def _if_possible(function: Callable[..., Any], *arguments: Any, **options: Any) 
 class _Shown(Progress):
     """Passes everything on to `outer`, which is the terminal if the flow was called from one."""
 
-    def __init__(self, outer: Progress) -> None:
-        self._outer, self._logger = outer, get_run_logger()
+    def __init__(self, root: str, outer: Progress) -> None:
+        self._root, self._outer, self._logger = root, outer, get_run_logger()
         self._bar: UUID | None = _create(
-            artifacts.create_progress_artifact, 0, "progress", "Progress"
+            artifacts.create_progress_artifact, 0, root, "progress", "Progress"
         )
         self._total = self._done = 0
         self._shown_at = 0.0
@@ -134,16 +145,11 @@ class _Shown(Progress):
             return
         report, rejected = self._gate
         verdict = "failed" if report.failures else "passed"
-        _create(artifacts.create_table_artifact, _gate_rows(report), "gate", f"The gate {verdict}")
+        _show_table(_gate_rows(report), self._root, "gate", f"The gate {verdict}")
         if rejected is not None and len(rejected):
             rows = rejected.slice(0, _SHOWN_REJECTED).drop_columns("label").to_pylist()
-            some = f"The first {len(rows):,} of " if len(rows) < len(rejected) else ""
-            _create(
-                artifacts.create_table_artifact,
-                rows,
-                "rejected",
-                f"{some}{len(rejected):,} rejected",
-            )
+            first = f"The first {len(rows):,} of " if len(rows) < len(rejected) else ""
+            _show_table(rows, self._root, "rejected", first + count(len(rejected), "rejected row"))
 
 
 def _gate_rows(report: Report) -> list[dict[str, Any]]:
@@ -151,8 +157,8 @@ def _gate_rows(report: Report) -> list[dict[str, Any]]:
         {
             "check": result.name,
             "result": "passed" if result.success else "warning" if result.warning else "FAILED",
-            "rows checked": result.rows,
-            "rows failing": result.failing_rows,
+            "items": result.rows,
+            "failing": result.failing_rows,
             "details": "" if result.success else " ".join(result.lines()),
         }
         for result in report.results

@@ -7,8 +7,9 @@ from prefect import flow, get_run_logger
 from shardmill.flows import parameters as p
 from shardmill.flows.names import run_name
 from shardmill.flows.reporting import show_summary
+from shardmill.store.locations import open_storage
 from shardmill.store.vacuum import VacuumResult, vacuum
-from shardmill.tasks import summaries
+from shardmill.tasks.summaries import of_vacuum
 
 
 @flow(name="shardmill-vacuum", flow_run_name=lambda: run_name("vacuum"), persist_result=False)
@@ -17,8 +18,7 @@ def vacuum_flow(
 ) -> VacuumResult:
     """Expire old versions, and delete what has been expired or abandoned for the grace period."""
     result = vacuum(dataset, keep, grace, dry_run=dry_run)
-    title, fields = summaries.of_vacuum(result)
-    show_summary(title, {"dataset": dataset, **fields}, result.warnings)
+    show_summary(open_storage(dataset).root, of_vacuum(result), result.warnings)
     for warning in result.warnings:
         get_run_logger().warning("%s", warning)
     return result

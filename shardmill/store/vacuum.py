@@ -150,6 +150,8 @@ class _Vacuum:
         released = self._used_by(sweep.due, lax=True)
         usages = ordered_map(self._usage, unused, storage.concurrency)
         for folder, usage in zip(unused, usages, strict=True):
+            if not (usage.files or usage.written_at):
+                continue  # Some S3 servers list a folder for a while after its last file went.
             if folder in released or usage.written_at <= self._stale_before:
                 sweep.folders[folder] = usage
                 sweep.abandoned += folder not in released and not folder.startswith(layout.REPORTS)

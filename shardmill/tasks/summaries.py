@@ -38,11 +38,12 @@ def of_convert(result: ConvertResult) -> Summary:
 
 def _fields(result: PublishResult | ConvertResult, **more: str) -> dict[str, object]:
     rejected = f" ({result.rejected:,} rejected)" if result.rejected else ""
+    shards = f"{result.converted:,} converted, {result.reused:,} reused"
     return {
         "path": result.path,
         "rows": rows_text(result.rows) + rejected,
         **more,
-        "shards": f"{result.converted:,} converted, {result.reused:,} reused",
+        **({"shards": shards} if result.converted or result.reused else {}),
         "time": f"{result.seconds:.1f} s",
         "warnings": len(result.warnings),
     }
@@ -81,10 +82,11 @@ def _of_estimate(e: Estimate) -> dict[str, str]:
 
 
 def of_vacuum(result: "VacuumResult") -> Summary:
+    later = ", for a later vacuum to delete" if result.waiting else ""
     fields = {
         "versions kept": _numbers(result.kept),
         "newly expired": _numbers(result.expired),
-        "in the grace period": _numbers(result.waiting),
+        "in the grace period": _numbers(result.waiting) + later,
         "versions deleted": _numbers(result.deleted),
         "abandoned builds": count(result.abandoned, "folder"),
         "unfinished uploads": f"{result.uploads:,}",

@@ -6,12 +6,16 @@ import subprocess
 import pytest
 
 from shardmill import publish
-from tests.support import sources
 from tests.support.commands import COMMAND, cli, cli_process, python
 from tests.support.reading import data_files, manifest
-from tests.support.sources import expected_tree, image_rows, shard, write_criteo, write_images
-
-both_kinds = pytest.mark.parametrize("write", sources.WRITERS.values(), ids=sources.WRITERS)
+from tests.support.sources import (
+    both_kinds,
+    expected_tree,
+    image_rows,
+    shard,
+    write_criteo,
+    write_images,
+)
 
 
 def test_publish_prints_one_json_object_and_its_progress_apart(place):

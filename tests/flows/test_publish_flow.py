@@ -7,7 +7,6 @@ import os
 import sqlite3
 import threading
 import time
-import urllib.request
 
 import psutil
 import pytest
@@ -22,39 +21,15 @@ from tests.support.sources import image_rows, shard, train_name, write_criteo, w
 pytestmark = pytest.mark.slow
 
 
-@pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    with servers.prefect(tmp_path_factory.mktemp("prefect"), os.environ) as url:
-        yield url
-
-
 @pytest.fixture
-def flow(server):
-    from prefect.settings import PREFECT_API_URL, temporary_settings
-
-    from shardmill.flows import publish_flow
-
-    with temporary_settings({PREFECT_API_URL: server}):
-        yield publish_flow
-
-
-def post(server, path, body):
-    headers = {"Content-Type": "application/json"}
-    request = urllib.request.Request(server + path, json.dumps(body).encode(), headers)
-    with urllib.request.urlopen(request) as reply:
-        return json.load(reply)
+def flow(flows):
+    return flows.publish_flow
 
 
 def last_run(server, task_count):
     """The newest flow run's state, and its task runs by name, once they are all recorded."""
-    [run] = post(server, "/flow_runs/filter", {"sort": "EXPECTED_START_TIME_DESC", "limit": 1})
-    deadline = time.monotonic() + 60
-    while True:
-        tasks = post(server, "/task_runs/filter", {"flow_runs": {"id": {"any_": [run["id"]]}}})
-        finished = [task for task in tasks if task["state_type"] in ("COMPLETED", "FAILED")]
-        if len(finished) >= task_count or time.monotonic() > deadline:
-            return run["state_type"], {task["name"]: task for task in tasks}
-        time.sleep(0.2)
+    run = server.newest_run()
+    return run["state_type"], server.tasks(run, task_count)
 
 
 def test_a_run_is_a_plan_a_named_task_for_each_part_a_gate_and_a_commit(
@@ -142,12 +117,12 @@ def test_a_server_in_a_prefect_profile_is_used_unless_no_prefect_is_given(server
     (disk / "home/profiles.toml").write(profile.encode())
     environment = os.environ | {"PREFECT_HOME": str(disk / "home")}
     for flags, new_runs in ((["--no-prefect"], 0), ([], 1)):
-        before = post(server, "/flow_runs/count", {})
+        before = server.post("/flow_runs/count", {})
         ran = cli_process(
             "publish", disk / "source", disk / "data", "--json", *flags, env=environment
         )
         assert json.loads(ran.out)["version"] == 1
-        assert post(server, "/flow_runs/count", {}) - before == new_runs
+        assert server.post("/flow_runs/count", {}) - before == new_runs
 
 
 def test_a_server_that_does_not_answer_is_named(disk):

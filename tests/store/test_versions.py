@@ -13,9 +13,7 @@ from shardmill.loaders import open_dataset
 from tests.support import sources
 from tests.support.commands import cli
 from tests.support.reading import data_files, gate_failure, images, manifest, metadata, warned
-from tests.support.sources import image_rows, shard, train_name, write_images
-
-both_kinds = pytest.mark.parametrize("write", sources.WRITERS.values(), ids=sources.WRITERS)
+from tests.support.sources import both_kinds, image_rows, shard, train_name, write_images
 
 
 @both_kinds

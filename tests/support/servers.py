@@ -36,9 +36,9 @@ def free_ports(count):
 
 
 @contextmanager
-def running(command, log, is_ready, env=None):
+def running(command, log, is_ready, env=None, cwd=None):
     with open(log, "wb") as output:
-        process = subprocess.Popen(command, stdout=output, stderr=output, env=env)
+        process = subprocess.Popen(command, stdout=output, stderr=output, env=env, cwd=cwd)
     try:
         deadline = time.monotonic() + 180
         while True:
@@ -96,3 +96,31 @@ def prefect(folder, env):
         env={**env, "PREFECT_HOME": str(folder)},
     ):
         yield url
+
+
+@contextmanager
+def dask_cluster(folder, workers=2, env=None):
+    """Yield the scheduler's address and the workers' processes. Each has its own working folder."""
+    import distributed
+
+    [port] = free_ports(1)
+    address, dask = f"tcp://127.0.0.1:{port}", [sys.executable, "-m", "dask"]
+    on_loopback = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+    with ExitStack() as stack:
+        scheduler = [*dask, "scheduler", *on_loopback, "--port", str(port)]
+        stack.enter_context(
+            running(
+                scheduler,
+                folder / "log",
+                lambda: socket.create_connection(("127.0.0.1", port)).close(),
+            )
+        )
+        processes = []
+        for number in range(workers):
+            (home := folder / f"worker-{number}").mkdir()
+            worker = [*dask, "worker", address, *on_loopback, "--nthreads", "1", "--no-nanny"]
+            processes.append(stack.enter_context(running(worker, home / "log", list, env, home)))
+        with distributed.Client(address, set_as_default=False) as client:
+            if workers:
+                client.wait_for_workers(workers, timeout=120)
+        yield address, processes

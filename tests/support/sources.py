@@ -7,6 +7,7 @@ from collections import Counter
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+import pytest
 from PIL import Image
 
 CLASS_NAMES = ["cat", "dog", "fox"]
@@ -97,3 +98,11 @@ def write_criteo(folder, seed=0, train=200, test=50, **changes):
 
 
 WRITERS = {"images": write_images, "criteo": write_criteo}
+both_kinds = pytest.mark.parametrize("write", WRITERS.values(), ids=WRITERS)
+
+# A writer, and the options that give each way of storing files.
+every_layout = pytest.mark.parametrize(
+    ("write", "options"),
+    [(write_images, {}), (write_images, {"layout": "shared"}), (write_criteo, {})],
+    ids=["tree", "shared", "criteo"],
+)

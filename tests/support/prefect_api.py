@@ -1,0 +1,71 @@
+"""Reading what a Prefect server recorded, over its HTTP API."""
+
+import json
+import time
+import urllib.request
+
+_FINAL = ("COMPLETED", "FAILED", "CRASHED", "CANCELLED")
+
+
+def eventually(look, seconds=150):
+    deadline = time.monotonic() + seconds
+    while not (found := look()):
+        assert time.monotonic() < deadline, "It did not happen in time."
+        time.sleep(0.2)
+    return found
+
+
+class Api(str):
+    def get(self, path):
+        with urllib.request.urlopen(self + path) as reply:
+            return json.load(reply)
+
+    def post(self, path, body):
+        headers = {"Content-Type": "application/json"}
+        request = urllib.request.Request(self + path, json.dumps(body).encode(), headers)
+        with urllib.request.urlopen(request) as reply:
+            return json.loads(reply.read() or "null")
+
+    def newest_run(self):
+        return self.post("/flow_runs/filter", {"sort": "START_TIME_DESC", "limit": 1})[0]
+
+    def of_run(self, things, run):
+        return self.post(f"/{things}/filter", {"flow_runs": {"id": {"any_": [run["id"]]}}})
+
+    def tasks(self, run, count):
+        """By name, once that many have finished."""
+
+        def finished():
+            tasks = self.of_run("task_runs", run)
+            return sum(task["state_type"] in _FINAL for task in tasks) >= count and tasks
+
+        return {task["name"]: task for task in eventually(finished)}
+
+    def artifacts(self, run):
+        found = {item["key"]: item for item in self.of_run("artifacts", run)}
+        return {
+            key: json.loads(item["data"]) if item["type"] == "table" else item["data"]
+            for key, item in found.items()
+        }
+
+    def logs(self, run):
+        found = self.post("/logs/filter", {"logs": {"flow_run_id": {"any_": [run["id"]]}}})
+        return [line["message"] for line in found]
+
+    def events(self, prefix, resource):
+        which = {"event": {"prefix": [prefix]}, "resource": {"id": [resource]}}
+        return self.post("/events/filter", {"filter": which})["events"]
+
+    def deployment(self, flow, name):
+        return self.get(f"/deployments/name/shardmill-{flow}/{name}")
+
+    def start(self, deployment, **body):
+        return self.post(f"/deployments/{deployment['id']}/create_flow_run", body)
+
+    def first_finished(self, deployment):
+        which = {
+            "deployments": {"id": {"any_": [deployment["id"]]}},
+            "flow_runs": {"state": {"type": {"any_": _FINAL}}},
+            "sort": "EXPECTED_START_TIME_ASC",
+        }
+        return eventually(lambda: self.post("/flow_runs/filter", which))[0]
