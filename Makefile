@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 .PHONY: demo test quick lint format bench install-check
 
@@ -9,10 +10,10 @@ demo: $(VENV)/.base
 	$(BIN)/shardmill demo
 
 test: $(VENV)/.dev
-	$(BIN)/python -m pytest $(PYTEST_FLAGS)
+	$(PYTEST) $(PYTEST_FLAGS)
 
 quick: $(VENV)/.dev
-	$(BIN)/python -m pytest -m "not slow" -k "not s3 and not seaweed" $(PYTEST_FLAGS)
+	$(PYTEST) -m "not slow" -k "not s3 and not seaweed" $(PYTEST_FLAGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -28,6 +29,7 @@ bench: $(VENV)/.dev
 	$(BIN)/python benchmarks/publish.py $(if $(PHOTOS),--photos "$(PHOTOS)")
 	$(BIN)/python benchmarks/load.py $(if $(PHOTOS),--photos "$(PHOTOS)")
 	$(BIN)/python benchmarks/memory.py
+	$(BIN)/python benchmarks/scale.py
 
 install-check: $(VENV)/.dev
 	bash .ci/install-check $(BIN)

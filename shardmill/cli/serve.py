@@ -1,6 +1,5 @@
 """The command that runs a config's schedules."""
 
-import signal
 import sys
 from typing import TYPE_CHECKING, Annotated
 
@@ -34,7 +33,6 @@ def serve(
 
     sys.stdout.flush()
     say("Starting Prefect")
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Until Prefect's own takes over.
     run(settings, port, lambda ui: print(f"Serving. The Prefect UI is at {ui}", flush=True))
 
 

@@ -9,7 +9,6 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from prefect.settings import get_current_settings
-from prefect.utilities.annotations import quote
 from prefect_dask import PrefectDaskClient
 
 from shardmill._errors import UsageError
@@ -25,7 +24,7 @@ class PrefectClusterEngine(PrefectEngine):
 
     def parts(self, jobs: Sequence[Job], workers: int | None) -> Iterator[tuple[int, Outcome]]:
         def submit(job: Job, work: cluster.Work) -> _PendingState:
-            arguments = {"parameters": {"work": quote(work)}, "return_type": "state"}
+            arguments = {"parameters": {"work": work}, "return_type": "state"}
             return _PendingState(
                 client.submit(part_task(job), key=cluster.task_key(job), **arguments)
             )

@@ -9,7 +9,6 @@ from typing import Any, TypeVar, cast
 from prefect import State, Task, task
 from prefect.cache_policies import NO_CACHE
 from prefect.context import TaskRunContext
-from prefect.utilities.annotations import quote
 
 from shardmill.flows.server import newest_task_run
 from shardmill.store.retries import RETRY_DELAYS, is_worth_retrying
@@ -44,14 +43,14 @@ def part_task(job: Job) -> Task[Any, Any]:
 
 
 class PrefectEngine:
-    # `quote` keeps Prefect from walking every array in a job.
+    # A task's one argument is a function, so Prefect does not walk every array in a job.
 
     def step(self, name: str, work: Callable[[], T]) -> T:
-        return cast(T, _run.with_options(name=name, task_run_name=name)(cast(Any, quote(work))))
+        return cast(T, _run.with_options(name=name, task_run_name=name)(work))
 
     def parts(self, jobs: Sequence[Job], workers: int | None) -> Iterator[tuple[int, Outcome]]:
         def submit(job: Job) -> Pending:
-            return part_task(job).submit(quote(partial(run_job, job)))
+            return part_task(job).submit(partial(run_job, job))
 
         return run_bounded(submit, jobs, lambda: workers or default_workers())
 

@@ -3,15 +3,28 @@
 import shardmill.flows._no_telemetry  # noqa: F401, I001
 
 import asyncio
+import signal
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, suppress
-from typing import Any
+from contextlib import AbstractContextManager, nullcontext, suppress
+from datetime import datetime, timedelta
+from typing import Any, cast
+from uuid import UUID
 
-from prefect import Flow
+from prefect import Flow, get_client
+from prefect.client.schemas.filters import (
+    DeploymentFilter,
+    DeploymentFilterId,
+    FlowRunFilter,
+    FlowRunFilterState,
+    FlowRunFilterStateType,
+)
+from prefect.client.schemas.objects import StateType
+from prefect.client.schemas.sorting import FlowRunSort
 from prefect.deployments.runner import RunnerDeployment
 from prefect.runner import Runner
 from prefect.schedules import Schedule
 from prefect.settings import get_current_settings
+from prefect.states import Scheduled
 from prefect.types.entrypoint import EntrypointType
 
 from shardmill import __version__
@@ -21,6 +34,7 @@ from shardmill.flows.config import Config, DatasetConfig, schedule_of
 from shardmill.flows.publish import publish_flow
 from shardmill.flows.server import check_answers, shown_url, standing_server
 from shardmill.flows.vacuum import vacuum_flow
+from shardmill.store.records import now
 
 
 def deployments(name: str, dataset: DatasetConfig) -> Iterator[RunnerDeployment]:
@@ -48,28 +62,68 @@ def deployments(name: str, dataset: DatasetConfig) -> Iterator[RunnerDeployment]
 
 def serve(config: Config, port: int | None, started: Callable[[str], None]) -> None:
     """Until Ctrl-C or SIGTERM. `started` is told the UI's address once all is registered."""
-    with ExitStack() as stack, suppress(KeyboardInterrupt):
-        settings = get_current_settings()
-        is_alive: Callable[[], bool]
-        if settings.api.url:
-            check_answers(settings.api.url, "Start it, or correct or unset PREFECT_API_URL.")
-            ui, is_alive = shown_url(settings.ui_url or settings.api.url), lambda: True
-        else:
-            ui, is_alive = stack.enter_context(standing_server(port))
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with suppress(KeyboardInterrupt), _server(port) as (ui, is_alive):
         # Paused schedules would skip the nights when this is down; late runs catch up instead.
         runner = Runner("shardmill", pause_on_shutdown=False, limit=config.concurrent_runs)
-        for name, dataset in config.datasets.items():
-            for deployment in deployments(name, dataset):
-                runner.add_deployment(deployment)
-        started(ui)
-        asyncio.run(_run(runner, is_alive))
-        if not is_alive():
+        served = [
+            cast(UUID, runner.add_deployment(deployment))
+            for name, dataset in config.datasets.items()
+            for deployment in deployments(name, dataset)
+        ]
+        stopped_at = asyncio.run(_run(runner, is_alive, lambda: started(ui)))
+        if stopped_at is None:
             raise ShardmillError("The Prefect server stopped. Its log is above. Start again.")
+        _reschedule_interrupted(served, stopped_at)
 
 
-async def _run(runner: Runner, is_alive: Callable[[], bool]) -> None:
+def _server(port: int | None) -> AbstractContextManager[tuple[str, Callable[[], bool]]]:
+    settings = get_current_settings()
+    if not settings.api.url:
+        return standing_server(port)
+    check_answers(settings.api.url, "Start it, or correct or unset PREFECT_API_URL.")
+    return nullcontext((shown_url(settings.ui_url or settings.api.url), lambda: True))
+
+
+async def _run(
+    runner: Runner, is_alive: Callable[[], bool], started: Callable[[], None]
+) -> datetime | None:
+    """Return when it was told to stop, or None if the server went first."""
+    signals: list[datetime] = []
+
+    def note_signal(number: int, _: object) -> None:
+        signals.append(now())
+        signal.signal(number, signal.default_int_handler)  # A second one does not wait.
+
     running = asyncio.create_task(runner.start())
-    while not running.done() and is_alive():
-        await asyncio.wait([running], timeout=1)
-    if running.done():
-        running.result()
+    while not (runner.started or running.done()):
+        await asyncio.sleep(0.05)
+    for number in (signal.SIGINT, signal.SIGTERM):  # In place of the runner's own.
+        signal.signal(number, note_signal)
+    started()
+    while not (signals or running.done()):
+        if not is_alive():
+            return None
+        await asyncio.wait([running], timeout=0.2)
+    if not running.done():
+        await runner.astop()
+    await running
+    return signals[0] if signals else now()
+
+
+def _reschedule_interrupted(served: list[UUID], stopped_at: datetime) -> None:
+    """Or a restart would cost the day that was being published."""
+    ended = FlowRunFilterStateType(
+        any_=[StateType.CANCELLED, StateType.CANCELLING, StateType.CRASHED]
+    )
+    with get_client(sync_client=True) as client:
+        runs = client.read_flow_runs(
+            deployment_filter=DeploymentFilter(id=DeploymentFilterId(any_=served)),
+            flow_run_filter=FlowRunFilter(state=FlowRunFilterState(type=ended)),
+            sort=FlowRunSort.START_TIME_DESC,
+        )
+        for run in runs:
+            # Ctrl-C reaches a run's process at the same moment as this one.
+            if run.state and run.state.timestamp > stopped_at - timedelta(seconds=1):
+                state: Any = Scheduled(name="Resuming", message="shardmill serve was stopped.")
+                client.set_flow_run_state(run.id, state, force=True)

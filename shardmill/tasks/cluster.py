@@ -79,7 +79,7 @@ def run_on(
         try:
             yield from run_bounded(
                 # Each part checks again, since workers may join later.
-                lambda job: submit(job, _OnWorker(probe, job)),
+                lambda job: submit(job, partial(_on_worker, probe, job)),
                 jobs,
                 lambda: workers or 2 * max(watch.threads, 2),
             )
@@ -133,14 +133,9 @@ def _not_shared(role: str, storage: Storage) -> UsageError:
     return UsageError(f"A Dask worker does not share the {role}, {storage.root}. {remedy}.")
 
 
-@dataclass(frozen=True)
-class _OnWorker:
-    probe: _Probe
-    job: Job
-
-    def __call__(self) -> Outcome:
-        self.probe.check()
-        return run_job(self.job)
+def _on_worker(probe: _Probe, job: Job) -> Outcome:
+    probe.check()
+    return run_job(job)
 
 
 @contextmanager

@@ -56,7 +56,9 @@ def test_a_tag_moves_only_when_forced_and_can_be_removed(disk):
     )
 
 
-@pytest.mark.parametrize("name", ["7", "\u0667", "latest", "Latest", "", "a/b", "a@b", "a b", "x" * 129])
+@pytest.mark.parametrize(
+    "name", ["7", "\u0667", "latest", "Latest", "", "a/b", "a@b", "a b", "x" * 129]
+)
 def test_a_name_that_could_be_misread_is_no_tag(disk, name):
     with pytest.raises(UsageError, match="cannot be a tag"):
         shardmill.tag(disk / "data", name)

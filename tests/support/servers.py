@@ -99,8 +99,8 @@ def prefect(folder, env):
 
 
 @contextmanager
-def dask_cluster(folder, workers=2, env=None):
-    """Yield the scheduler's address and the workers' processes. Each has its own working folder."""
+def dask_cluster(folder, environments):
+    """Yield the scheduler's address, and a worker's process for each environment."""
     import distributed
 
     [port] = free_ports(1)
@@ -116,11 +116,11 @@ def dask_cluster(folder, workers=2, env=None):
             )
         )
         processes = []
-        for number in range(workers):
+        for number, env in enumerate(environments):
             (home := folder / f"worker-{number}").mkdir()
             worker = [*dask, "worker", address, *on_loopback, "--nthreads", "1", "--no-nanny"]
             processes.append(stack.enter_context(running(worker, home / "log", list, env, home)))
         with distributed.Client(address, set_as_default=False) as client:
-            if workers:
-                client.wait_for_workers(workers, timeout=120)
+            if environments:
+                client.wait_for_workers(len(environments), timeout=120)
         yield address, processes

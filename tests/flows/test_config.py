@@ -1,0 +1,146 @@
+"""The file that `shardmill serve` reads."""
+
+from importlib import import_module
+from pathlib import Path
+
+import pytest
+
+from tests.support.commands import cli
+
+YAML = """\
+datasets:
+  clicks:
+    source: raw/{date}
+    destination: s3://bucket/clicks
+    schedule: 0 2 * * *
+    timezone: Europe/Berlin
+    publish: {max_rejected: 0.1%, label_column: no, split: {val: 007}}
+    retention: {keep: 3}
+"""
+TOML = """\
+[datasets.clicks]
+source = "raw/{date}"
+destination = "s3://bucket/clicks"
+schedule = "0 2 * * *"
+timezone = "Europe/Berlin"
+publish = { max_rejected = "0.1%", label_column = "no", split = { val = "007" } }
+retention.keep = 3
+"""
+
+
+@pytest.fixture(autouse=True)
+def load():
+    # Imported outside `cli`: Prefect sets up logging with the streams that it first sees.
+    return import_module("shardmill.flows.config").load_config
+
+
+@pytest.mark.parametrize(
+    ("name", "text"), [("a.yaml", YAML), ("A.TOML", TOML)], ids=["yaml", "toml"]
+)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_both_formats_give_the_same_deployments(disk, load, name, text, encoding):
+    from shardmill.flows.serve import deployments
+
+    config = load((disk / name).write(text.replace("\n", "\r\n").encode(encoding)))
+    publish, backfill, vacuum = deployments("clicks", config.datasets["clicks"])
+    assert backfill.parameters == {
+        "source": f"{disk}/raw/{{date}}",
+        "dataset": "s3://bucket/clicks",
+        "max_rejected": "0.1%",
+        "label_column": "no",
+        "split": {"val": "007"},
+        "quiet": "1m",
+    }
+    waiting = {"timezone": "Europe/Berlin", "lag_days": 0, "retries": 12, "retry_delay": "5m"}
+    assert publish.parameters == backfill.parameters | waiting
+    assert vacuum.parameters == {"dataset": "s3://bucket/clicks", "keep": 3, "grace": "7d"}
+    [schedule] = (item.schedule for item in publish.schedules)
+    assert (schedule.cron, schedule.timezone) == ("0 2 * * *", "Europe/Berlin")
+    assert (len(vacuum.schedules), backfill.schedules or []) == (1, [])
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("schedule:", "shedule:", "clicks.shedule: There is no such key. Did you mean schedule?"),
+        ("destination:", "dataset:", "datasets.clicks.destination: It is missing"),
+        (
+            "retention: {keep: 3}",
+            "keep: 3",
+            "clicks.keep: There is no such key. It belongs under retention",
+        ),
+        ("keep: 3", "keep: 0", "datasets.clicks.retention.keep: It should be greater than"),
+        ("keep: 3", "keep: 3, grace: 7", "datasets.clicks.retention.grace: It is '7'. Give a time"),
+        ("retention: {keep: 3}", "retention: 3", "clicks.retention: It must hold keys and values"),
+        ("0 2 * * *", "0 25 * * *", "datasets.clicks.schedule: '0 25 * * *' is not a schedule"),
+        ("0 2 * * *", "0 2 31 2 *", "datasets.clicks.schedule: '0 2 31 2 *' is not a schedule"),
+        ("0 2 * * *", "02:00", "datasets.clicks.schedule: '02:00' is not a schedule"),
+        ("0 2 * * *", "*/5 * * * *", "line 5, is not valid YAML"),
+        ("Europe/Berlin", "Berlin", "datasets.clicks.timezone: 'Berlin' is not a time zone"),
+        ("{date}", "{day}", "datasets.clicks.source: Its braces are not {date}"),
+        ("{date}", "{date:%Y}", "datasets.clicks.source: The source"),
+        ("bucket/clicks", "bucket/{date}", "datasets.clicks.destination: It holds {date}"),
+        (
+            "bucket/clicks",
+            "bucket/clicks@3",
+            "datasets.clicks.destination: s3://bucket/clicks@3 names",
+        ),
+        (
+            "s3://bucket",
+            "s3://me:hunter2@bucket",
+            "datasets.clicks.destination: The s3:// URL may hold",
+        ),
+        ("timezone: Europe/Berlin", "aws_secret_access_key: hunter2", "from the environment"),
+        ("timezone: Europe/Berlin", "secret: hunter2: x", "line 6, is not valid YAML"),
+        ("0.1%", "few", "datasets.clicks.publish.max_rejected: max_rejected is 'few'"),
+        (
+            "label_column: no",
+            "resize: big",
+            "datasets.clicks.publish.resize: It should be a valid integer",
+        ),
+        (
+            "label_column: no",
+            "fail_on: drift",
+            "datasets.clicks.publish.fail_on: fail_on names 'drift'",
+        ),
+        ("label_column: no", "partition: a", "datasets.clicks.publish.partition: With {date}"),
+        ("label_column: no", "kind: criteo, resize: 8", "publish.resize: resize does not apply"),
+        (
+            "label_column: no",
+            "dask: me:hunter2@host:1",
+            "datasets.clicks.publish.dask: dask is not",
+        ),
+        (
+            "    timezone:",
+            "    schedule: 1h\n    timezone:",
+            "line 6, is not valid YAML: schedule is there twice",
+        ),
+        ("  clicks:", "  - name: clicks", "datasets: It must hold each dataset's name"),
+        ("  clicks:", "  a/b:", "datasets.a/b: Name a dataset"),
+        ("datasets:", "format_version: 2\ndatasets:", "has format version 2"),
+        (YAML, "", "holds no keys"),
+    ],
+)
+def test_a_mistake_is_named_with_its_key_before_anything_starts(disk, old, new, message):
+    ran = cli("serve", (disk / "config.yaml").write(YAML.replace(old, new).encode()))
+    assert (ran.code, ran.out, "hunter2" in ran.err) == (2, "", False)
+    assert message in ran.err
+
+
+def test_the_example_config_is_valid():
+    ran = cli("serve", Path(__file__).parents[2] / "deploy/shardmill.yaml", "--check")
+    assert (ran.code, "0 2 * * * (Europe/Berlin)" in ran.out) == (0, True)
+
+
+def test_every_option_of_publish_can_be_set_in_a_config_and_in_both_flows():
+    from dataclasses import fields
+
+    from shardmill import flows
+    from shardmill.flows.config import Publish
+    from shardmill.tasks.options import Options
+
+    options = {field.name for field in fields(Options)}
+    assert options - set(Publish().model_dump(by_alias=True)) == {"rebuild", "dry_run"}
+    for flow, absent in ((flows.publish_flow, set()), (flows.backfill_flow, {"partition"})):
+        assert options - flow.parameters.properties.keys() == absent
+        assert all(field["description"] for field in flow.parameters.properties.values())
