@@ -126,9 +126,6 @@ def test_a_backfill_from_the_form_in_the_browser_ends_completed(served, s3):
         page.goto(f"{ui}/v2/runs/flow-run/{run['id']}?tab=Artifacts")
         for text in ("Completed", "photos-gate", "1 rejected row", "Published version 1"):
             page.get_by_text(text, exact=True).first.wait_for()
-        if screenshot := os.environ.get("SHARDMILL_SCREENSHOT"):
-            page.wait_for_timeout(3000)
-            page.screenshot(path=screenshot)
 
         ids = {artifact["key"]: artifact["id"] for artifact in api.of_run("artifacts", run)}
         for key in ("photos-summary", "photos-rejected"):
