@@ -91,6 +91,7 @@ def many_shards(folder: Path) -> None:
                 if options["prefect"] and source == "shards":
                     recorded = f"{completed_tasks(Api(url), 1003):,}"
             print(f"| {name} | {spread(times[1:])} | {recorded} |", flush=True)
+        time.sleep(5)  # For Prefect to send its last log lines.
 
 
 def completed_tasks(api: Api, expected: int) -> int:
