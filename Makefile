@@ -29,6 +29,7 @@ bench: $(VENV)/.dev
 	$(BIN)/python benchmarks/publish.py $(if $(PHOTOS),--photos "$(PHOTOS)")
 	$(BIN)/python benchmarks/load.py $(if $(PHOTOS),--photos "$(PHOTOS)")
 	$(BIN)/python benchmarks/memory.py
+	$(BIN)/python benchmarks/logs.py
 	$(BIN)/python benchmarks/scale.py
 
 install-check: $(VENV)/.dev

@@ -16,4 +16,4 @@ WORKDIR /home/shardmill
 ENV NUMBA_CACHE_DIR=/home/shardmill/.cache/numba PREFECT_UI_STATIC_DIRECTORY=/home/shardmill/ui
 COPY deploy/prefect.yaml ./
 
-CMD ["prefect", "worker", "start", "--pool", "shardmill", "--type", "process"]
+CMD ["prefect", "worker", "start", "--pool", "shardmill", "--type", "process", "--limit", "4"]

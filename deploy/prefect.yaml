@@ -2,7 +2,7 @@
 #
 #   prefect work-pool create shardmill --type process
 #   prefect --no-prompt deploy --all
-#   prefect worker start --pool shardmill
+#   prefect worker start --pool shardmill --limit 4
 #
 # The worker needs shardmill installed, and the AWS variables in its own environment.
 name: shardmill
@@ -19,7 +19,7 @@ definitions:
 # The code is the installed package, so there is nothing to fetch.
 pull:
   - prefect.deployments.steps.set_working_directory:
-      directory: /tmp
+      directory: /
 
 deployments:
   - name: clicks

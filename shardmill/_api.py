@@ -1,6 +1,6 @@
 """The functions that `import shardmill` offers."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, fields
 from datetime import date
 from typing import Any, Literal, cast
@@ -58,7 +58,16 @@ def publish(
     validate: str = "decode",
     image_column: str | None = None,
     label_column: str | None = None,
+    text_column: str | None = None,
+    unlabelled: bool = False,
     layout: Literal["tree", "shared"] | None = None,
+    train: str | int | Iterable[int] | None = None,
+    test: str | int | Iterable[int] | None = None,
+    ids: Literal["vocabulary", "modulo"] = "vocabulary",
+    modulo: int = 40_000_000,
+    dense_missing: int = 0,
+    dense_add: int = 1,
+    clip_dense: bool = False,
     allow_shrink: bool = False,
     fail_on: Sequence[str] = (),
     check_with_tensorflow: bool = False,
@@ -81,10 +90,19 @@ def publish(
         max_rejected: How many bad rows may be left out: a count, or a share such as "0.1%".
         resize: Shrink images whose shorter side is longer than this many pixels.
         validate: "decode" every image, or check only its "header" and end.
-        image_column: The Parquet column with the images, when it cannot be told.
-        label_column: The Parquet column with the labels, when it cannot be told.
+        image_column: The column with the images, when it cannot be told.
+        label_column: The column with the labels, when it cannot be told.
+        text_column: The column with the captions, when it cannot be told.
+        unlabelled: Publish the images without labels or captions.
         layout: For images, a whole "tree" for each version, or files that are "shared" between
             them. By default the dataset's own, or "tree" for a new one.
+        train: The numbers of the Criteo days that make train, such as range(23) or "0-22".
+        test: Those that make test. Without `train`, every other day is train.
+        ids: For click logs, number the keys in a "vocabulary", or use the "modulo" keys as ids.
+        modulo: A key is its hexadecimal id modulo this.
+        dense_missing: What an empty dense cell of a click log counts as.
+        dense_add: What is added to each of its dense values, before log(x + 3).
+        clip_dense: Raise dense values at or below -3 to -2, instead of rejecting their rows.
         allow_shrink: Accept losing a split, or over 20% of a split's rows.
         fail_on: Names of warnings that should fail the gate.
         check_with_tensorflow: Have TensorFlow read the TFRecord parts back.
@@ -125,16 +143,16 @@ def backfill(
         require_every_day: Fail if a day is missing. By default the result only names those.
         marker: A file, such as "_SUCCESS", without which a day counts as missing.
         quiet: How long a day's files must have been left alone, such as "1m".
-        options: Those of `publish`, but for `partition`.
+        options: Those of `publish`, but for `partition`, `train` and `test`.
     """
-    for name in options.keys() - {field.name for field in fields(Options)}:
+    for name in options.keys() - ({field.name for field in fields(Options)} - {"train", "test"}):
         raise TypeError(f"backfill() got an unexpected keyword argument {name!r}")
     days, checked, arrival = (
         days_between(start, end),
         Options.among(options),
         Arrival.of(marker, quiet),
     )
-    check_dated(root := open_storage(source).root, checked, days)
+    check_dated(root := open_storage(source).root, checked)
     if _is_direct(prefect, checked):
         return backfill_steps.backfill(
             *(root, dataset, days, checked, _engine(checked), current_progress()),

@@ -2,8 +2,9 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import islice
 from typing import TypeVar
 
 In = TypeVar("In")
@@ -39,3 +40,12 @@ def ordered_map(
 def for_each(function: Callable[[In], object], items: Iterable[In], threads: int) -> None:
     for _ in ordered_map(function, items, threads):
         pass
+
+
+def one_ahead(items: Iterator[In]) -> Generator[In, None, None]:
+    """Make each item on another thread while the one before it is used."""
+    with ThreadPoolExecutor(1, thread_name_prefix="shardmill") as pool:
+        coming = pool.submit(list, islice(items, 1))
+        while found := coming.result():
+            coming = pool.submit(list, islice(items, 1))
+            yield found[0]

@@ -115,8 +115,8 @@ def racing_place(request):
 @pytest.fixture
 def small_parts(monkeypatch):
     """Several parts from a few rows."""
-    monkeypatch.setattr("shardmill.tasks.criteo.kind.PART_ROWS", 1500)
-    monkeypatch.setattr("shardmill.tasks.images.parquet.PART_ROWS", 4)
+    monkeypatch.setattr("shardmill.tasks.criteo.schema.PART_ROWS", 1500)
+    monkeypatch.setattr("shardmill.tasks.images.shards.PART_ROWS", 4)
 
 
 @pytest.fixture

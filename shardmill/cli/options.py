@@ -28,6 +28,24 @@ Resize = Annotated[int | None, Option(metavar="PX", help="Shrink images to this 
 Validate = Annotated[str, Option(metavar="decode|header", help="How much of each image to check.")]
 ImageColumn = Annotated[str | None, Option(metavar="NAME", help="The column with the images.")]
 LabelColumn = Annotated[str | None, Option(metavar="NAME", help="The column with the labels.")]
+TextColumn = Annotated[str | None, Option(metavar="NAME", help="The column with the captions.")]
+Unlabelled = Annotated[
+    bool, Option("--unlabelled", help="Publish the images without labels or captions.")
+]
+Train = Annotated[str | None, Option(metavar="DAYS", help="Criteo: such as 0,1,2 or 0-22.")]
+Test = Annotated[str | None, Option(metavar="DAYS", help="Criteo: such as 23.")]
+Ids = Annotated[
+    str,
+    Option(metavar="vocabulary|modulo", help="Click logs: number the keys, or take them as ids."),
+]
+Modulo = Annotated[int, Option(metavar="N", help="Click logs: a key is its id modulo this.")]
+DenseMissing = Annotated[
+    int, Option(metavar="N", help="Click logs: what an empty dense cell counts as.")
+]
+DenseAdd = Annotated[int, Option(metavar="N", help="Click logs: added to every dense value.")]
+ClipDense = Annotated[
+    bool, Option("--clip-dense", help="Criteo: raise dense values of -3 or less to -2.")
+]
 Layout = Annotated[
     str | None,
     Option(metavar="tree|shared", help="A whole tree for each version, or images shared by all."),

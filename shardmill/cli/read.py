@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, cast
 
 from typer import Argument, Exit, Option
 
+from shardmill._errors import UsageError
 from shardmill._words import count, ranges, rows_text, size_text, some
 from shardmill.cli.options import AsJson, Dataset, Ref
 from shardmill.cli.text import plain, print_fields, print_table, say
@@ -134,17 +135,30 @@ def verify(dataset: Ref) -> None:
 def export(
     dataset: Ref,
     directory: Annotated[str, Argument(metavar="DIR", help="A new or empty folder, or a URL.")],
+    format: Annotated[
+        str | None,
+        Option(metavar="tfrecord|binary", help="Criteo: binary writes the three .bin files."),
+    ] = None,
 ) -> None:
     """Copy a version out as a plain folder, checking every file."""
     from shardmill.cli.progress import shown_progress
     from shardmill.store.export import export as copy_out
     from shardmill.store.locations import open_storage
 
+    if format not in (None, "tfrecord", "binary"):
+        raise UsageError(f"--format is {format!r}. Give tfrecord or binary.")
     version, target = _open(dataset), open_storage(directory)
+    if format and version.build.kind != "criteo":
+        raise UsageError(f"--format is for Criteo, and {version.ref} is not. Leave it out.")
+    write = copy_out
+    if format == "binary":
+        from shardmill.tasks.criteo.export import export_binaries
+
+        write = export_binaries
     with shown_progress() as progress:
         progress.stage("Exporting", version.entry.bytes, "bytes")
-        copied = copy_out(version, target, progress.advance)
-    fields = {"path": target.root, "files": f"{copied:,}", "bytes": size_text(version.entry.bytes)}
+        copied = write(version, target, progress.advance)
+    fields = {"path": target.root, "files": f"{copied:,}", "rows": rows_text(version.entry.rows)}
     print_fields(f"Exported version {version.number}", fields)
 
 

@@ -44,3 +44,4 @@ def print_table(rows: Sequence[Sequence[str]]) -> None:
 def silence_prefect() -> None:
     """We report failures ourselves, with no traceback. The server still gets Prefect's logs."""
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
+    os.environ.setdefault("DASK_LOGGING__DISTRIBUTED", "critical")

@@ -14,7 +14,12 @@ if TYPE_CHECKING:
 
 
 def publish(
-    source: Annotated[str, Argument(help="A folder of Parquet shards or of Criteo binaries.")],
+    source: Annotated[
+        str,
+        Argument(
+            help="Parquet shards, a CSV of images, or Criteo data: a folder, a file or a pattern."
+        ),
+    ],
     dataset: o.Dataset,
     kind: o.Kind = None,
     partition: Annotated[
@@ -27,7 +32,16 @@ def publish(
     validate: o.Validate = "decode",
     image_column: o.ImageColumn = None,
     label_column: o.LabelColumn = None,
+    text_column: o.TextColumn = None,
+    unlabelled: o.Unlabelled = False,
     layout: o.Layout = None,
+    train: o.Train = None,
+    test: o.Test = None,
+    ids: o.Ids = "vocabulary",
+    modulo: o.Modulo = 40_000_000,
+    dense_missing: o.DenseMissing = 0,
+    dense_add: o.DenseAdd = 1,
+    clip_dense: o.ClipDense = False,
     allow_shrink: o.AllowShrink = False,
     fail_on: o.FailOn = None,
     check_with_tensorflow: o.CheckWithTensorflow = False,
@@ -64,7 +78,14 @@ def backfill(
     validate: o.Validate = "decode",
     image_column: o.ImageColumn = None,
     label_column: o.LabelColumn = None,
+    text_column: o.TextColumn = None,
+    unlabelled: o.Unlabelled = False,
     layout: o.Layout = None,
+    ids: o.Ids = "vocabulary",
+    modulo: o.Modulo = 40_000_000,
+    dense_missing: o.DenseMissing = 0,
+    dense_add: o.DenseAdd = 1,
+    clip_dense: o.ClipDense = False,
     allow_shrink: o.AllowShrink = False,
     fail_on: o.FailOn = None,
     check_with_tensorflow: o.CheckWithTensorflow = False,

@@ -1,14 +1,15 @@
 """A Prefect server with its UI on loopback, which ends when its standard input does.
 
-That happens when the parent ends, even by SIGKILL.
+That happens when the parent ends, even by SIGKILL. It ignores SIGTERM, which a supervisor
+sends to every process at once: the runs must still be able to report their end.
 """
 
 import shardmill.flows._no_telemetry  # noqa: F401, I001
 
-import os
+import select
+import signal
 import sys
 import threading
-import time
 
 import uvicorn
 from prefect.server.api.server import create_app
@@ -26,15 +27,14 @@ def main(port: int) -> None:
     )
     server = uvicorn.Server(config)
 
-    def stop_with_parent() -> None:
-        while os.read(sys.stdin.fileno(), 1):
-            pass
-        server.should_exit = True
-        time.sleep(_STOP_SECONDS)
-        os._exit(1)
-
-    threading.Thread(target=stop_with_parent, daemon=True).start()
-    server.run()
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    # Off the main thread, uvicorn sets no signal handlers.
+    serving = threading.Thread(target=server.run, daemon=True)
+    serving.start()
+    while serving.is_alive() and not select.select([sys.stdin], [], [], 0.5)[0]:
+        pass
+    server.should_exit = True
+    serving.join(_STOP_SECONDS)
 
 
 if __name__ == "__main__":

@@ -15,15 +15,15 @@ from shardmill._errors import UsageError
 from shardmill.flows.engine import PrefectEngine, part_task
 from shardmill.flows.server import shown_url
 from shardmill.tasks import cluster
-from shardmill.tasks.jobs import Job, Outcome
+from shardmill.tasks.engine import Task
 
 
 class PrefectClusterEngine(PrefectEngine):
     def __init__(self, address: str) -> None:
         self._address = address
 
-    def parts(self, jobs: Sequence[Job], workers: int | None) -> Iterator[tuple[int, Outcome]]:
-        def submit(job: Job, work: cluster.Work) -> _PendingState:
+    def parts(self, jobs: Sequence[Task], workers: int | None) -> Iterator[tuple[int, Any]]:
+        def submit(job: Task, work: cluster.Work) -> _PendingState:
             arguments = {"parameters": {"work": work}, "return_type": "state"}
             return _PendingState(
                 client.submit(part_task(job), key=cluster.task_key(job), **arguments)

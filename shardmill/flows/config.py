@@ -6,7 +6,7 @@ import asyncio
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import date, datetime, timedelta
 from difflib import get_close_matches
 from typing import Annotated, Any
@@ -25,11 +25,18 @@ from shardmill.tasks import days
 from shardmill.tasks.arrival import Arrival
 from shardmill.tasks.kinds import KINDS
 from shardmill.tasks.options import Options
-from shardmill.tasks.plan import check_options
+from shardmill.tasks.intake import check_options
 
 CONFIG_FORMAT_VERSION = 1
 
 _NAME = re.compile(r"\w[\w.-]*")
+# Options that are right or wrong only together with others.
+_READ_WITH = {
+    "modulo": ("ids",),
+    "test": ("train",),
+    "text_column": ("label_column",),
+    "unlabelled": ("label_column", "text_column"),
+}
 _SHORTEST_INTERVAL = timedelta(seconds=1)
 
 
@@ -47,7 +54,16 @@ class Publish(_Section):
     check: p.Validate = Field(default="decode", alias="validate")
     image_column: p.ImageColumn = None
     label_column: p.LabelColumn = None
+    text_column: p.TextColumn = None
+    unlabelled: p.Unlabelled = False
     layout: p.Layout = None
+    train: p.Train = None
+    test: p.Test = None
+    ids: p.Ids = "vocabulary"
+    modulo: p.Modulo = 40_000_000
+    dense_missing: p.DenseMissing = 0
+    dense_add: p.DenseAdd = 1
+    clip_dense: p.ClipDense = False
     allow_shrink: p.AllowShrink = False
     fail_on: Annotated[p.FailOn, BeforeValidator(lambda v: [v] if isinstance(v, str) else v)] = None
     check_with_tensorflow: p.CheckWithTensorflow = False
@@ -97,7 +113,8 @@ def schedule_of(text: str, timezone: str) -> Schedule:
                 # A fixed anchor, so that a restart neither moves the times nor repeats a run.
                 anchor = datetime(2024, 1, 1, tzinfo=days.time_zone(timezone))
                 return Interval(interval, anchor_date=anchor, timezone=timezone)
-        elif _fires(CronSchedule(cron=text, timezone=timezone)):
+        # Prefect reads a sixth field as seconds, where other schedulers have them first.
+        elif len(text.split()) <= 5 and _fires(CronSchedule(cron=text, timezone=timezone)):
             return Cron(text, timezone=timezone)
     except ValueError:
         pass
@@ -112,7 +129,7 @@ def _fires(cron: CronSchedule) -> bool:
 
 
 def load_config(path: str) -> Config:
-    """Every mistake is reported at once, each with its key. Paths become absolute."""
+    """Mistakes are reported together, each with its key. Paths become absolute."""
     tree = read_tree(path)
     found = str(tree.get("format_version", ""))
     if found.isdecimal() and int(found) > CONFIG_FORMAT_VERSION:
@@ -120,17 +137,18 @@ def load_config(path: str) -> Config:
             f"{path} has format version {found}, but this shardmill reads up to "
             f"{CONFIG_FORMAT_VERSION}. Upgrade shardmill."
         )
-    mistakes = _Mistakes()
+    mistakes, folder = _Mistakes(), os.path.dirname(os.path.abspath(path))
+    config, sections, datasets = None, tree.get("datasets"), {}
     try:
         config = Config.model_validate(tree)
     except ValidationError as error:
         mistakes += map(_explained, error.errors())
-    else:
-        folder = os.path.dirname(os.path.abspath(path))
-        datasets = {n: _checked(n, d, folder, mistakes) for n, d in config.datasets.items()}
-        if not mistakes:
-            return config.model_copy(update={"datasets": datasets})
-    raise UsageError("\n  ".join([f"{path} cannot be served:", *mistakes]))
+    for name, section in sections.items() if isinstance(sections, dict) else ():
+        with suppress(ValidationError):  # Reported above.
+            datasets[name] = _checked(name, DatasetConfig.model_validate(section), folder, mistakes)
+    if config is None or mistakes:
+        raise UsageError("\n  ".join([f"{path} cannot be served:", *mistakes]))
+    return config.model_copy(update={"datasets": datasets})
 
 
 class _Mistakes(list[str]):
@@ -159,8 +177,11 @@ def _checked(name: str, dataset: DatasetConfig, folder: str, mistakes: _Mistakes
         destination = open_for_writing(_located(destination, folder)).root
         if days.is_dated(destination):
             raise UsageError("It holds {date}, but every day goes to one dataset. Take that out.")
-        if len(mistakes) == before and key_inside(*map(open_storage, (source, destination))) == "":
-            raise UsageError("It is also the source. Give two places.")
+        if (
+            len(mistakes) == before
+            and key_inside(*map(open_storage, (destination, source))) is not None
+        ):
+            raise UsageError("It holds the source. Give two places.")
 
     zone = "UTC"
     with mistakes.at(f"{key}.timezone"):
@@ -184,8 +205,16 @@ def _checked(name: str, dataset: DatasetConfig, folder: str, mistakes: _Mistakes
     for option, value in publish.arguments().items():
         with mistakes.at(f"{key}.publish.{option}"):
             if option == "expect":
-                publish = publish.model_copy(update={"expect": _located(value, folder)})
-            options = Options(**{option: value})
+                expect = open_storage(_located(value, folder))
+                if expect.is_local and not (days.is_dated(value) or expect.stat("")):
+                    raise UsageError(f"{expect.root} does not exist. Check the path.")
+                publish = publish.model_copy(update={"expect": expect.root})
+            beside = {
+                name: value
+                for name, value in publish.arguments().items()
+                if name in _READ_WITH.get(option, ())
+            }
+            options = Options(**beside, **{option: value})
             check_options(options, kinds)
             if len(kinds) == 1:
                 kinds[0].settings(options)
@@ -196,6 +225,8 @@ def _checked(name: str, dataset: DatasetConfig, folder: str, mistakes: _Mistakes
 
 
 def _located(location: str, folder: str) -> str:
+    if re.search(r"\$[{A-Za-z_]", location):
+        raise UsageError("It holds a $, and variables are not filled in. Write it out.")
     if re.search(r"[{}]", days.on_day(location, date.today())):
         open_storage(location)
         raise UsageError(

@@ -3,17 +3,17 @@
 import shardmill.flows._no_telemetry  # noqa: F401, I001
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
 from typing import Any, TypeVar, cast
 
-from prefect import State, Task, task
+import prefect
+from prefect import State, task
 from prefect.cache_policies import NO_CACHE
 from prefect.context import TaskRunContext
 
 from shardmill.flows.server import newest_task_run
 from shardmill.store.retries import RETRY_DELAYS, is_worth_retrying
 from shardmill.tasks.engine import Pending, default_workers, run_bounded
-from shardmill.tasks.jobs import Job, Outcome, run_job
+from shardmill.tasks.engine import Task
 
 T = TypeVar("T")
 
@@ -37,7 +37,7 @@ def _run(work: Callable[[], Any]) -> Any:
             newest_task_run.append(context.task_run.id)
 
 
-def part_task(job: Job) -> Task[Any, Any]:
+def part_task(job: Task) -> prefect.Task[Any, Any]:
     name = job.name.replace("{", "{{").replace("}", "}}")  # Prefect formats it.
     return _run.with_options(name=job.verb, task_run_name=name)
 
@@ -48,9 +48,9 @@ class PrefectEngine:
     def step(self, name: str, work: Callable[[], T]) -> T:
         return cast(T, _run.with_options(name=name, task_run_name=name)(work))
 
-    def parts(self, jobs: Sequence[Job], workers: int | None) -> Iterator[tuple[int, Outcome]]:
-        def submit(job: Job) -> Pending:
-            return part_task(job).submit(partial(run_job, job))
+    def parts(self, jobs: Sequence[Task], workers: int | None) -> Iterator[tuple[int, Any]]:
+        def submit(job: Task) -> Pending:
+            return part_task(job).submit(job.run)
 
         return run_bounded(submit, jobs, lambda: workers or default_workers())
 

@@ -55,6 +55,18 @@ Validate = Annotated[
 ]
 ImageColumn = Annotated[str | None, Field(description="Needed when it cannot be told.")]
 LabelColumn = Annotated[str | None, Field(description="Needed when it cannot be told.")]
+TextColumn = Annotated[str | None, Field(description="The column with the captions.")]
+Unlabelled = Annotated[bool, Field(description="Publish the images without labels or captions.")]
+Train = Annotated[str | None, Field(description="Criteo: the days of train, such as 0-22.")]
+Test = Annotated[str | None, Field(description="Criteo: the days of test, such as 23.")]
+Ids = Annotated[
+    Literal["vocabulary", "modulo"],
+    Field(description="Click logs: number the keys from 0, or take them as the ids."),
+]
+Modulo = Annotated[int, Field(description="Click logs: a key is its id modulo this.")]
+DenseMissing = Annotated[int, Field(description="Click logs: what an empty dense cell counts as.")]
+DenseAdd = Annotated[int, Field(description="Click logs: added to every dense value.")]
+ClipDense = Annotated[bool, Field(description="Criteo: raise dense values of -3 or less to -2.")]
 Layout = Annotated[
     Literal["tree", "shared"] | None,
     Field(description="A whole tree for each version, or shared images. By default, as before."),

@@ -6,25 +6,16 @@ import asyncio
 import signal
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext, suppress
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Any, cast
 from uuid import UUID
 
 from prefect import Flow, get_client
-from prefect.client.schemas.filters import (
-    DeploymentFilter,
-    DeploymentFilterId,
-    FlowRunFilter,
-    FlowRunFilterState,
-    FlowRunFilterStateType,
-)
-from prefect.client.schemas.objects import StateType
-from prefect.client.schemas.sorting import FlowRunSort
 from prefect.deployments.runner import RunnerDeployment
+from prefect.exceptions import ObjectNotFound
 from prefect.runner import Runner
 from prefect.schedules import Schedule
 from prefect.settings import get_current_settings
-from prefect.states import Scheduled
 from prefect.types.entrypoint import EntrypointType
 
 from shardmill import __version__
@@ -32,6 +23,7 @@ from shardmill._errors import ShardmillError
 from shardmill.flows.backfill import backfill_flow
 from shardmill.flows.config import Config, DatasetConfig, schedule_of
 from shardmill.flows.publish import publish_flow
+from shardmill.flows.resuming import resume_cut_off, resume_orphans
 from shardmill.flows.server import check_answers, shown_url, standing_server
 from shardmill.flows.vacuum import vacuum_flow
 from shardmill.store.records import now
@@ -67,14 +59,22 @@ def serve(config: Config, port: int | None, started: Callable[[str], None]) -> N
         # Paused schedules would skip the nights when this is down; late runs catch up instead.
         runner = Runner("shardmill", pause_on_shutdown=False, limit=config.concurrent_runs)
         served = [
-            cast(UUID, runner.add_deployment(deployment))
+            cast(UUID, runner.add_deployment(_still_paused(deployment)))
             for name, dataset in config.datasets.items()
             for deployment in deployments(name, dataset)
         ]
+        resume_orphans(served)
         stopped_at = asyncio.run(_run(runner, is_alive, lambda: started(ui)))
         if stopped_at is None:
             raise ShardmillError("The Prefect server stopped. Its log is above. Start again.")
-        _reschedule_interrupted(served, stopped_at)
+        resume_cut_off(served, stopped_at)
+
+
+def _still_paused(deployment: RunnerDeployment) -> RunnerDeployment:
+    """Prefect would undo a pause that someone made in the UI."""
+    with get_client(sync_client=True) as client, suppress(ObjectNotFound):
+        deployment.paused = client.read_deployment_by_name(deployment.full_name).paused
+    return deployment
 
 
 def _server(port: int | None) -> AbstractContextManager[tuple[str, Callable[[], bool]]]:
@@ -109,21 +109,3 @@ async def _run(
         await runner.astop()
     await running
     return signals[0] if signals else now()
-
-
-def _reschedule_interrupted(served: list[UUID], stopped_at: datetime) -> None:
-    """Or a restart would cost the day that was being published."""
-    ended = FlowRunFilterStateType(
-        any_=[StateType.CANCELLED, StateType.CANCELLING, StateType.CRASHED]
-    )
-    with get_client(sync_client=True) as client:
-        runs = client.read_flow_runs(
-            deployment_filter=DeploymentFilter(id=DeploymentFilterId(any_=served)),
-            flow_run_filter=FlowRunFilter(state=FlowRunFilterState(type=ended)),
-            sort=FlowRunSort.START_TIME_DESC,
-        )
-        for run in runs:
-            # Ctrl-C reaches a run's process at the same moment as this one.
-            if run.state and run.state.timestamp > stopped_at - timedelta(seconds=1):
-                state: Any = Scheduled(name="Resuming", message="shardmill serve was stopped.")
-                client.set_flow_run_state(run.id, state, force=True)

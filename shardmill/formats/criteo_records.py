@@ -111,13 +111,16 @@ def decode(data: bytes | Bytes, into: Rows) -> None:
 
 
 def gather(
-    blocks: Sequence[RecordBlock], which: NDArray[np.int64], within: NDArray[np.int64]
+    blocks: Sequence[RecordBlock],
+    which: NDArray[np.int64],
+    within: NDArray[np.int64],
+    id_columns: int = ID_COLUMNS,
 ) -> Rows:
     """Decode record `within[i]` of `blocks[which[i]]` into row i. A block has checked its CRCs."""
     places = np.array([block.place for block in blocks], np.int64)
     if len(which) != len(within) or not np.all((within >= 0) & (within < places[which, 3])):
         raise IndexError("A record is outside its block.")
-    rows = Rows.empty(len(which))
+    rows = Rows.empty(len(which), id_columns)
     words = rows.dense.view(np.uint32), rows.ids, rows.labels.view(np.uint32)
     row, problem = _gather(places, which, within, np.empty(len(which), np.int64), *words)
     if problem:

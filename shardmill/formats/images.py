@@ -10,6 +10,7 @@ from PIL.TiffImagePlugin import BITSPERSAMPLE, TiffImageFile
 from shardmill.formats import jpeg
 
 MAX_PIXELS = 178_956_970  # Pillow refuses to open more, so trainers could not.
+MAX_BYTES = 2**30
 NEARLY_FLAT = "nearly flat"
 
 # Pillow's other plugins include ones that run outside programs.
@@ -36,14 +37,22 @@ def prepare(data: bytes, *, decode: bool, resize: int | None) -> StoredImage:
     """Check an image, and keep its bytes unless it must be turned into upright 8-bit RGB."""
     if not data:
         raise BadImageError("the image is empty")
+    check_size(len(data))
     try:
         return _plain_jpeg(data, decode, resize) or _any_image(data, decode, resize)
     except (BadImageError, MemoryError):
         raise
+    except Image.DecompressionBombError as error:
+        raise BadImageError(f"the image is over the limit of {MAX_PIXELS:,} pixels") from error
     except UnidentifiedImageError as error:
         raise BadImageError(f"not an image: it starts with {data[:12]!r}") from error
     except Exception as error:  # Decoders raise almost any type on damaged input.
         raise BadImageError(f"the image is damaged or truncated ({error})") from error
+
+
+def check_size(size: int) -> None:
+    if size > MAX_BYTES:
+        raise BadImageError(f"{size:,} bytes is over the limit of {MAX_BYTES:,} for an image")
 
 
 def load_decoders() -> None:

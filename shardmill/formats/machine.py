@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 __all__ = [
     "Bytes",
     "bytes_at",
+    "count_ones",
     "intrinsic",
     "kernel",
     "leading_zeros",
@@ -122,3 +123,11 @@ def prefetch(_: Any, address: Any) -> Any:
         return context.get_dummy_value()
 
     return types.none(types.int64), emit
+
+
+@intrinsic
+def count_ones(_: Any, word: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.ctpop(arguments[0])
+
+    return types.int64(types.int64), emit

@@ -7,7 +7,6 @@ from shardmill._errors import DatasetError, UsageError
 from shardmill._threads import ordered_map
 from shardmill.store import layout
 from shardmill.store.locations import key_inside
-from shardmill.store.records import sha256
 from shardmill.store.storage import FileInfo, MissingFileError, Storage
 from shardmill.store.verify import stored_sha256, transfer_threads
 from shardmill.store.versions import Version
@@ -18,12 +17,13 @@ def export(version: Version, target: Storage, advance: Callable[[int], None]) ->
 
     Nothing is overwritten. An interrupted export of the same version continues.
     """
-    if key_inside(version.storage, target) is not None or target.stat(""):
-        raise UsageError(f"Cannot export to {target.root}. Choose a folder outside the dataset.")
+    check_target(version, target)
     manifest = version.table(layout.MANIFEST, ["name", "path", "size", "sha256"]).to_pydict()
     metadata = version.document(layout.METADATA)
     hashes = dict(zip(manifest["name"], manifest["sha256"], strict=True))
-    hashes[layout.METADATA] = sha256(metadata)
+    hashes |= {
+        name: version.expected_sha256(name) for name in (layout.METADATA, *version.own_documents)
+    }
     threads = transfer_threads(version.storage, target)
     present = _already_exported(target, hashes, threads)
 
@@ -37,10 +37,21 @@ def export(version: Version, target: Storage, advance: Callable[[int], None]) ->
     for size in ordered_map(copy, files, threads):
         advance(size)
     target.make_folders(version.build.empty_folders)
+    copy_documents(version, target)
     target.write(layout.METADATA, metadata)  # Last, so that it marks a whole export.
     target.sync()
     target.delete_folder(layout.TEMPORARY)
     return len(manifest["name"])
+
+
+def check_target(version: Version, target: Storage) -> None:
+    if key_inside(version.storage, target) is not None or target.stat(""):
+        raise UsageError(f"Cannot export to {target.root}. Choose a folder outside the dataset.")
+
+
+def copy_documents(version: Version, target: Storage) -> None:
+    for name in version.own_documents:
+        target.write(name, version.document(name))
 
 
 def _already_exported(target: Storage, hashes: dict[str, str], threads: int) -> set[str]:

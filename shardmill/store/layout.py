@@ -19,6 +19,7 @@ METADATA = "metadata.json"
 QUALITY = "quality.json"
 REJECTED = "rejected.parquet"
 DOCUMENTS = (BUILD, MANIFEST, METADATA, QUALITY, REJECTED)
+VOCABULARY = "vocabulary.parquet"  # Only where shardmill numbered the ids.
 
 
 def version_folder(build: str) -> str:

@@ -34,9 +34,10 @@ REJECTED_SCHEMA = pa.schema(
 )
 
 
-def encode_table(table: pa.Table) -> bytes:
+def encode_table(table: pa.Table, *, plain: bool = False) -> bytes:
+    """`plain` is quicker where values seldom repeat."""
     sink = pa.BufferOutputStream()
-    pq.write_table(table, sink, compression="zstd", row_group_size=2**17)
+    pq.write_table(table, sink, compression="zstd", row_group_size=2**17, use_dictionary=not plain)
     return bytes(sink.getvalue())
 
 

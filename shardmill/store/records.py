@@ -77,13 +77,15 @@ class SourceFile(Record):
 
 
 class Shard(Record):
-    """One Parquet file, or one split's three binaries."""
+    """One Parquet, CSV or log file, or one split's three binaries."""
 
     name: str
     source_split: str
     files: list[SourceFile]
+    content: str  # A digest of its files, those that it names, and the settings.
     key: str  # Shards with the same key convert to the same bytes.
     bounds: list[int]  # Part i holds source rows bounds[i] to bounds[i + 1].
+    scanned: list[Any] = []  # What a first pass over its rows found, so that one is enough.
 
     @property
     def rows(self) -> int:
@@ -112,7 +114,7 @@ class Build(Document):
     partitions: list[Partition]
     empty_folders: list[str]
     libraries: dict[str, str]
-    sha256: dict[str, str]
+    sha256: dict[str, str]  # Of every other document in the version's folder.
 
 
 D = TypeVar("D", bound=Document)

@@ -1,12 +1,13 @@
 """Making an earlier version's content the newest again."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
-from shardmill._errors import UsageError
+from shardmill._errors import DatasetError, UsageError
 from shardmill.store import layout
 from shardmill.store.locations import Location
 from shardmill.store.log import CommitLog
-from shardmill.store.records import Build, DatasetState, Hold, now
+from shardmill.store.records import DatasetState, Hold, Partition, now
 from shardmill.store.retries import with_retries
 from shardmill.store.versions import (
     Version,
@@ -78,13 +79,19 @@ def _holds(state: DatasetState, head: Version, target: Version) -> list[Hold]:
     for name in layout.DOCUMENTS:  # The newest version must at least open.
         target.document(name)
     number = state.next_version
-    restored = _as_holds(target.build, number)
-    removed = [*state.holds, *_as_holds(head.build, number)]
-    return [hold for hold in removed if hold.model_copy(update={"version": number}) not in restored]
-
-
-def _as_holds(build: Build, number: int) -> list[Hold]:
+    restored = as_holds(target.build.partitions, target.build.split_map)
+    try:
+        removed = as_holds(head.build.partitions, head.build.split_map)
+    except DatasetError:  # Going back is how to get past a damaged version.
+        removed = []
     return [
-        Hold(partition=p.name, content=p.content, splits=p.splits(build.split_map), version=number)
-        for p in build.partitions
+        *(hold for hold in state.holds if hold.model_copy(update={"version": 0}) not in restored),
+        *(hold.model_copy(update={"version": number}) for hold in removed if hold not in restored),
+    ]
+
+
+def as_holds(partitions: Iterable[Partition], split_map: dict[str, str]) -> list[Hold]:
+    return [
+        Hold(partition=p.name, content=p.content, splits=p.splits(split_map), version=0)
+        for p in partitions
     ]

@@ -84,7 +84,10 @@ class Storage(ABC):
         """Exactly those bytes. With `stamp`, they are known to be from that state of the file."""
         if stop <= start:
             return b""
-        data = self._read_range(key, start, stop, stamp)
+        try:
+            data = self._read_range(key, start, stop, stamp)
+        except MissingFileError as error:
+            raise self.changed_while_read(key) if stamp else error from error.__cause__
         if len(data) != stop - start:
             raise StorageError(
                 f"{self.url(key)} ends before byte {stop:,}. "

@@ -105,8 +105,8 @@ class _Vacuum:
 
     def next_state(self, state: DatasetState | None) -> DatasetState | None:
         """Work out the sweep, and return the record that must be committed before it."""
-        if state is None and not with_retries(partial(self._storage.stat, layout.PROBE)):
-            published(self._storage, None)
+        if state is None:
+            with_retries(self._check_never_committed)
         state = state or DatasetState(versions=[])
         self._sweep = sweep = self._sort_versions(state)
         try:
@@ -124,6 +124,17 @@ class _Vacuum:
         return state.model_copy(
             update={"versions": sweep.kept, "expired": sweep.waiting, "vacuum_fence": fence}
         )
+
+    def _check_never_committed(self) -> None:
+        storage = self._storage
+        if not storage.stat(layout.PROBE):
+            published(storage, None)
+        for folder in storage.subfolders(layout.VERSIONS):
+            if storage.stat(f"{folder}/{layout.BUILD}"):
+                raise DatasetError(
+                    f"Nothing was deleted: {storage.url(folder)} looks like a version, but "
+                    f"{storage.url(layout.LOG)} is missing. Restore that, or publish again."
+                )
 
     def _sort_versions(self, state: DatasetState) -> _Sweep:
         sweep, moment = _Sweep(), now()
@@ -167,8 +178,8 @@ class _Vacuum:
             except DatasetError as error:
                 if not lax:
                     raise DatasetError(
-                        f"Nothing was deleted, because the files of version {entry.version} "
-                        f"cannot be told. {error} Or let it expire, with a lower --keep."
+                        f"Nothing was deleted, because version {entry.version} is damaged. {error} "
+                        "Or roll back to a whole one, and let this expire with a lower --keep."
                     ) from error
             folders |= self._folders_by_build.get(entry.build, {version.folder})
         return folders
@@ -233,6 +244,7 @@ class _Vacuum:
 
 def _folders(version: Version) -> set[str]:
     if version.build.layout == "tree":
+        version.document(layout.MANIFEST)  # If it is damaged, an older version may be needed.
         return {version.folder}
     paths = version.table(layout.MANIFEST, ["path"])["path"]
     owners = pc.binary_join(pc.list_slice(pc.split_pattern(paths, "/", max_splits=2), 0, 2), "/")

@@ -1,7 +1,7 @@
 """Comparing a version with what storage holds."""
 
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -74,7 +74,7 @@ def verify(version: Version, advance: Callable[[int], None]) -> list[Fault]:
             faults.append(fault)
 
     faults += _folder_faults(version, {*manifest["path"], *sizes})
-    known = {*manifest["path"], *(f"{version.folder}/{name}" for name in layout.DOCUMENTS)}
+    known = {*manifest["path"], *(f"{version.folder}/{name}" for name in _documents(version))}
     return faults + [Fault("extra", storage.url(key)) for key in sorted(sizes.keys() - known)]
 
 
@@ -92,9 +92,14 @@ def _folder_faults(version: Version, files: set[str]) -> list[Fault]:
     ]
 
 
+def _documents(version: Version) -> Iterator[str]:
+    yield from layout.DOCUMENTS
+    yield from version.own_documents  # Only now, since build.json may turn out damaged.
+
+
 def _document_faults(version: Version) -> list[Fault]:
     faults = []
-    for name in layout.DOCUMENTS:
+    for name in _documents(version):
         key = f"{version.folder}/{name}"
         file = version.storage.stat(key)
         if file is None:

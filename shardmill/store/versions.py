@@ -60,6 +60,11 @@ class Version:
 
         return decode_table(self.document(name), columns)
 
+    @property
+    def own_documents(self) -> list[str]:
+        """Those that only some versions have, such as captions or a vocabulary."""
+        return [name for name in self.build.sha256 if name not in layout.DOCUMENTS]
+
     def check_split(self, split: str) -> None:
         if split not in self.entry.rows:
             raise DatasetError(

@@ -13,13 +13,14 @@ from shardmill.store.durations import Duration, duration_text, parse_duration
 from shardmill.store.locations import Location, open_storage
 from shardmill.store.storage import FileInfo, Storage, Usage
 from shardmill.tasks.engine import Engine
+from shardmill.tasks.intake import Intake
 from shardmill.tasks.options import Options
-from shardmill.tasks.plan import Intake
 from shardmill.tasks.progress import Progress
 from shardmill.tasks.publish import Run, take_source
-from shardmill.tasks.quality.common import USUAL_SPLITS
+from shardmill.tasks.quality.common import SIGNS_OF_A_PARTIAL_DAY
 from shardmill.tasks.results import PublishResult
 from shardmill.tasks.source import NotArrivedError, Source, StillWrittenError, list_source
+from shardmill.tasks.splits import AbsentSplitError
 
 # What Spark, Hadoop, browsers and copying tools call a file that they have not finished.
 _UNFINISHED = re.compile(
@@ -30,7 +31,8 @@ _SPARK_AT_WORK = "_temporary"
 # The checks that a source fails while the rest of it is on its way.
 _SIGNS_OF_MORE_TO_COME = {
     *("series_is_complete", "sizes_agree", "no_empty_split", "splits_keep_their_rows"),
-    *("matches_expected", USUAL_SPLITS),
+    "matches_expected",
+    *SIGNS_OF_A_PARTIAL_DAY,
 }
 
 
@@ -81,11 +83,12 @@ class Arrival:
         files = {file.key: file for file in _every_file(source)}
         if self.marker and not source.storage.stat(self.marker):
             raise _still_written(source, f"{source.url(self.marker)} is not there yet")
-        for key in files:
+        empty_folders = () if source.is_selection else source.storage.empty_folders("") or ()
+        for key in (*files, *empty_folders):
             if _UNFINISHED.search(key) or _SPARK_AT_WORK in key.split("/"):
                 raise _still_written(source, f"{key} is a temporary file; delete it if it is stale")
         try:
-            prefix = next(iter(source.files)) if source.is_selection else ""
+            prefix = re.split(r"[*?[]", source.location.removeprefix(source.url()).lstrip("/"))[0]
             uploads = list(source.storage.unfinished_uploads(prefix))
         except StorageError as error:
             if error.transient:
@@ -106,8 +109,7 @@ def _still_written(source: Source, sign: str) -> StillWrittenError:
 
 
 def unattended(options: Options) -> Options:
-    """Nobody reads a warning in time, so a day that lacks a split is not published."""
-    return replace(options, fail_on=[*options.fail_on, USUAL_SPLITS])
+    return replace(options, fail_on=[*options.fail_on, *SIGNS_OF_A_PARTIAL_DAY])
 
 
 def publish_on_arrival(
@@ -134,7 +136,7 @@ def publish_on_arrival(
         tries += 1
         try:
             return Run(dataset, options, engine, progress, gather).finish()
-        except (SourceError, QualityError) as error:
+        except (SourceError, AbsentSplitError, QualityError) as error:
             # A file that is cut short looks the same whether or not the rest is on its way.
             if isinstance(error, QualityError) and _SIGNS_OF_MORE_TO_COME.isdisjoint(error.checks):
                 raise

@@ -12,8 +12,8 @@ from shardmill.store.storage import Storage
 from shardmill.tasks.arrival import Arrival, unattended
 from shardmill.tasks.days import check_dated, on_day, options_on, runs_of
 from shardmill.tasks.engine import Engine
+from shardmill.tasks.intake import Intake
 from shardmill.tasks.options import Options
-from shardmill.tasks.plan import Intake
 from shardmill.tasks.progress import Progress
 from shardmill.tasks.publish import Run, take_source
 from shardmill.tasks.results import BackfillResult
@@ -31,7 +31,7 @@ def backfill(
     arrival: Arrival,
     require_every_day: bool,
 ) -> BackfillResult:
-    check_dated(source, options, days)
+    check_dated(source, options)
     options = unattended(options)
     storages = [open_storage(on_day(source, day)) for day in days]
     missing: dict[date, NotArrivedError] = {}

@@ -34,7 +34,8 @@ def lay_out(plan: Plan, head: Version | None) -> Work:
         from_source = plan.is_from_source(span)
         earlier = history[span.key].between(span.start, span.stop) if span.key in history else None
         work.spans.append(span)
-        if earlier is not None and by_reference and not from_source:
+        # A rebuild looks at the kept parts too, since an earlier one may have remade some.
+        if earlier and by_reference and not from_source and not plan.options.rebuild:
             work.ready[span] = earlier
         else:
             rebuild = plan.options.rebuild and from_source
@@ -91,4 +92,5 @@ def assemble(plan: Plan, parts: Sequence[tuple[Span, PartRows]]) -> Output:
         rejected_counts=counts,
         metadata=metadata,
         empty_folders=empty_folders,
+        documents=plan.kind.documents(plan, manifest),
     )

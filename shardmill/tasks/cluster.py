@@ -16,8 +16,7 @@ from shardmill._errors import ShardmillError, StorageError, UsageError
 from shardmill.store import layout
 from shardmill.store.retries import with_retries
 from shardmill.store.storage import FileInfo, Storage
-from shardmill.tasks.engine import DirectEngine, Pending, run_bounded
-from shardmill.tasks.jobs import Job, Outcome, run_job
+from shardmill.tasks.engine import DirectEngine, Pending, Task, run_bounded
 from shardmill.tasks.libraries import libraries
 from shardmill.tasks.progress import current_progress
 
@@ -25,7 +24,7 @@ _CONNECT_SECONDS = 20
 _LONGEST_WITHOUT_WORKERS = 600  # An adaptive cluster needs minutes to start its first.
 _WATCH_SECONDS = 1.0
 
-Work = Callable[[], Outcome]
+Work = Callable[[], Any]
 
 
 class ClusterEngine(DirectEngine):
@@ -34,15 +33,15 @@ class ClusterEngine(DirectEngine):
     def __init__(self, address: str) -> None:
         self._address = address
 
-    def parts(self, jobs: Sequence[Job], workers: int | None) -> Iterator[tuple[int, Outcome]]:
-        def submit(job: Job, work: Work) -> Pending:
+    def parts(self, jobs: Sequence[Task], workers: int | None) -> Iterator[tuple[int, Any]]:
+        def submit(job: Task, work: Work) -> Pending:
             return client.submit(with_retries, work, key=task_key(job))  # type: ignore[no-any-return]
 
         with connected(distributed.Client, self._address) as client:
             yield from run_on(client, submit, jobs, workers)
 
 
-def task_key(job: Job) -> str:
+def task_key(job: Task) -> str:
     return f"{job.verb}-{secrets.token_hex(16)}"
 
 
@@ -68,10 +67,10 @@ def connected(client_type: Any, address: str) -> Iterator[Any]:
 
 def run_on(
     client: Any,
-    submit: Callable[[Job, Work], Pending],
-    jobs: Sequence[Job],
+    submit: Callable[[Task, Work], Pending],
+    jobs: Sequence[Task],
     workers: int | None,
-) -> Iterator[tuple[int, Outcome]]:
+) -> Iterator[tuple[int, Any]]:
     if not jobs:
         return
     with _probe(jobs) as probe, _Watch(client) as watch:
@@ -133,17 +132,17 @@ def _not_shared(role: str, storage: Storage) -> UsageError:
     return UsageError(f"A Dask worker does not share the {role}, {storage.root}. {remedy}.")
 
 
-def _on_worker(probe: _Probe, job: Job) -> Outcome:
+def _on_worker(probe: _Probe, job: Task) -> Any:
     probe.check()
-    return run_job(job)
+    return job.run()
 
 
 @contextmanager
-def _probe(jobs: Sequence[Job]) -> Iterator[_Probe]:
+def _probe(jobs: Sequence[Task]) -> Iterator[_Probe]:
     dataset, key = jobs[0].dataset, f"{layout.CLUSTER_PROBES}/{secrets.token_hex(12)}"
     with_retries(partial(dataset.write, key, b"probe\n"))
     try:
-        yield _Probe(dataset, key, jobs[0].part.source_file, libraries())
+        yield _Probe(dataset, key, jobs[0].source_file, libraries())
     finally:
         with suppress(StorageError):
             dataset.delete(key)

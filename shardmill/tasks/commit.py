@@ -7,6 +7,7 @@ from shardmill.store import layout
 from shardmill.store.log import CommitLog
 from shardmill.store.manifest import encode_table
 from shardmill.store.records import Build, DatasetState, VersionEntry, encode_json, now, sha256
+from shardmill.store.rollback import as_holds
 from shardmill.store.versions import Version
 from shardmill.tasks.kind import Output, Plan
 from shardmill.tasks.libraries import libraries
@@ -35,8 +36,11 @@ def commit(
         change=change,
     )
     # A rollback holds a partition back only until that partition is published anew.
-    before = {p.name: p.content for p in parent.head.build.partitions} if parent.head else {}
-    anew = {n for n, item in plan.incoming.items() if item.partition.content != before.get(n)}
+    before = (
+        as_holds(parent.head.build.partitions, parent.head.build.split_map) if parent.head else []
+    )
+    after = as_holds([item.partition for item in plan.incoming.values()], plan.split_map)
+    anew = {item.partition for item in after if item not in before}
     holds = [hold for hold in state.holds if hold.partition not in anew]
     plan.dataset.sync()
     record = state.model_copy(update={"versions": [*state.versions, entry], "holds": holds})
@@ -64,6 +68,8 @@ def _write_documents(plan: Plan, output: Output, report: Report) -> str:
         layout.MANIFEST: put(layout.MANIFEST, encode_table(output.manifest), must_match=True),
         layout.REJECTED: put(layout.REJECTED, encode_table(output.rejected), must_match=True),
         layout.METADATA: put(layout.METADATA, encode_json(output.metadata), must_match=True),
+        **{name: put(name, data, must_match=True) for name, data in output.documents.items()},
+        **plan.documents,
         # These two also record gate options. Whichever run wrote them, this content passed.
         layout.QUALITY: put(layout.QUALITY, report.encode(), must_match=False),
     }

@@ -1,7 +1,7 @@
 """Days, and the locations that hold `{date}`."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 from datetime import date, datetime, timedelta
 from zoneinfo import ZoneInfo
@@ -24,13 +24,14 @@ def on_day(location: str, day: date) -> str:
     return _PLACEHOLDER.sub(lambda found: f"{day:{found[1] or ''}}", location)
 
 
-def check_dated(source: str, options: Options, days: Sequence[date] = ()) -> None:
+def check_dated(source: str, options: Options) -> None:
     """Each day must have a place of its own, or one day's rows would be published as several."""
     open_storage(source)  # A secret in it is refused before a message repeats it.
-    year = [date(2024, 1, 1) + timedelta(number) for number in range(366)]
-    if any(len({on_day(source, day) for day in some}) < len(some) for some in (year, days)):
+    days = [date(2024, 1, 1) + timedelta(number) for number in range(2 * 366)]
+    if len({on_day(source, day) for day in days}) < len(days):
+        lacks = "the year, month or day in its {date:FORMAT}" if is_dated(source) else "{date}"
         raise UsageError(
-            f"The source {source} does not differ from day to day. "
+            f"The source {source} lacks {lacks}, so it does not differ from day to day. "
             "Put {date} in it, or a format of the whole date such as {date:%Y/%m/%d}."
         )
     if options.partition is not None:

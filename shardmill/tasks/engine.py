@@ -5,21 +5,38 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from queue import SimpleQueue
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from shardmill._threads import usable_cores
 from shardmill.store.retries import with_retries
-
-if TYPE_CHECKING:
-    from shardmill.tasks.jobs import Job, Outcome
+from shardmill.store.storage import FileInfo, Storage
 
 T = TypeVar("T")
+
+
+class Task(Protocol):
+    """Work that may run on another machine. It and its result are small."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def verb(self) -> str: ...
+
+    @property
+    def dataset(self) -> Storage: ...
+
+    @property
+    def source_file(self) -> tuple[Storage, FileInfo] | None:
+        """One that it reads, if it reads the source."""
+
+    def run(self) -> Any: ...
 
 
 class Engine(Protocol):
     def step(self, name: str, work: Callable[[], T]) -> T: ...
 
-    def parts(self, jobs: Sequence["Job"], workers: int | None) -> Iterator[tuple[int, "Outcome"]]:
+    def parts(self, jobs: Sequence[Task], workers: int | None) -> Iterator[tuple[int, Any]]:
         """Yield each job's index and outcome as it finishes."""
 
 
@@ -35,10 +52,10 @@ def default_workers() -> int:
 
 
 def run_bounded(
-    submit: Callable[["Job"], Pending],
-    jobs: Sequence["Job"],
+    submit: Callable[[Task], Pending],
+    jobs: Sequence[Task],
     workers: Callable[[], int],
-) -> Iterator[tuple[int, "Outcome"]]:
+) -> Iterator[tuple[int, Any]]:
     """Keep `workers()` jobs running. After a failure none starts, and the running ones finish."""
     finished: SimpleQueue[int] = SimpleQueue()
     running: dict[int, Pending] = {}
@@ -46,7 +63,7 @@ def run_bounded(
     def notify(index: int, _: object) -> None:
         finished.put(index)
 
-    def next_finished() -> tuple[int, "Outcome"]:
+    def next_finished() -> tuple[int, Any]:
         index = finished.get()
         return index, running.pop(index).result()
 
@@ -71,11 +88,9 @@ class DirectEngine:
     def step(self, name: str, work: Callable[[], T]) -> T:
         return with_retries(work)
 
-    def parts(self, jobs: Sequence["Job"], workers: int | None) -> Iterator[tuple[int, "Outcome"]]:
-        from shardmill.tasks.jobs import run_job
-
+    def parts(self, jobs: Sequence[Task], workers: int | None) -> Iterator[tuple[int, Any]]:
         count = workers or default_workers()
         with ThreadPoolExecutor(count, thread_name_prefix="shardmill-part") as pool:
             yield from run_bounded(
-                lambda job: pool.submit(with_retries, partial(run_job, job)), jobs, lambda: count
+                lambda job: pool.submit(with_retries, job.run), jobs, lambda: count
             )

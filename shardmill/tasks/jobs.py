@@ -1,20 +1,20 @@
 """Making one part: from a killed run's receipt, from the newest version, or from the source."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from posixpath import dirname
 
 import pyarrow as pa
 
-from shardmill._errors import StorageError
+from shardmill._errors import DatasetError, StorageError
 from shardmill._threads import for_each
 from shardmill.store import layout
 from shardmill.store.manifest import decode_table, encode_table
 from shardmill.store.records import FORMAT_VERSION, digest
-from shardmill.store.storage import MissingFileError, Storage
-from shardmill.tasks.kind import Part, PartRows, Rejection, Span
+from shardmill.store.storage import FileInfo, MissingFileError, Storage
+from shardmill.tasks.kind import Part, PartRows, Rejection
 from shardmill.tasks.libraries import libraries
 
 
@@ -38,6 +38,13 @@ class Job:
         shard = f"{span.partition} {span.shard}".strip()
         return f"{self.verb} {shard} rows {span.start}-{span.stop - 1}"
 
+    @property
+    def source_file(self) -> tuple[Storage, FileInfo] | None:
+        return self.part.source_file
+
+    def run(self) -> "Outcome":
+        return run_job(self)
+
 
 @dataclass(frozen=True)
 class Outcome:
@@ -48,6 +55,13 @@ class Outcome:
 def run_job(job: Job) -> Outcome:
     if not job.rebuild and (rows := _reuse(job)) is not None:
         return Outcome(rows, converted=False)
+    if job.source_file is None:
+        span = job.part.span
+        raise DatasetError(
+            f"Files of {span.shard} in partition {span.partition!r} are missing or damaged in the "
+            f"newest version of {job.dataset.root}. Publish that partition again with --rebuild. "
+            "What this run converted is kept, so do that even if this run was itself mending one."
+        )
     rows = job.part.convert()
     if rows.reusable:
         _write_receipt(job, rows)
@@ -76,26 +90,27 @@ def is_stored(dataset: Storage, rows: PartRows) -> bool:
     return sizes.items() <= {file.key: file.size for file in found}.items()
 
 
-def discard_receipts(dataset: Storage, jobs: Sequence[Job]) -> None:
+def discard_receipts(dataset: Storage, jobs: Sequence[Job], others: Iterable[str]) -> None:
+    keys = [*(_receipt_key(job.part) for job in jobs), *others]
     with suppress(StorageError):  # The version is committed, and a stray receipt is harmless.
-        for_each(dataset.delete, (_receipt_key(job.part.span) for job in jobs), dataset.concurrency)
+        for_each(dataset.delete, keys, dataset.concurrency)
 
 
-def _receipt_key(span: Span) -> str:
+def _receipt_key(part: Part) -> str:
     # Named by content, so it cannot outlive a changed input.
-    name = digest(span.key, libraries())
-    return f"{layout.RECEIPTS}/v{FORMAT_VERSION}-{name}-{span.index:05d}.parquet"
+    name = digest(part.span.key, part.variant, libraries())
+    return f"{layout.RECEIPTS}/v{FORMAT_VERSION}-{name}-{part.span.index:05d}.parquet"
 
 
 def _write_receipt(job: Job, rows: PartRows) -> None:
     job.dataset.sync()  # A power cut must not leave the receipt without its files.
     table = rows.files.replace_schema_metadata({"rejected": json.dumps(list(rows.rejected))})
-    job.dataset.write(_receipt_key(job.part.span), encode_table(table))
+    job.dataset.write(_receipt_key(job.part), encode_table(table))
 
 
 def read_receipt(job: Job) -> PartRows | None:
     try:
-        table = decode_table(job.dataset.read(_receipt_key(job.part.span)))
+        table = decode_table(job.dataset.read(_receipt_key(job.part)))
         rejected = [Rejection(*item) for item in json.loads(table.schema.metadata[b"rejected"])]
     except (MissingFileError, pa.ArrowException, OSError, ValueError, TypeError, KeyError):
         return None  # A damaged receipt only costs a conversion.

@@ -13,6 +13,8 @@ import pyarrow as pa
 from shardmill.store.layout import SHARDS, version_folder
 from shardmill.store.records import Layout, Partition, Shard, digest
 from shardmill.store.storage import FileInfo, Storage
+from shardmill.store.versions import Version
+from shardmill.tasks.engine import Task
 from shardmill.tasks.options import Options
 from shardmill.tasks.quality.checks import Check
 from shardmill.tasks.source import Source, SourceShard
@@ -83,6 +85,7 @@ class Survey:
     facts: dict[str, Any]  # JSON, stored with the partition.
     checks: list[Check]
     details: dict[str, Any]  # By shard name, for the kind's own use in this run.
+    notes: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -92,6 +95,7 @@ class Incoming:
     partition: Partition
     source: Source
     survey: Survey
+    scan_keys: Sequence[str]  # Where this run's scans left what they found.
 
 
 @dataclass(frozen=True)
@@ -107,13 +111,16 @@ class Plan:
     incoming: Mapping[str, Incoming]  # By partition name.
     partitions: Sequence[Partition]
     split_map: dict[str, str]
+    head: Version | None
+    carried: Any = None  # What `Kind.carry` gave.
+    documents: Mapping[str, str] = field(default_factory=dict)  # What `Kind.prepare` gave.
 
     @property
     def folder(self) -> str:
         return version_folder(self.build)
 
-    def shared_folder(self, span: Span) -> str:
-        return f"{SHARDS}/{digest(span.key, self.salt)}"
+    def shared_folder(self, span: Span, variant: str = "") -> str:
+        return f"{SHARDS}/{digest(span.key, variant, self.salt)}"
 
     @property
     def reference(self) -> Partition:
@@ -156,6 +163,7 @@ class Output:
     rejected_counts: Counter[tuple[str, str, str]]  # By partition, shard and check.
     metadata: dict[str, Any]
     empty_folders: Sequence[str]
+    documents: Mapping[str, bytes]
 
 
 class Cost(NamedTuple):
@@ -175,6 +183,10 @@ class Part(Protocol):
     def source_file(self) -> tuple[Storage, FileInfo] | None:
         """One that `convert` reads; None in a partition that is only kept."""
 
+    @property
+    def variant(self) -> str:
+        """Names what its rows depend on beyond its shard: the class numbers, or the vocabulary."""
+
     def convert(self) -> PartRows:
         """Write the part's files from the source."""
 
@@ -188,7 +200,17 @@ class Part(Protocol):
         """An estimate, made without reading the rows."""
 
 
+class Scan(Task, Protocol):
+    """Its result is JSON."""
+
+    @property
+    def key(self) -> str | None:
+        """Of what it stores beside that."""
+
+
 class Kind(Protocol):
+    """A kind that subclasses this may leave out the methods that have a body."""
+
     name: str
     looks_like: str  # Its source, for messages.
     schema: pa.Schema  # Of `PartRows.files`.
@@ -196,19 +218,42 @@ class Kind(Protocol):
     metadata_keys: tuple[str, ...]  # Of `describe`.
     warnings: tuple[str, ...]
     expects_from_source: bool  # Whether SOURCE/metadata.json is the default for --expect.
+    rejections: Mapping[str, str]  # The checks that can reject a row, each with its remedy.
 
-    @property
-    def rejections(self) -> Mapping[str, str]:
-        """The checks that can reject a row, each with its remedy."""
+    def data_keys(self, source: Source, options: Options) -> list[str]:
+        """The files that make its shards; none if the source is not of this kind."""
 
-    def recognises(self, source: Source) -> bool: ...
+    def explain_absence(self, source: Source) -> None:
+        """No kind has any. Raise if it can say why better than a list of what was looked for."""
+        return
 
     def settings(self, options: Options) -> dict[str, Any]:
         """The options that change the output."""
 
-    def find_shards(self, source: Source) -> list[SourceShard]: ...
+    def find_shards(self, source: Source, options: Options) -> list[SourceShard]: ...
 
-    def survey(self, source: Source, shards: list[SourceShard], options: Options) -> Survey: ...
+    def scans(
+        self, source: Source, shard: SourceShard, content: str, dataset: Storage, options: Options
+    ) -> Sequence[Scan]:
+        """A first pass, for a shard that must be read whole before it can be planned."""
+        return []
+
+    def survey(
+        self,
+        source: Source,
+        shards: list[SourceShard],
+        options: Options,
+        scanned: Mapping[str, list[Any]],
+    ) -> Survey:
+        """`scanned` has the results of each shard's scans, by its name."""
+
+    def carry(self, plan: Plan) -> Any:
+        """What the version takes over from its parent, such as the numbers of classes."""
+        return None
+
+    def prepare(self, plan: Plan) -> dict[str, str]:
+        """Store the documents that its parts need in the version's folder; return their hashes."""
+        return {}
 
     def plan_checks(self, plan: Plan) -> list[Check]:
         """That the partitions fit together."""
@@ -221,11 +266,17 @@ class Kind(Protocol):
 
     def empty_folders(self, metadata: dict[str, Any]) -> list[str]:
         """Those that belong in the version's tree."""
+        return []
+
+    def documents(self, plan: Plan, manifest: pa.Table) -> dict[str, bytes]:
+        """Further files for the version's folder, by name."""
+        return {}
 
     def describe(self, plan: Plan, manifest: pa.Table) -> dict[str, Any]:
         """Its keys of metadata.json."""
 
     def source_counts(self, plan: Plan) -> dict[str, Any]:
         """Those of its keys that rejected rows would lower, as the source has them."""
+        return {}
 
     def output_checks(self, plan: Plan, output: Output) -> list[Check]: ...

@@ -5,6 +5,7 @@ from shardmill.store.versions import Version
 from shardmill.tasks.criteo.kind import Criteo
 from shardmill.tasks.images.kind import Images
 from shardmill.tasks.kind import Kind
+from shardmill.tasks.options import Options
 from shardmill.tasks.source import Source
 
 _ALL: tuple[Kind, ...] = (Images(), Criteo())
@@ -22,18 +23,21 @@ def kind_of(version: Version) -> Kind:
     return KINDS[version.build.kind]
 
 
-def choose_kind(source: Source, asked: str | None) -> Kind:
-    check_kind_name(asked)
-    candidates = [KINDS[asked]] if asked else _ALL
-    fitting = [kind for kind in candidates if kind.recognises(source)]
+def choose_kind(source: Source, options: Options) -> Kind:
+    check_kind_name(options.kind)
+    candidates = [KINDS[options.kind]] if options.kind else _ALL
+    fitting = [kind for kind in candidates if kind.data_keys(source, options)]
     if not fitting:
+        for kind in candidates:
+            kind.explain_absence(source)
+        absent = ", and no ".join(kind.looks_like for kind in candidates)
         raise SourceError(
-            f"{source.url()} holds no {' and no '.join(kind.looks_like for kind in candidates)}. "
+            f"{source.location} holds no {absent}. "
             f"Its files include {', '.join(list(source.files)[:3])}. Check the location."
         )
     if len(fitting) > 1:
         raise SourceError(
-            f"{source.url()} holds {' and '.join(kind.looks_like for kind in fitting)}. "
+            f"{source.location} holds {' and '.join(kind.looks_like for kind in fitting)}. "
             f"Choose with --kind {' or --kind '.join(kind.name for kind in fitting)}."
         )
     return fitting[0]

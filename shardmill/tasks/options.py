@@ -6,12 +6,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from fractions import Fraction
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, Literal
 
 from shardmill._errors import UsageError
 from shardmill.store.locations import open_storage
 from shardmill.store.records import Layout
 
+MAX_VOCABULARY_MODULO = 200_000_000  # Its bitmaps and tables grow with it.
 SPLIT_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]*")
 _LIMIT = re.compile(r"[0-9]+|([0-9]+\.?[0-9]*|\.[0-9]+)%")
 _ADDRESS = re.compile(r"([a-z]+://)?[^\s@?/]+(:[0-9]+|(/[0-9]+){2})")
@@ -30,7 +31,16 @@ class Options:
     validate: str = "decode"
     image_column: str | None = None
     label_column: str | None = None
+    text_column: str | None = None
+    unlabelled: bool = False
     layout: Layout | None = None
+    train: str | None = None
+    test: str | None = None
+    ids: Literal["vocabulary", "modulo"] = "vocabulary"
+    modulo: int = 40_000_000
+    dense_missing: int = 0
+    dense_add: int = 1
+    clip_dense: bool = False
     allow_shrink: bool = False
     fail_on: Sequence[str] = ()
     check_with_tensorflow: bool = False
@@ -47,6 +57,11 @@ class Options:
             given["expect"] = open_storage(given["expect"]).root
         if (names := given["fail_on"]) is not None:
             given["fail_on"] = [names] if isinstance(names, str) else list(names)
+        for name in ("train", "test"):
+            if isinstance(days := given[name], int):
+                given[name] = str(days)
+            elif not isinstance(days, str | None):
+                given[name] = ",".join(map(str, days))
         given["split"] = dict(given["split"] or {})
         return cls(**{name: value for name, value in given.items() if value is not None})
 
@@ -60,6 +75,9 @@ class Options:
             raise UsageError(f"--validate is {self.validate!r}. Give decode or header.")
         if self.layout not in (None, "tree", "shared"):
             raise UsageError(f"--layout is {self.layout!r}. Give tree or shared.")
+        if sum((bool(self.label_column), bool(self.text_column), self.unlabelled)) > 1:
+            raise UsageError("Give only one of --label-column, --text-column and --unlabelled.")
+        self._check_raw_rules()
         if self.dask is not None:
             _check_cluster_address(self.dask)
         for flag, value in (("--resize", self.resize), ("--workers", self.workers)):
@@ -73,20 +91,50 @@ class Options:
         if self.check_with_tensorflow and find_spec("tensorflow") is None:
             raise UsageError("--check-with-tensorflow needs TensorFlow: pip install tensorflow")
 
+    def _check_raw_rules(self) -> None:
+        if self.ids not in ("vocabulary", "modulo"):
+            raise UsageError(f"--ids is {self.ids!r}. Give vocabulary or modulo.")
+        most = MAX_VOCABULARY_MODULO if self.ids == "vocabulary" else 2**62
+        if type(self.modulo) is not int or not 0 < self.modulo <= most:
+            raise UsageError(
+                f"--modulo is {self.modulo!r}. With --ids {self.ids}, give 1 to {most:,}."
+            )
+        for flag, value in (
+            ("--dense-missing", self.dense_missing),
+            ("--dense-add", self.dense_add),
+        ):
+            if type(value) is not int or abs(value) >= 2**31:
+                raise UsageError(f"{flag} is {value!r}. Give a small whole number.")
+        for flag, days in (("--train", self.train), ("--test", self.test)):
+            if days is not None and not day_numbers(days, flag):
+                raise UsageError(f"{flag} names no day. Give some, such as 0,1,2 or 0-22.")
+        if both := day_numbers(self.train or "", "") & day_numbers(self.test or "", ""):
+            raise UsageError(f"Day {min(both)} is in --train and in --test. Put it in only one.")
+
     def rejections_allowed(self, source_rows: int) -> int:
         limit = str(self.max_rejected)
         if limit.endswith("%"):
             return math.floor(Fraction(limit[:-1]) * source_rows / 100)
         return int(limit)
 
-    def refuse_for(self, kind: str, *names: str) -> None:
+    def refuse_for(self, what: str, *names: str) -> None:
         """An option that would do nothing is a mistake, and silence would hide it."""
         for name in names:
             if getattr(self, name) != getattr(Options(), name):
                 raise UsageError(
-                    f"--{name.replace('_', '-')} does not apply to a dataset of kind {kind}. "
-                    "Leave it out."
+                    f"--{name.replace('_', '-')} does not apply to {what}. Leave it out."
                 )
+
+
+def day_numbers(text: str, flag: str) -> set[int]:
+    """From 0,1,2 or 0-22."""
+    days: set[int] = set()
+    for item in filter(None, map(str.strip, text.split(","))):
+        found = re.fullmatch(r"([0-9]{1,5})(?:-([0-9]{1,5}))?", item)
+        if not found or int(found[2] or found[1]) < int(found[1]):
+            raise UsageError(f"{flag} is {text!r}. Give days such as 0,1,2 or 0-22.")
+        days.update(range(int(found[1]), int(found[2] or found[1]) + 1))
+    return days
 
 
 def _check_cluster_address(address: str) -> None:

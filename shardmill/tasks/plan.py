@@ -1,126 +1,20 @@
 """From sources and the dataset's newest version to the plan of the next."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
 
-from shardmill._errors import DatasetError, SourceError, UsageError
+from shardmill._errors import DatasetError, UsageError
 from shardmill._threads import ordered_map
-from shardmill.store.fingerprints import fingerprints
-from shardmill.store.locations import open_storage
 from shardmill.store.log import CommitLog
 from shardmill.store.names import natural_order
-from shardmill.store.records import DatasetState, Hold, Partition, Shard, SourceFile, digest
+from shardmill.store.records import DatasetState, Hold, Partition, digest
 from shardmill.store.storage import Storage
 from shardmill.store.versions import Version
-from shardmill.tasks.kind import Incoming, Kind, Plan, Survey
+from shardmill.tasks.intake import Intake
+from shardmill.tasks.kind import Incoming, Kind, Plan
 from shardmill.tasks.libraries import libraries
 from shardmill.tasks.options import Options
-from shardmill.tasks.quality.common import USUAL_SPLITS, WARNINGS
-from shardmill.tasks.quality.expect import Expected, read_expected
-from shardmill.tasks.source import Source, SourceShard, list_source
 from shardmill.tasks.splits import map_splits
-
-# Raise this when a converter's bytes change, so that old and new bytes never share a key.
-_OUTPUT_REVISION = 1
-
-
-@dataclass(frozen=True)
-class Intake:
-    """A fingerprinted source: all that planning needs, whichever version it lands on."""
-
-    name: str  # Of its partition.
-    kind: Kind
-    options: Options
-    source: Source
-    shards: list[SourceShard]
-    fingerprints: dict[str, str]
-    expected: Expected | None
-
-    @cached_property
-    def content(self) -> str:
-        shards = [(shard.name, shard.split, self._prints(shard)) for shard in self.shards]
-        return digest(shards, self.kind.settings(self.options))
-
-    @cached_property
-    def gate(self) -> str:
-        options = self.options
-        return digest(
-            self.expected and self.expected.fields,
-            str(options.max_rejected),
-            sorted({*options.fail_on} - {USUAL_SPLITS}),  # That one asks if a day is whole yet.
-            options.check_with_tensorflow,
-        )
-
-    @cached_property
-    def survey(self) -> Survey:
-        return self.kind.survey(self.source, self.shards, self.options)
-
-    @cached_property
-    def partition(self) -> Partition:
-        return Partition(
-            name=self.name,
-            source=self.source.url(),
-            settings=self.kind.settings(self.options),
-            content=self.content,
-            gate=self.gate,
-            shards=[self._record(shard) for shard in self.shards],
-            facts=self.survey.facts,
-        )
-
-    def _prints(self, shard: SourceShard) -> list[str]:
-        return [self.fingerprints[file.key] for file in shard.files]
-
-    def _record(self, shard: SourceShard) -> Shard:
-        bounds, settings = self.survey.bounds[shard.name], self.kind.settings(self.options)
-        return Shard(
-            name=shard.name,
-            source_split=shard.split,
-            files=[
-                SourceFile(name=file.key, size=file.size, fingerprint=self.fingerprints[file.key])
-                for file in shard.files
-            ],
-            # No name goes in: adding a shard to a series renames all of them.
-            key=digest(self.kind.name, _OUTPUT_REVISION, self._prints(shard), settings, bounds),
-            bounds=bounds,
-        )
-
-
-def take_in(
-    kind: Kind, source: Source, shards: list[SourceShard], options: Options, name: str = ""
-) -> Intake:
-    kind.settings(options)  # Wrong usage should not wait for the hashing.
-    check_options(options, [kind])
-    expected = read_expected(kind, source, options.expect)
-    files = list({file.key: file for shard in shards for file in shard.files}.values())
-    prints = fingerprints(source.storage, files)
-    return Intake(name, kind, options, source, shards, prints, expected)
-
-
-def check_options(options: Options, kinds: Sequence[Kind]) -> None:
-    """What `Options` cannot check alone: that they suit one of `kinds`."""
-    known = sorted({*WARNINGS, *(name for kind in kinds for name in kind.warnings)})
-    for name in set(options.fail_on).difference(known):
-        raise UsageError(f"--fail-on names {name!r}. Give one of: {', '.join(known)}.")
-    if options.layout and not any(options.layout in kind.layouts for kind in kinds):
-        raise UsageError(
-            f"--layout {options.layout} does not apply to a dataset of kind {kinds[0].name}. "
-            "Leave it out."
-        )
-
-
-def check_unchanged(intake: Intake, dataset: Storage) -> None:
-    """Reads are pinned, but a shard may be replaced after its last read, or be added."""
-    source = intake.source
-    try:
-        shards = intake.kind.find_shards(list_source(open_storage(source.location), dataset))
-    except SourceError as error:
-        raise source.storage.changed_while_read("") from error
-    before, after = (
-        {f for shard in found for f in shard.files} for found in (intake.shards, shards)
-    )
-    if changed := sorted(file.key for file in before ^ after):
-        raise source.storage.changed_while_read(changed[0])
 
 
 def check_fits(intake: Intake, head: Version) -> None:
@@ -191,7 +85,9 @@ def make_plan(
     split_map = split_map_for(intakes, options, head)
     layout = options.layout or (head.build.layout if head else kind.layouts[0])
     threads = intakes[0].source.storage.concurrency if len(intakes) > 1 else 1
-    arrived = ordered_map(lambda i: Incoming(i.partition, i.source, i.survey), intakes, threads)
+    arrived = ordered_map(
+        lambda i: Incoming(i.partition, i.source, i.survey, i.scan_keys), intakes, threads
+    )
     incoming = {item.partition.name: item for item in arrived}
     fresh = [item.partition for item in incoming.values()]
     gone = {*incoming, *dropped}
@@ -208,7 +104,7 @@ def make_plan(
         layout,
         salt,
     )
-    return Plan(
+    plan = Plan(
         kind=kind,
         options=options,
         dataset=dataset,
@@ -218,4 +114,6 @@ def make_plan(
         incoming=incoming,
         partitions=sorted([*kept, *fresh], key=lambda p: natural_order(p.name)),
         split_map=split_map,
+        head=head,
     )
+    return replace(plan, carried=kind.carry(plan))

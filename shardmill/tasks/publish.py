@@ -20,19 +20,12 @@ from shardmill.tasks.build import Work, assemble, lay_out, run_parts
 from shardmill.tasks.commit import commit
 from shardmill.tasks.engine import Engine
 from shardmill.tasks.estimate import estimate
+from shardmill.tasks.intake import Intake, check_unchanged, scanned, take_in
 from shardmill.tasks.jobs import discard_receipts
-from shardmill.tasks.kind import Output, PartRows, Plan, Span
+from shardmill.tasks.kind import Kind, Output, PartRows, Plan, Span
 from shardmill.tasks.kinds import choose_kind, kind_of
 from shardmill.tasks.options import Options
-from shardmill.tasks.plan import (
-    Intake,
-    Parent,
-    check_fits,
-    check_unchanged,
-    make_plan,
-    split_map_for,
-    take_in,
-)
+from shardmill.tasks.plan import Parent, check_fits, make_plan, split_map_for
 from shardmill.tasks.progress import Progress
 from shardmill.tasks.quality import gate
 from shardmill.tasks.quality.common import rejected_from_sources
@@ -64,8 +57,11 @@ def drop(
 
 
 def take_source(source: Source, options: Options) -> Intake:
-    kind = choose_kind(source, options.kind)
-    return take_in(kind, source, kind.find_shards(source), options, options.partition or "")
+    kind = choose_kind(source, options)
+    kind.settings(options)  # Wrong usage should not wait for any reading.
+    return take_in(
+        kind, source, kind.find_shards(source, options), options, options.partition or ""
+    )
 
 
 @dataclass(frozen=True)
@@ -127,10 +123,14 @@ class Run:
         output, report = engine.step("gate", lambda: self._gate(step, parts))
 
         progress.stage("Committing")
-        version = engine.step("commit", lambda: self._commit(step, output, report))
+        version = engine.step(
+            "commit",
+            lambda: commit(self._log, step.parent, step.plan, output, report, self._change),
+        )
         if version is None:
             return None
-        discard_receipts(self._dataset, step.work.jobs)
+        scans = (key for item in step.plan.incoming.values() for key in item.scan_keys)
+        discard_receipts(self._dataset, step.work.jobs, scans)
         rejected = sum(c.total() for c in rejected_from_sources(step.plan, output).values())
         return self._result(version, report.warnings, rejected, changed=True)
 
@@ -149,15 +149,19 @@ class Run:
         if parent.head and not (self.fresh or self.dropped):
             return self._unchanged(parent, parent.head, unchecked)
         kind = intakes[0].kind if intakes else kind_of(self._version_to_drop_from(parent))
-        incoming = [*self.fresh, *unchecked]
-        plan = make_plan(kind, incoming, self.options, self._dataset, parent, self.dropped)
+        plan = self._make_plan(kind, [*self.fresh, *unchecked], parent)
         gate.check_source(plan, self.progress)
-        work = lay_out(plan, parent.head)
         if self.options.dry_run:
-            return self._forecast(parent, plan, work)
+            return self._forecast(parent, plan, lay_out(plan, parent.head))
         self._log.check_storage()
+        plan = replace(plan, documents=kind.prepare(plan))
+        work = lay_out(plan, parent.head)
         gate.start_loading()
         return _Next(parent, plan, work)
+
+    def _make_plan(self, kind: Kind, intakes: list[Intake], parent: Parent) -> Plan:
+        intakes = scanned(intakes, self._dataset, parent.head, self.engine, self.progress)
+        return make_plan(kind, intakes, self.options, self._dataset, parent, self.dropped)
 
     def _sort_intakes(self, parent: Parent) -> list[Intake]:
         """Find the fresh and the held ones. Return the current ones that passed another gate."""
@@ -190,21 +194,20 @@ class Run:
         # Stored warnings are about the partition that made the version.
         warnings = head.quality["warnings"] if names == {head.entry.partition or ""} else []
         if unchecked:  # Unchanged data must still pass today's gate.
-            plan = make_plan(unchecked[0].kind, unchecked, self.options, self._dataset, parent)
-            plan = replace(plan, build=head.entry.build)
+            plan = self._make_plan(unchecked[0].kind, unchecked, parent)
+            plan = replace(plan, build=head.entry.build, documents=head.build.sha256)
             warnings = gate.check_published(plan, head, self._expected, self.progress).warnings
         rejected = head.table(layout.REJECTED, ["partition"])["partition"].to_pylist()
         return self._result(head, warnings, sum(name in names for name in rejected), changed=False)
 
     def _gate(self, step: _Next, parts: list[tuple[Span, PartRows]]) -> tuple[Output, Report]:
         output = assemble(step.plan, parts)
-        head = step.parent.head
-        return output, gate.check_output(step.plan, output, head, self._expected, self.progress)
-
-    def _commit(self, step: _Next, output: Output, report: Report) -> Version | None:
+        report = gate.check_output(
+            step.plan, output, step.parent.head, self._expected, self.progress
+        )
         threads = max((intake.source.storage.concurrency for intake in self.fresh), default=1)
         for_each(lambda intake: check_unchanged(intake, self._dataset), self.fresh, threads)
-        return commit(self._log, step.parent, step.plan, output, report, self._change)
+        return output, report
 
     @property
     def _change(self) -> str:

@@ -16,6 +16,10 @@ _PIECE = re.compile(r"^(.+=).*|^(day|hour|part|shard|batch|chunk|train|test|)[-_
 _USUAL_ORDER = ("train", "validation", "test")
 
 
+class AbsentSplitError(UsageError):
+    """A mistake, or a split that has not arrived yet."""
+
+
 def standard_name(name: str) -> str:
     return _SPELLINGS.get(name.lower(), name)
 
@@ -64,7 +68,7 @@ def map_splits(
     asked = {standard_name(old): new for old, new in asked.items()}
     mapping = {**stored, **asked}
     for old in asked.keys() - {*found, *stored}:
-        raise UsageError(
+        raise AbsentSplitError(
             f"--split names {old!r}, but the source's splits are: "
             f"{', '.join(sorted(found, key=split_order))}. Name one of those."
         )

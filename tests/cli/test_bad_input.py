@@ -33,7 +33,7 @@ CRITEO = {
     "absent metadata": (META, None, ["is missing", "vocab_sizes"]),
     "broken metadata": (META, b'{"vocab_sizes": [1,', ["not valid JSON", "line 1"]),
     "short vocabulary": (META, b'{"vocab_sizes": [1]}', ["at least 26", "dense_log: field"]),
-    "unknown type": (META, b'{"label_raw_type": "int7"}', ["'int32' or 'float32'"]),
+    "unknown type": (META, b'{"label_raw_type": "int7"}', ["'int32', 'float32'"]),
     "missing binary": ("train/dense.bin", None, ["is missing", "copy it again"]),
     "cut-off binary": ("train/dense.bin", bytes(52), ["holds 1 row but", "copy it again"]),
 }

@@ -11,6 +11,7 @@ from shardmill.tasks import publish as steps
 from shardmill.tasks.jobs import run_job
 from tests.support import servers
 from tests.support.commands import cli
+from tests.support.logs import write_logs
 from tests.support.proxy import proxy_to
 from tests.support.reading import data_files, manifest
 from tests.support.sources import image_rows, picture, shard, write_criteo, write_images
@@ -89,6 +90,16 @@ def test_a_shared_disk_a_backfill_and_copies_run_on_the_cluster(
     assert conversions == []
     assert same_output((disk / "data", result), (disk / "local", local))
     assert (disk / "data/_work/clusters").names() == []
+
+
+def test_logs_are_scanned_and_numbered_on_the_cluster(cluster, on_cluster, s3, disk, conversions):
+    for day in "ab":
+        write_logs(s3 / day, day)
+        local = publish(s3 / day, disk, partition=day, prefect=False)
+    conversions.clear()
+    for day in "ab":
+        result = on_cluster(s3 / day, s3 / "data", partition=day, dask=cluster)
+    assert (conversions, same_output((s3 / "data", result), (disk, local))) == ([], True)
 
 
 @pytest.mark.parametrize("role", ["source", "destination"])

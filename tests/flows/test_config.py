@@ -74,6 +74,12 @@ def test_both_formats_give_the_same_deployments(disk, load, name, text, encoding
         ("retention: {keep: 3}", "retention: 3", "clicks.retention: It must hold keys and values"),
         ("0 2 * * *", "0 25 * * *", "datasets.clicks.schedule: '0 25 * * *' is not a schedule"),
         ("0 2 * * *", "0 2 31 2 *", "datasets.clicks.schedule: '0 2 31 2 *' is not a schedule"),
+        ("0 2 * * *", "0 0 2 * * *", "datasets.clicks.schedule: '0 0 2 * * *' is not a schedule"),
+        ("raw/{date}", "$DATA/{date}", "datasets.clicks.source: It holds a $"),
+        ("s3://bucket/clicks", "raw", "datasets.clicks.destination: It holds the source"),
+        ("label_column: no", "expect: absent.json", "absent.json does not exist"),
+        ("label_column: no", "train: 0-3, test: 3", "publish.test: Day 3 is in train and in test"),
+        ("keep: 3}", "keep: x}\n  b: {source: a, destination: a}", "datasets.b.destination"),
         ("0 2 * * *", "02:00", "datasets.clicks.schedule: '02:00' is not a schedule"),
         ("0 2 * * *", "*/5 * * * *", "line 5, is not valid YAML"),
         ("Europe/Berlin", "Berlin", "datasets.clicks.timezone: 'Berlin' is not a time zone"),
@@ -141,6 +147,9 @@ def test_every_option_of_publish_can_be_set_in_a_config_and_in_both_flows():
 
     options = {field.name for field in fields(Options)}
     assert options - set(Publish().model_dump(by_alias=True)) == {"rebuild", "dry_run"}
-    for flow, absent in ((flows.publish_flow, set()), (flows.backfill_flow, {"partition"})):
+    for flow, absent in (
+        (flows.publish_flow, set()),
+        (flows.backfill_flow, {"partition", "train", "test"}),
+    ):
         assert options - flow.parameters.properties.keys() == absent
         assert all(field["description"] for field in flow.parameters.properties.values())

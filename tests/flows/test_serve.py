@@ -44,6 +44,14 @@ datasets:
     arrival: {quiet: 0s}
     publish: {layout: shared, max_rejected: 1}
 """.replace("ZONE", ZONE)
+WAITING = """
+datasets:
+  kept:
+    source: "{date}"
+    destination: out
+    schedule: 0 2 29 2 *
+    arrival: {quiet: 0s, retry_delay: 1h}
+"""
 
 
 @contextmanager
@@ -147,25 +155,36 @@ def test_its_server_is_on_loopback_without_telemetry_and_stops_with_it(served):
     assert (process.wait(90), own.is_running()) == (0, False)
 
 
-def test_its_server_stops_even_if_it_is_killed(tmp_path):
-    with serving(tmp_path, "datasets: {a: {source: in, destination: out}}") as (_, process):
-        [own] = process.children()
-        process.kill()
+def test_a_supervisors_stop_and_then_a_kill_cost_no_day_and_leave_no_server(tmp_path):
+    def waiting_for_its_day():
+        eventually(lambda: "Try 1 of 13" in (tmp_path / "log").read_text())
+
+    with serving(tmp_path, WAITING) as (ui, process):
+        api = Api(f"{ui}/api")
+        api.start(api.deployment("publish", "kept"), parameters={"date": "2025-03-01"})
+        api.post(f"/deployments/{api.deployment('vacuum', 'kept')['id']}/pause_deployment", {})
+        waiting_for_its_day()
+        for each in (process, *process.children(recursive=True)):  # As systemd does.
+            each.terminate()
+        assert process.wait(90) == 0
+    with serving(tmp_path, WAITING) as (_, process):
+        waiting_for_its_day()
+        own, *runs = sorted(process.children(), key=psutil.Process.create_time)
+        for each in (process, *runs):
+            each.kill()
         eventually(lambda: not own.is_running() or own.status() == psutil.STATUS_ZOMBIE)
+    write_criteo(Place(str(tmp_path)) / "2025-03-01")
+    with serving(tmp_path, WAITING) as (ui, _):
+        api = Api(f"{ui}/api")
+        assert api.first_finished(api.deployment("publish", "kept"))["state_type"] == "COMPLETED"
+        assert api.deployment("vacuum", "kept")["paused"]
+    assert partitions(tmp_path / "out") == ["2025-03-01"]
 
 
 def test_on_a_configured_server_schedules_and_an_interrupted_run_outlive_a_restart(
     server, tmp_path
 ):
-    config = """
-    datasets:
-      kept:
-        source: "{date}"
-        destination: out
-        schedule: 0 2 29 2 *
-        arrival: {quiet: 0s, retry_delay: 1h}
-    """
-    with serving(tmp_path, config, PREFECT_API_URL=server) as (ui, process):
+    with serving(tmp_path, WAITING, PREFECT_API_URL=server) as (ui, process):
         assert (f"{ui}/api", process.children()) == (server, [])
         scheduled = {"type": "SCHEDULED", "state_details": {"scheduled_time": "2025-03-01T02:00Z"}}
         run = server.start(server.deployment("publish", "kept"), state=scheduled)
@@ -176,7 +195,7 @@ def test_on_a_configured_server_schedules_and_an_interrupted_run_outlive_a_resta
     assert (deployment["paused"], deployment["schedules"][0]["active"]) == (False, True)
 
     write_criteo(Place(str(tmp_path)) / "2025-03-01")
-    with serving(tmp_path, config, PREFECT_API_URL=server):
+    with serving(tmp_path, WAITING, PREFECT_API_URL=server):
         finished = server.first_finished(deployment)
     assert (finished["id"], finished["state_type"]) == (run["id"], "COMPLETED")
     assert partitions(tmp_path / "out") == ["2025-03-01"]

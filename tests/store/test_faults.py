@@ -7,11 +7,12 @@ import resource
 
 import pytest
 
-from shardmill import DatasetError, SourceError, StorageError, publish
+from shardmill import DatasetError, SourceError, StorageError, publish, vacuum
 from shardmill.store.locations import open_storage
 from tests.support.commands import cli, cli_process
+from tests.support.logs import write_logs
 from tests.support.reading import data_files, manifest
-from tests.support.sources import both_kinds, write_criteo, write_images
+from tests.support.sources import both_kinds, train_name, write_criteo, write_images
 from tests.support.steps import before
 
 
@@ -125,12 +126,30 @@ def test_an_image_lost_from_a_kept_partition_stops_the_next_version(place):
         publish(place / "day_2", place / "data", partition="day_2")
 
 
-def test_two_damaged_partitions_are_mended_by_rebuilding_each(disk):
+@pytest.mark.parametrize(
+    ("write", "options"),
+    [
+        (write_images, {}),
+        (write_images, {"layout": "shared"}),
+        (write_criteo, {}),
+        (write_logs, {}),
+    ],
+)
+def test_two_damaged_partitions_are_mended_by_rebuilding_each(disk, write, options):
     for day in "ab":
-        write_images(disk / day, ord(day), shards=1)
-        result = publish(disk / day, disk / "data", partition=day)
-    disk.fs.rm(f"{result.path}/train", recursive=True)
+        write(disk / day, ord(day))
+        result = publish(disk / day, disk / "data", partition=day, **options)
+    vacuum(disk / "data", 1)  # So that the remade files get other keys.
+    for row in manifest(disk, result):
+        (disk / "data" / row["path"]).remove()
     with pytest.raises(DatasetError, match="partition 'a'"):
         publish(disk / "b", disk / "data", partition="b", rebuild=True, workers=1)
     assert publish(disk / "a", disk / "data", partition="a", rebuild=True).version == 3
     assert cli("verify", disk / "data").code == 0
+
+
+def test_a_shard_deleted_before_it_is_read_counts_as_a_changed_source(place, monkeypatch):
+    write_images(place / "source")
+    before(monkeypatch, "run_parts", (place / "source" / train_name(1)).remove)
+    with pytest.raises(SourceError, match="changed while it was being read"):
+        publish(place / "source", place / "data")

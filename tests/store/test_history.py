@@ -124,6 +124,16 @@ def test_a_rollback_holds_a_renaming_of_splits(disk):
     publish(disk / "source", disk / "data", split={"test": "holdout"})
     rollback(disk / "data@1")
     assert publish(disk / "source", disk / "data", split={"test": "holdout"}).held == ("",)
+    publish(disk / "source", disk / "data", split={"test": "holdout"}, rebuild=True)
+    publish(disk / "source", disk / "data", split={"test": "test"})
+    assert publish(disk / "source", disk / "data", split={"test": "holdout"}).changed
+
+
+def test_a_rollback_gets_past_a_damaged_newest_version(disk):
+    (disk.at(publish_seeds(disk, 1, 2).path) / "build.json").remove()
+    assert rollback(disk / "data@1").version == 3
+    assert shardmill.vacuum(disk / "data", 1, "0").deleted == (1, 2)
+    assert publish(disk / "source", disk / "data").version == 4
 
 
 def test_a_rollback_needs_a_version_that_opens(disk):

@@ -21,9 +21,9 @@ from tests.support.steps import Crash, abandon
 KILLED_AFTER_TWO_PARTS = """
 import os, signal, sys, shardmill
 from shardmill.tasks import jobs
-from shardmill.tasks.criteo import kind
-from shardmill.tasks.images import parquet
-kind.PART_ROWS, parquet.PART_ROWS = 1500, 4
+from shardmill.tasks.criteo import schema
+from shardmill.tasks.images import shards
+schema.PART_ROWS, shards.PART_ROWS = 1500, 4
 write_receipt, finished = jobs._write_receipt, []
 def write_or_die(job, rows):
     if len(finished) == 2:
@@ -156,9 +156,9 @@ FORKING_PUBLISHER = """
 import json, os, sys, shardmill.tasks.quality.suites, shardmill.store.s3
 from shardmill import publish
 from shardmill.formats.images import load_decoders
-from shardmill.tasks.criteo import kind, part
-from shardmill.tasks.images import parquet
-kind.PART_ROWS, parquet.PART_ROWS = 1500, 4
+from shardmill.tasks.criteo import schema, part
+from shardmill.tasks.images import shards
+schema.PART_ROWS, shards.PART_ROWS = 1500, 4
 part.load_kernels(), load_decoders()
 for line in sys.stdin:
     if not (child := os.fork()):

@@ -215,8 +215,16 @@ def test_a_folder_that_is_no_dataset_is_refused(place):
     assert place.names() == [f"versions/{AN_ID}/a"]
 
 
-def test_nothing_goes_if_a_kept_versions_files_cannot_be_told(disk):
-    _, last = publish_seeds(disk, [1, 2])
+def test_nothing_goes_if_the_log_was_lost(disk):
+    publish_seeds(disk, [1])
+    os.rename(disk / "data/_log", disk / "log")
+    with pytest.raises(DatasetError, match="_log is missing"):
+        vacuum(disk / "data", 1, "0")
+
+
+@every_layout
+def test_nothing_goes_if_a_kept_version_is_damaged(disk, write, options):
+    _, last = publish_seeds(disk, [1, 2], write, **options)
     (disk.at(last.path) / "manifest.parquet").write(b"junk")
     everything = (disk / "data").names()
     with pytest.raises(DatasetError, match=r"Nothing was deleted.*version 2"):

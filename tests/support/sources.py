@@ -106,3 +106,12 @@ every_layout = pytest.mark.parametrize(
     [(write_images, {}), (write_images, {"layout": "shared"}), (write_criteo, {})],
     ids=["tree", "shared", "criteo"],
 )
+
+
+def with_bad_images(source):
+    rows = write_images(source)
+    broken = rows["train"][6:12]
+    broken[1], broken[4] = (picture(1)[:-60], broken[1][1]), (None, broken[4][1])
+    (source / train_name(1)).write(shard(broken))
+    rows["train"][7], rows["train"][10] = (None, broken[1][1]), (None, broken[4][1])
+    return rows

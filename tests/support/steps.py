@@ -30,3 +30,14 @@ def abandon(monkeypatch, publish):
     before(monkeypatch, "commit", crash)
     with pytest.raises(Crash):
         publish()
+
+
+def after_converting(monkeypatch, action):
+    original = steps.run_parts
+
+    def run_parts(plan, *arguments):
+        parts = original(plan, *arguments)
+        action(plan)
+        return parts
+
+    monkeypatch.setattr(steps, "run_parts", run_parts)

@@ -1,6 +1,7 @@
 """Ranges of days, and days that have not fully arrived."""
 
 import json
+import os
 from datetime import UTC, date, datetime, timedelta
 
 import pytest
@@ -77,7 +78,7 @@ def test_the_command_takes_formats_single_files_and_a_days_own_figures(disk):
         ("{date}", "0226-01-01", day(1), "Check the years"),
         ("today", day(1), day(1), "does not differ from day to day"),
         ("{date:%Y-%m}", day(1), day(1), "does not differ from day to day"),
-        ("{date:%m-%d}", day(1), "2027-01-01", "does not differ from day to day"),
+        ("{date:%m-%d}", day(1), day(1), "does not differ from day to day"),
     ],
 )
 def test_a_wrong_range_or_source_is_refused(disk, source, start, end, problem):
@@ -213,6 +214,26 @@ def test_files_that_look_whole_are_watched_until_they_stop_changing(place, waits
     waits.append(lambda: write_criteo(place / "raw", train=200))
     result = scheduled(place / "raw", place / "data", quiet="1000s")
     assert (result.version, result.rows["train"], waits.slept) == (1, 200, [1000, 300, 1000])
+
+
+def test_a_day_that_shrank_or_lacks_the_later_days_split_is_not_published_unattended(disk):
+    for number in range(2, 9):
+        write_criteo(disk / "raw" / day(number), number)
+    fill(disk, 2, 8)
+    write_criteo(disk / "raw" / day(5), train=100)
+    write_criteo(disk / "raw" / day(1), test=0)
+    for number, check in ((5, "partition_keeps_its_rows"), (1, "partition_has_usual_splits")):
+        with pytest.raises(QualityError, match=check):
+            fill(disk, number, number)
+    assert fill(disk, 1, 8, allow_shrink=True).published == (day(1), day(5))
+
+
+def test_sparks_empty_work_folder_and_a_named_split_are_waited_for(disk, waits):
+    write_criteo(disk / "raw", test=0)
+    os.makedirs(disk / "raw/_temporary/0")
+    waits += [lambda: os.removedirs(disk / "raw/_temporary/0"), lambda: write_criteo(disk / "raw")]
+    result = scheduled(disk / "raw", disk / "data", split={"test": "holdout"})
+    assert (result.rows, len(waits.slept)) == ({"train": 200, "holdout": 50}, 2)
 
 
 def test_bad_rows_are_not_waited_for(disk, waits):

@@ -21,6 +21,8 @@ def test_a_dry_run_writes_nothing_and_foretells_the_real_run(
     proxy.requests.clear()
     dry = publish(s3 / "2", s3 / "data", partition="2", dry_run=True)
     assert not any(request.is_write for request in proxy.requests)
+    planning_reads = sum(".bin" in request.path for request in proxy.requests)
+    proxy.requests.clear()
 
     real, estimate = publish(s3 / "2", s3 / "data", partition="2"), dry.estimate
     for field in ("version", "changed", "path", "rows", "converted", "reused"):
@@ -34,7 +36,8 @@ def test_a_dry_run_writes_nothing_and_foretells_the_real_run(
         sum(r.size for r in data), rel=0.8 if write is write_images else 0.1
     )
     if write is write_criteo:
-        assert estimate.read_requests == sum(".bin" in request.path for request in proxy.requests)
+        reads = sum(".bin" in request.path for request in proxy.requests)
+        assert estimate.read_requests == reads - planning_reads
         assert estimate.read_bytes == 160 * 70_050
 
 

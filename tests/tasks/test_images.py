@@ -40,6 +40,7 @@ def test_files_are_the_sources_bytes_numbered_in_shard_and_row_order(place, smal
         "num_classes": 3,
         "class_counts": {"train": {"0": 6, "1": 6, "2": 6}, "test": {"0": 1, "1": 1, "2": 1}},
         "class_names": ["cat", "dog", "fox"],
+        "captioned": False,
     }
     origins = [(row["shard"], row["row"]) for row in manifest(place, result)][:18]
     assert origins == [(train_name(number), row) for number in range(3) for row in range(6)]
@@ -57,7 +58,7 @@ def test_sorted_folder_order_is_label_order(disk, classes):
 
 
 def test_numbers_grow_past_five_digits():
-    assert tree.file_name("train", 7, 123456, "jpg", 10) == "train/class_007/img_123456.jpg"
+    assert tree.Names(10).of("train", 7, 123456, "jpg") == "train/class_007/img_123456.jpg"
 
 
 def test_a_file_gets_its_true_extension_and_the_manifest_says_what_changed(disk):
@@ -98,7 +99,7 @@ def test_columns_that_cannot_be_told_are_named_by_options(disk):
     (disk / "source/train.parquet").write(parquet(table))
     with pytest.raises(SourceError, match=r"several possible image columns.*--image-column"):
         publish(disk / "source", disk / "data")
-    with pytest.raises(SourceError, match=r"no label column.*id \(int64\).*--label-column"):
+    with pytest.raises(SourceError, match=r"plainly a label.*id \(int64\).*--label-column"):
         publish(disk / "source", disk / "data", image_column="photo")
     result = publish(disk / "source", disk / "data", image_column="photo", label_column="y")
     assert images(disk, result) == expected_tree({"train": rows})

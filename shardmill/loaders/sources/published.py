@@ -84,8 +84,9 @@ def open_dataset(
 ) -> PublishedSource:
     """Open one split of `DATASET[@REF]`. It stays on that version whatever is published later.
 
-    A sample is `(RGB uint8 image, label)` or `((dense, category), label)`. The source has `len`,
-    indexing, `.metadata`, `.version` and `.origin(i)`. Remote data is kept in `cache_dir`, if one
+    A sample is `(RGB uint8 image, label)`, `(image, caption)` or `((dense, category), label)`.
+    The source has `len`, indexing,
+    `.metadata`, `.version` and `.origin(i)`. Remote data is kept in `cache_dir`, if one
     is given, up to `cache_limit`: bytes, or text such as the default "20GB".
     """
     disk = open_cache(cache_dir, cache_limit)

@@ -26,6 +26,7 @@ class PublishedCriteo(PublishedSource, BlockSource):
         self._open(version, split, disk, ["rows", "size", "block_rows", "block_offsets"])
         rows = np.array(self._columns["rows"].to_pylist(), np.int64)
         super().__init__(BLOCK_ROWS, rows, is_local=version.storage.is_local)
+        self._id_columns = self.metadata["features"]["spa_fea"]["length"]
         _load_kernels()
 
     def _samples(self, indices: Indices) -> Iterator[Any]:
@@ -36,7 +37,7 @@ class PublishedCriteo(PublishedSource, BlockSource):
         found = self._gather(indices)
         try:
             with Stage("decode"):
-                rows = gather(*found)
+                rows = gather(*found, self._id_columns)
         except RecordError as error:
             [file], [record] = self._locate(indices[error.index : error.index + 1])
             raise self._damaged(file, f"has a record (number {record}) that {error}") from error

@@ -18,17 +18,19 @@ from shardmill.store.versions import Version
 
 
 class PublishedImages(PublishedSource, ImageSource):
-    _content_columns = ("sha256", "label")
-
     def __init__(self, version: Version, split: str, disk: DiskCache | None) -> None:
         super().__init__(version.storage)
-        self._open(version, split, disk, ["label"])
+        self._target = "text" if version.metadata["captioned"] else "label"
+        self._content_columns = ("sha256", self._target)
+        self._open(version, split, disk, [self._target, "list_row"])
 
     def __len__(self) -> int:
         return self._version.entry.rows[self.split]
 
     def origin(self, index: SupportsIndex) -> Origin:
-        return self._file_origin(self._checked(index))
+        origin = self._file_origin(file := self._checked(index))
+        list_row = self._cell("list_row", file)
+        return origin if list_row is None else origin._replace(row=list_row)
 
     def _fetch(self, index: int) -> bytes:
         path, expected = self._cell("path", index), self._cell("sha256", index)
@@ -54,7 +56,7 @@ class PublishedImages(PublishedSource, ImageSource):
         return super()._decode(data)
 
     def _label(self, index: int) -> Any:
-        return self._cell("label", index)
+        return self._cell(self._target, index)
 
     def _undecodable(self, index: int, error: ValueError) -> Exception:
         return self._damaged(index, "cannot be decoded")

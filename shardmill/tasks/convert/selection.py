@@ -8,6 +8,7 @@ from itertools import filterfalse, islice
 from shardmill._errors import SourceError, UsageError
 from shardmill._words import some
 from shardmill.tasks.images import files
+from shardmill.tasks.options import Options
 from shardmill.tasks.source import Source, SourceShard
 
 
@@ -21,7 +22,7 @@ def select(
         )
     val_key = _find(source, val_file) if val_file else None
     others = {key: file for key, file in source.files.items() if key != val_key}
-    shards = files.find_shards(replace(source, files=others))
+    shards = files.find_shards(replace(source, files=others), Options())
     train = [shard for shard in shards if shard.split == "train"]
     if val_key:
         test = [SourceShard(val_key, "test", (source.files[val_key],))]

@@ -3,7 +3,7 @@
 import time
 from dataclasses import replace
 
-from shardmill._errors import QualityError
+from shardmill._errors import QualityError, SourceError
 from shardmill._words import some
 from shardmill.store.locations import Location, open_storage
 from shardmill.tasks.build import assemble, lay_out, run_parts
@@ -12,10 +12,13 @@ from shardmill.tasks.convert.selection import select
 from shardmill.tasks.convert.target import Tree
 from shardmill.tasks.engine import DirectEngine
 from shardmill.tasks.images import tree
+from shardmill.tasks.images.files import PARTIAL_SERIES
+from shardmill.tasks.images.survey import with_links
+from shardmill.tasks.intake import take_in
 from shardmill.tasks.kind import Output, Plan
 from shardmill.tasks.kinds import choose_kind
 from shardmill.tasks.options import Options
-from shardmill.tasks.plan import make_plan, take_in
+from shardmill.tasks.plan import make_plan
 from shardmill.tasks.progress import Progress
 from shardmill.tasks.quality import gate
 from shardmill.tasks.results import ConvertResult
@@ -35,9 +38,11 @@ def convert(
 
     progress.stage("Planning")
     source = list_source(open_storage(parquet_dir), target.storage)
-    kind = choose_kind(source, "images")
+    kind = choose_kind(source, replace(options, kind="images"))
     shards, warnings = select(source, *shard_range, val_file)
-    intake = take_in(kind, replace(source, is_selection=True), shards, options)
+    intake = take_in(
+        kind, replace(source, is_selection=True), with_links(source, shards, options), options
+    )
 
     with target.turn():
         missing, left_out = target.missing(intake, test_was_named=val_file is not None)
@@ -45,6 +50,7 @@ def convert(
         rejected = 0
         if intake.shards:
             plan = make_plan(kind, [intake], options, target.hidden)
+            _check_numbered(plan)
             output, gate_warnings = _stage(plan, target, progress)
             target.add(intake, plan, output, progress)
             warnings += gate_warnings
@@ -65,6 +71,14 @@ def convert(
     )
 
 
+def _check_numbered(plan: Plan) -> None:
+    if plan.carried or plan.reference.facts["captioned"]:
+        raise SourceError(
+            f"{plan.reference.source} has captions or labels that are text, and convert takes only "
+            "numbered classes. Use `shardmill publish`, and then `shardmill export` for a tree."
+        )
+
+
 def _stage(plan: Plan, target: Tree, progress: Progress) -> tuple[Output, list[str]]:
     gate.check_source(plan, progress)
     target.log.check_storage()
@@ -79,8 +93,8 @@ def _stage(plan: Plan, target: Tree, progress: Progress) -> tuple[Output, list[s
         target.clear_staging()
         raise
     gate.keep_report(plan, report, output)
-    # A range of shards may well lack a class. What matters is the tree.
-    results = [result for result in report.results if result.name != "no_empty_class"]
+    # A range of shards is part of a series, and may well lack a class. What matters is the tree.
+    results = [r for r in report.results if r.name not in ("no_empty_class", PARTIAL_SERIES)]
     return output, replace(report, results=results).warnings
 
 

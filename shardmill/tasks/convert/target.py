@@ -18,8 +18,8 @@ from shardmill.store.storage import Storage
 from shardmill.tasks.convert.ledger import Ledger
 from shardmill.tasks.convert.selection import stable_name
 from shardmill.tasks.images import tree
+from shardmill.tasks.intake import Intake
 from shardmill.tasks.kind import Output, Plan
-from shardmill.tasks.plan import Intake
 from shardmill.tasks.progress import Progress
 from shardmill.tasks.source import SourceShard
 
@@ -76,7 +76,7 @@ class Tree:
                 intake.source.url(shard.name),
                 claims[shard.name],
             )
-            ledger.check_same(key, intake.fingerprints[shard.name], url)
+            ledger.check_same(key, intake.identity(shard), url)
             if claim and (claim.split, shard.split) == ("train", "test"):
                 raise DatasetError(f"{url} is already in train/. Give --val_file another shard.")
             held_out = claim and claim.split != shard.split
@@ -107,7 +107,7 @@ class Tree:
             )
             for shard in intake.shards:
                 fingerprint, rows = (
-                    intake.fingerprints[shard.name],
+                    intake.identity(shard),
                     Counter(labels[shard.name].tolist()),
                 )
                 ledger = ledger.claiming(
@@ -126,7 +126,7 @@ class Tree:
             split, shard, row, label, path = file
             if shard in numbers:
                 number, extension = int(numbers[shard][row]), path.rpartition(".")[2]
-                name = tree.file_name(split, label, number, extension, ledger.num_classes)
+                name = tree.Names(ledger.num_classes).of(split, label, number, extension)
                 with_retries(partial(self.storage.copy, f"{_HIDDEN}/{path}", name))
             return shard, label
 

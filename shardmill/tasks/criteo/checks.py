@@ -1,67 +1,27 @@
 """What the gate expects of a Criteo dataset."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from shardmill._words import count
-from shardmill.tasks.criteo.binaries import Binaries
 from shardmill.tasks.kind import Output, Plan
 from shardmill.tasks.metadata import totals
-from shardmill.tasks.quality.checks import Check, Row, Table, at_most, between, equal, place
+from shardmill.tasks.quality.checks import Check, Table, at_most, between, equal, place
 
 WARNINGS = ("splits_have_clicks", "one_vocabulary")
 
 
-def source_checks(splits: Mapping[str, Binaries]) -> list[Check]:
-    declared = {split.metadata_url: split.declared.model_dump() for split in splits.values()}
-    return [
-        _sizes_agree(splits),
-        _agreement(
-            "splits_agree_on_metadata", declared, "Give every split the same metadata.json."
-        ),
-    ]
-
-
-def _sizes_agree(splits: Mapping[str, Binaries]) -> Check:
-    rows = []
-    for split in splits.values():
-        files = list(zip(split.files, split.row_bytes, strict=True))
-        witness = next(file.key for file, size in files if file.size // size == split.rows)
-        rows += [
-            {
-                "url": split.storage.url(file.key),
-                "size": file.size,
-                "expected_size": split.rows * size,
-                "row_bytes": size,
-                "versus": "" if file.key == witness else f" but {witness} holds {split.rows:,}",
-            }
-            for file, size in files
-        ]
-
-    def explain(row: Row) -> str:
-        whole, rest = divmod(row["size"], row["row_bytes"])
-        extra = f" and {count(rest, 'byte')}" if rest else ""
-        return f"{row['url']} holds {count(whole, 'row')}{extra}{row['versus']}."
-
-    return Check(
-        "sizes_agree",
-        Table.of("binaries", rows),
-        equal("size", "expected_size"),
-        explain,
-        "A file is probably cut short or from another export: copy it again.",
-    )
-
-
-def _agreement(
+def agreement(
     name: str, declared: Mapping[str, Mapping[str, Any]], remedy: str, *, warning: bool = False
 ) -> Check:
     first_place, first = next(iter(declared.items()))
+    wanted = _flat(first)
     rows = [
-        {"where": where, "key": key, "value": value, "first": _flat(first)[key]}
+        {"where": where, "key": key, "value": value, "first": wanted[key]}
         for where, fields in declared.items()
         for key, value in _flat(fields).items()
     ]
@@ -88,23 +48,31 @@ def _flat(fields: Mapping[str, Any]) -> dict[str, str]:
 
 
 def partition_checks(plan: Plan) -> list[Check]:
-    def declared(key: str) -> dict[str, dict[str, Any]]:
-        return {f"partition {p.name!r}": {key: p.facts[key]} for p in plan.partitions}
+    def declared(*keys: str, of: Callable[[Any], bool] = bool) -> dict[str, dict[str, Any]]:
+        found = {
+            f"partition {p.name!r}": {key: p.facts[key] for key in keys} for p in plan.partitions
+        }
+        return {where: facts for where, facts in found.items() if of(facts)}
 
     if len(plan.partitions) == 1:
         return []
+    apart = "Publish this one with the others' options, or as another dataset."
+    sized = declared("vocab_sizes", of=lambda facts: bool(facts["vocab_sizes"]))
+    one_vocabulary = (
+        "The version takes the largest. Check that an id means the same in every partition."
+    )
     return [
-        _agreement(
-            "partitions_agree_on_dense_log",
-            declared("dense_log"),
-            "Their dense values would be on two scales. Publish this one as another dataset.",
+        agreement(
+            "partitions_agree_on_dense",
+            declared("dense_log", "dense_missing", "dense_add"),
+            f"Their dense values would be on two scales. {apart}",
         ),
-        _agreement(
-            "one_vocabulary",
-            declared("vocab_sizes"),
-            "The version takes the largest. Check that an id means the same in every partition.",
-            warning=True,
+        agreement(
+            "partitions_agree_on_ids",
+            declared("ids", "modulo", "hotness_per_table"),
+            f"Their ids would mean different things. {apart}",
         ),
+        *([agreement("one_vocabulary", sized, one_vocabulary, warning=True)] if sized else []),
     ]
 
 

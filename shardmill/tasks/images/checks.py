@@ -1,6 +1,7 @@
 """What the gate expects of an image dataset."""
 
 from collections.abc import Mapping, Sequence
+from itertools import combinations_with_replacement
 
 import numpy as np
 import pyarrow as pa
@@ -9,9 +10,9 @@ import pyarrow.compute as pc
 from shardmill._words import count, some
 from shardmill.formats.images import NEARLY_FLAT
 from shardmill.store.records import Partition
-from shardmill.tasks.images.classes import longest, source_class_counts
-from shardmill.tasks.images.parquet import UNLABELLED, ShardSurvey
-from shardmill.tasks.images.tree import MAX_CLASSES, empty_classes
+from shardmill.tasks.images.classes import longest, source_class_counts, text_labels
+from shardmill.tasks.images.shards import MAX_CLASSES, UNLABELLED, ShardSurvey
+from shardmill.tasks.images.tree import empty_classes
 from shardmill.tasks.kind import Output, Plan
 from shardmill.tasks.metadata import totals
 from shardmill.tasks.quality.checks import Check, Row, Table, between, equal, place
@@ -19,14 +20,16 @@ from shardmill.tasks.source import Source
 
 WARNINGS = ("no_empty_class", "splits_are_labelled_or_not", "depth_survives", "one_resize")
 
+_CAPTIONS, _TEXTS, _NUMBERS = "captions", "labels that are text", "numbers without class names"
+
 
 def label_checks(source: Source, shards: Mapping[str, ShardSurvey]) -> list[Check]:
-    names = longest(shard.class_names for shard in shards.values())
+    names = longest(shard.columns.class_names for shard in shards.values())
     highest = (len(names) or MAX_CLASSES) - 1
     extremes = [
         {"shard": name, "row": row, "label": int(shard.labels[row])}
         for name, shard in shards.items()
-        if len(shard.labels)
+        if len(shard.labels) and shard.label_names is None
         for row in sorted({int(np.argmin(shard.labels)), int(np.argmax(shard.labels))})
     ]
     in_range = Check(
@@ -37,8 +40,41 @@ def label_checks(source: Source, shards: Mapping[str, ShardSurvey]) -> list[Chec
         f"Labels run from 0 to {highest:,}, or are -1 for none. "
         "Correct the labels or the class names, or choose the column with --label-column.",
     )
-    declared = {source.url(name): shard.class_names for name, shard in shards.items()}
-    return [*([in_range] if extremes else []), class_names_agree(declared, may_grow=False)]
+    declared = {source.url(name): shard.columns.class_names for name, shard in shards.items()}
+    sorts = {
+        source.url(name): _sort(
+            captioned=shard.columns.text is not None,
+            texts=bool(shard.label_names),
+            bare_numbers=not names and shard.labels.max(initial=UNLABELLED) != UNLABELLED,
+        )
+        for name, shard in shards.items()
+    }
+    agree = class_names_agree(declared, may_grow=False)
+    return [*([in_range] if extremes else []), agree, _sorts_agree(sorts)]
+
+
+def _sort(*, captioned: bool, texts: bool, bare_numbers: bool) -> str:
+    return (
+        _CAPTIONS if captioned else _TEXTS if texts else _NUMBERS if bare_numbers else "no captions"
+    )
+
+
+def _sorts_agree(sorts: Mapping[str, str]) -> Check:
+    one_of_each = {sort: where for where, sort in sorts.items()}
+    rows = [
+        {
+            "problem": f"{one_of_each[a]} has {a}, but {one_of_each[b]} has {b}.",
+            "clash": int(a != b and (_CAPTIONS in (a, b) or {a, b} == {_TEXTS, _NUMBERS})),
+        }
+        for a, b in combinations_with_replacement(one_of_each, 2)
+    ]
+    return Check(
+        "labels_are_of_one_sort",
+        Table.of("label_sorts", rows),
+        between("clash", 0, 0),
+        lambda row: str(row["problem"]),
+        "Write them alike, or choose the same column in each with --label-column or --text-column.",
+    )
 
 
 def class_names_agree(declared: Mapping[str, Sequence[str] | None], *, may_grow: bool) -> Check:
@@ -66,9 +102,18 @@ def class_names_agree(declared: Mapping[str, Sequence[str] | None], *, may_grow:
 
 
 def partition_checks(plan: Plan) -> list[Check]:
-    if len(plan.partitions) == 1:
+    if len(plan.partitions) == 1 and not plan.carried:
         return []
     names = {f"Partition {p.name!r}": p.facts["class_names"] for p in plan.partitions}
+    names |= {"The dataset": plan.carried} if plan.carried else {}
+    sorts = {
+        f"Partition {p.name!r}": _sort(
+            captioned=p.facts["captioned"],
+            texts=bool(text_labels([p])),
+            bare_numbers=not p.facts["class_names"] and _highest(p) != UNLABELLED,
+        )
+        for p in plan.partitions
+    }
     own = plan.reference.settings["resize"] or "none"
     sizes = [
         {"name": p.name, "resize": str(p.settings["resize"] or "none"), "own": str(own)}
@@ -76,6 +121,7 @@ def partition_checks(plan: Plan) -> list[Check]:
     ]
     return [
         class_names_agree(names, may_grow=True),
+        _sorts_agree(sorts),
         Check(
             "labels_in_range",
             Table.of(

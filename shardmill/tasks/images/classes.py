@@ -1,9 +1,12 @@
-"""The classes of a version, from what its partitions' sources declared."""
+"""The classes of a version: those that its sources declare, and those that their labels name."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from shardmill._errors import SourceError
+from shardmill.store.records import Partition
+from shardmill.tasks.images.shards import MAX_CLASSES
 from shardmill.tasks.kind import Plan
 
 
@@ -11,18 +14,56 @@ def longest(lists: Iterable[Sequence[str] | None]) -> list[str]:
     return max((list(names) for names in lists if names), key=len, default=[])
 
 
+def text_labels(partitions: Iterable[Partition]) -> set[str]:
+    return {name for p in partitions for names in p.facts["name_counts"].values() for name in names}
+
+
+def named_classes(plan: Plan) -> list[str] | None:
+    """With labels that are text: the parent's classes, then the new ones in sorted order."""
+    if not (used := text_labels(plan.partitions)):
+        return None
+    earlier = plan.head.build.partitions if plan.head else []
+    was_named = text_labels(earlier) or any(p.facts["class_names"] for p in earlier)
+    names = list(plan.head.metadata["class_names"]) if plan.head and was_named else []
+    declared = longest(partition.facts["class_names"] for partition in plan.partitions)
+    names = declared if declared[: len(names)] == names else names
+    for name, copies in Counter(names).items():
+        if copies > 1 and name in used:
+            raise SourceError(
+                f"{copies} classes are named {name!r}, so that label could be either. "
+                "Write the labels as numbers."
+            )
+    names += sorted(used.difference(names))
+    if len(names) > MAX_CLASSES:
+        raise SourceError(
+            f"The labels name {len(names):,} classes, over the limit of {MAX_CLASSES:,}. "
+            "For captions, give --text-column."
+        )
+    return names
+
+
+def class_numbers(plan: Plan) -> dict[str, int]:
+    return {name: number for number, name in enumerate(plan.carried or ())}
+
+
 def source_class_counts(plan: Plan) -> Counter[tuple[Any, ...]]:
     """Rows by published split and label, as the label pass counted them."""
     counts: Counter[tuple[Any, ...]] = Counter()
+    numbers = class_numbers(plan)
     for partition in plan.partitions:
-        for split, labels in partition.facts["label_counts"].items():
-            counts.update({(plan.split_map[split], int(k)): n for k, n in labels.items()})
+        for key, number_of in (("label_counts", int), ("name_counts", numbers.__getitem__)):
+            for split, labels in partition.facts[key].items():
+                counts.update({(plan.split_map[split], number_of(k)): n for k, n in labels.items()})
     return counts
 
 
+def known_names(plan: Plan) -> list[str]:
+    return plan.carried or longest(partition.facts["class_names"] for partition in plan.partitions)
+
+
 def class_names(plan: Plan) -> list[str]:
-    """The declared names. Classes that have none are named by their numbers."""
-    names = longest(partition.facts["class_names"] for partition in plan.partitions)
+    """Classes that have no name are named by their numbers."""
+    names = known_names(plan)
     highest = max((label for _, label in source_class_counts(plan)), default=-1)
     return names + [str(label) for label in range(len(names), highest + 1)]
 

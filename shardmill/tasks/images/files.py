@@ -1,4 +1,4 @@
-"""Which Parquet files a source has, their splits, and whether their series are whole."""
+"""Which shards an image source has, their splits, and whether their series are whole."""
 
 import posixpath
 import re
@@ -8,10 +8,14 @@ from typing import NamedTuple
 
 from shardmill._errors import SourceError
 from shardmill._words import some
-from shardmill.tasks.options import SPLIT_NAME
+from shardmill.tasks.images.listing import open_rows
+from shardmill.tasks.images.parquet import MAGIC
+from shardmill.tasks.options import SPLIT_NAME, Options
 from shardmill.tasks.quality.checks import Check, Table, between
 from shardmill.tasks.source import Source, SourceShard
 from shardmill.tasks.splits import default_split, refuse_variants, split_named_in, standard_name
+
+PARTIAL_SERIES = "pattern_takes_whole_series"
 
 _SERIES = re.compile(r"(.*?)-([0-9]+)-of-([0-9]+)(?:[-.][^/]*)?\.parquet", re.IGNORECASE)
 
@@ -33,12 +37,44 @@ def series_place(key: str) -> SeriesPlace | None:
     return SeriesPlace(match[1], int(match[2]), int(match[3]), len(match[2])) if match else None
 
 
+def is_listing(key: str) -> bool:
+    return key.lower().endswith((".csv", ".tsv"))
+
+
 def parquet_keys(source: Source) -> list[str]:
-    return [key for key in source.files if key.lower().endswith(".parquet")]
+    keys = [key for key in source.files if key.lower().endswith((".parquet", ".parq", ".pq"))]
+    if source.is_one_file and not keys:  # Such as a blob of the Hub's cache.
+        [file] = source.files.values()
+        head = source.storage.read_range(file.key, 0, min(file.size, len(MAGIC)))
+        return [file.key] if head == MAGIC and not is_listing(file.key) else []
+    return keys
 
 
-def find_shards(source: Source) -> list[SourceShard]:
-    keys = parquet_keys(source)
+def shard_keys(source: Source, options: Options) -> list[str]:
+    """Parquet files. Only where there are none, CSVs that list images: others are strays."""
+    if keys := parquet_keys(source):
+        return keys
+    tables = [key for key in source.files if is_listing(key)]
+    found = {key for key in tables if _lists_images(source, key, options)}
+    # One that is named like those is a shard too, so that a damaged one is not passed over.
+    shapes = {_shape(key) for key in found}
+    return [key for key in tables if _shape(key) in shapes or (found and split_named_in(key))]
+
+
+def _shape(key: str) -> str:
+    return re.sub("[0-9]+", "#", posixpath.basename(key))
+
+
+def _lists_images(source: Source, key: str, options: Options) -> bool:
+    try:
+        open_rows(source.storage, source.files[key], options)
+    except SourceError:
+        return False
+    return True
+
+
+def find_shards(source: Source, options: Options) -> list[SourceShard]:
+    keys = shard_keys(source, options)
     splits = _splits(source, keys)
     refuse_variants(source, ((posixpath.dirname(key), splits[key]) for key in keys))
     return [SourceShard(key, splits[key], (source.files[key],)) for key in keys]
@@ -78,7 +114,7 @@ def by_series(keys: Iterable[str]) -> dict[str, list[SeriesPlace]]:
 
 def series_checks(source: Source, keys: Iterable[str]) -> list[Check]:
     groups = by_series(keys)
-    if source.is_selection or not groups:
+    if source.is_one_file or not groups:
         return []
     rows = []
     for series, places in groups.items():
@@ -86,11 +122,12 @@ def series_checks(source: Source, keys: Iterable[str]) -> list[Check]:
         rows.append({"series": series, "faults": len(faults), "details": " ".join(faults)})
     return [
         Check(
-            "series_is_complete",
+            PARTIAL_SERIES if source.is_selection else "series_is_complete",
             Table.of("series", rows),
             between("faults", 0, 0),
             lambda row: str(row["details"]),
             "Copy the missing shards, and remove any that an older download left.",
+            warning=source.is_selection,  # A pattern may be meant to take only some.
         )
     ]
 

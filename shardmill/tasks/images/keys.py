@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from shardmill.tasks.images.tree import file_name
+from shardmill.tasks.images.tree import Names
 from shardmill.tasks.kind import Span
 
 
@@ -13,13 +13,12 @@ from shardmill.tasks.kind import Span
 class TreeKeys:
     folder: str
     span: Span
-    num_classes: int
+    names: Names
     numbers: NDArray[np.int64]  # Each row's number within its class.
 
     def of(self, row: int, label: int, sha256: str, extension: str) -> str:
         number = int(self.numbers[row - self.span.start])
-        name = file_name(self.span.split, label, number, extension, self.num_classes)
-        return f"{self.folder}/{name}"
+        return f"{self.folder}/{self.names.of(self.span.split, label, number, extension)}"
 
 
 @dataclass(frozen=True)

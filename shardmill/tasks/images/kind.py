@@ -7,62 +7,58 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
-from shardmill._threads import ordered_map, usable_cores
+from shardmill._threads import usable_cores
 from shardmill.formats.images import load_decoders
-from shardmill.store.records import Layout, Shard
-from shardmill.tasks.images import checks, classes, files, tree
+from shardmill.store.records import Layout, Shard, digest
+from shardmill.tasks.images import captions, checks, classes, files, survey, tree
 from shardmill.tasks.images.keys import SharedKeys, TreeKeys
-from shardmill.tasks.images.parquet import survey_shard
-from shardmill.tasks.images.part import IMAGES_DECODE, SCHEMA, ImagePart
-from shardmill.tasks.kind import Output, Part, PartRows, Plan, Survey
+from shardmill.tasks.images.part import REJECTIONS, SCHEMA, ImagePart, Reading
+from shardmill.tasks.images.shards import Labels
+from shardmill.tasks.kind import Kind, Output, Part, PartRows, Plan, Survey
 from shardmill.tasks.metadata import totals
 from shardmill.tasks.options import Options
 from shardmill.tasks.quality.checks import Check
 from shardmill.tasks.source import Source, SourceShard
 
+_SETTINGS = ("resize", "validate", "image_column", "label_column", "text_column", "unlabelled")
+_CRITEO_OPTIONS = (
+    *("check_with_tensorflow", "train", "test"),
+    *("ids", "modulo", "dense_missing", "dense_add", "clip_dense"),
+)
 
-class Images:
+
+class Images(Kind):
     name = "images"
-    looks_like = "Parquet files"
+    looks_like = "Parquet files or CSVs of images"
     schema = SCHEMA
     layouts: tuple[Layout, ...] = ("tree", "shared")
     expects_from_source = True
-    metadata_keys: tuple[str, ...] = ("num_classes", "class_counts", "class_names")
-    warnings: tuple[str, ...] = checks.WARNINGS
-    rejections: Mapping[str, str] = {IMAGES_DECODE: "Replace those images in the source."}
+    metadata_keys: tuple[str, ...] = ("num_classes", "class_counts", "class_names", "captioned")
+    warnings: tuple[str, ...] = (*checks.WARNINGS, files.PARTIAL_SERIES)
+    rejections = REJECTIONS
 
-    def recognises(self, source: Source) -> bool:
-        return bool(files.parquet_keys(source))
+    def data_keys(self, source: Source, options: Options) -> list[str]:
+        return files.shard_keys(source, options)
 
     def settings(self, options: Options) -> dict[str, Any]:
-        options.refuse_for(self.name, "check_with_tensorflow")
-        names = ("resize", "validate", "image_column", "label_column")
-        return {name: getattr(options, name) for name in names}
+        options.refuse_for(f"a dataset of kind {self.name}", *_CRITEO_OPTIONS)
+        return {name: getattr(options, name) for name in _SETTINGS}
 
-    def find_shards(self, source: Source) -> list[SourceShard]:
-        return files.find_shards(source)
+    def find_shards(self, source: Source, options: Options) -> list[SourceShard]:
+        return survey.with_links(source, files.find_shards(source, options), options)
 
-    def survey(self, source: Source, shards: list[SourceShard], options: Options) -> Survey:
-        surveys = ordered_map(
-            lambda shard: survey_shard(source.storage, shard.files[0], options),
-            shards,
-            source.storage.concurrency,
-        )
-        found = {shard.name: survey for shard, survey in zip(shards, surveys, strict=True)}
-        counts: Counter[tuple[Any, ...]] = Counter()
-        for shard in shards:
-            counts.update((shard.split, label) for label in found[shard.name].labels.tolist())
-        return Survey(
-            bounds={name: survey.bounds for name, survey in found.items()},
-            facts={
-                "class_names": classes.longest(survey.class_names for survey in found.values()),
-                "label_counts": classes.nested(counts, (shard.split for shard in shards)),
-            },
-            checks=[*files.series_checks(source, found), *checks.label_checks(source, found)],
-            details=found,
-        )
+    def survey(
+        self,
+        source: Source,
+        shards: list[SourceShard],
+        options: Options,
+        scanned: Mapping[str, list[Any]],
+    ) -> Survey:
+        return survey.survey(source, shards, options)
+
+    def carry(self, plan: Plan) -> list[str] | None:
+        return classes.named_classes(plan)
 
     def plan_checks(self, plan: Plan) -> list[Check]:
         return checks.partition_checks(plan)
@@ -70,26 +66,32 @@ class Images:
     def parts(self, plan: Plan, earlier: Callable[[Shard], PartRows | None]) -> list[Part]:
         if plan.options.validate == "decode":
             load_decoders()
-        num_classes = len(classes.class_names(plan))
+        names, numbers_by_name = _tree_names(plan), classes.class_numbers(plan)
+        variant = digest(plan.carried) if plan.carried else ""
         source_parts = sum(len(p.shard.bounds) - 1 for p in plan.shards if plan.is_from_source(p))
         cores = min(plan.options.workers or usable_cores(), usable_cores())
         taken: dict[str, Counter[int]] = defaultdict(Counter)
         parts: list[Part] = []
         for placed in plan.shards:
-            survey = plan.details(placed.partition, placed.shard.name)
+            found = plan.details(placed.partition, placed.shard.name)
             if plan.layout == "tree":
-                labels = survey.labels if survey else _stored_labels(placed.shard, earlier)
+                labels = (
+                    found.numbers(numbers_by_name)
+                    if found
+                    else _stored_labels(placed.shard, earlier)
+                )
                 numbers = tree.number_rows(labels, taken[placed.split])
             parts += [
                 ImagePart(
                     span=span,
                     dataset=plan.dataset,
                     keys=(
-                        TreeKeys(plan.folder, span, num_classes, numbers[span.start : span.stop])
+                        TreeKeys(plan.folder, span, names, numbers[span.start : span.stop])
                         if plan.layout == "tree"
                         else SharedKeys(f"{plan.shared_folder(span)}/{span.index:05d}")
                     ),
-                    shard=survey.file if survey else None,
+                    variant=variant,
+                    reading=Reading.of(found, span, numbers_by_name) if found else None,
                     decode=plan.options.validate == "decode",
                     resize=plan.options.resize,
                     decoders=-(-cores // max(source_parts, 1)),
@@ -102,7 +104,10 @@ class Images:
         if plan.layout == "tree":
             return pc.utf8_slice_codeunits(manifest["path"], len(plan.folder) + 1)
         shards = [(placed.partition, placed.shard.name) for placed in plan.shards]
-        return tree.file_names(manifest, rejected, shards, len(classes.class_names(plan)))
+        return _tree_names(plan).of_all(manifest, rejected, shards)
+
+    def documents(self, plan: Plan, manifest: pa.Table) -> dict[str, bytes]:
+        return captions.caption_files(manifest) if plan.reference.facts["captioned"] else {}
 
     def empty_folders(self, metadata: dict[str, Any]) -> list[str]:
         return tree.empty_folders(metadata["class_counts"], metadata["num_classes"])
@@ -113,6 +118,7 @@ class Images:
             "num_classes": len(names),
             "class_counts": classes.nested(totals(manifest, "rows", "split", "label"), plan.splits),
             "class_names": names,
+            "captioned": plan.reference.facts["captioned"],
         }
 
     def source_counts(self, plan: Plan) -> dict[str, Any]:
@@ -122,7 +128,11 @@ class Images:
         return checks.output_checks(plan, output)
 
 
-def _stored_labels(shard: Shard, earlier: Callable[[Shard], PartRows | None]) -> NDArray[np.int64]:
+def _tree_names(plan: Plan) -> tree.Names:
+    return tree.Names(len(classes.class_names(plan)), plan.reference.facts["captioned"])
+
+
+def _stored_labels(shard: Shard, earlier: Callable[[Shard], PartRows | None]) -> Labels:
     rows = earlier(shard)
     assert rows is not None, "A kept shard is in the version that it is kept from."
     labels = np.empty(shard.rows, np.int64)

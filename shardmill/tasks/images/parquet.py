@@ -1,9 +1,9 @@
 """Reading a Parquet shard of images: its footer and labels, then its rows in small batches."""
 
-import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,100 +12,191 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from shardmill._errors import SourceError
+from shardmill._errors import ShardmillError, SourceError
 from shardmill.store.storage import FileInfo, PinnedFile, Storage
+from shardmill.tasks.images import shards
+from shardmill.tasks.images.columns import (
+    Columns,
+    cell_type,
+    choose_columns,
+    has_field,
+    is_list,
+    is_text,
+)
+from shardmill.tasks.images.shards import Sample
 from shardmill.tasks.options import Options
+from shardmill.tasks.source import what_it_is
 
-UNLABELLED = -1
-
-# A part is whole row groups, up to about this much.
-PART_BYTES = 64 * 2**20
-PART_ROWS = 8192
+MAGIC = b"PAR1"
 
 _BATCH_BYTES = 2 * 2**20
 _BATCH_ROWS = 64
 _READ_BYTES = 4 * 2**20
 
 
-@dataclass(frozen=True)
-class ShardFile:
-    """A shard, and the columns to read from it."""
+class ParquetShard:
+    def __init__(self, storage: Storage, file: FileInfo, options: Options) -> None:
+        self._storage, self._file, self._url = storage, file, storage.url(file.key)
+        with _explained(storage, file):
+            parquet = _open(storage, file)
+            self._footer, schema = parquet.metadata, parquet.schema_arrow
+            self.columns = choose_columns(self._url, schema, options)
+            self._type = schema.field(self.columns.image).type
+            self._leaves = _leaves(parquet, self.columns.image)
+            self._groups = [*map(self._footer.row_group, range(self._footer.num_row_groups))]
+            # An empty or null list has one value too, and becomes one rejected sample.
+            self._samples = [
+                group.column(self._leaves[0]).num_values if is_list(self._type) else group.num_rows
+                for group in self._groups
+            ]
+        shards.check_rows(self._url, max(sum(self._samples), self._footer.num_rows))
+        self._check_count(sum(group.num_rows for group in self._groups), self._footer.num_rows)
 
+    def paths(self) -> pa.Array | None:
+        cell, leaf = cell_type(self._type), self._leaf("path")
+        if not (is_text(cell) or (has_field(cell, "path") and self._may_lack_bytes)):
+            return None
+        with _explained(self._storage, self._file):
+            column = self._read(leaf)
+            cells = pa.array(
+                [
+                    c["path"] if isinstance(c, dict) else c
+                    for row in column.to_pylist()
+                    for c in _items(row)
+                ],
+                pa.large_string(),
+            )
+        self._check_count(len(cells), sum(self._samples))
+        return cells
+
+    def label_cells(self) -> pa.ChunkedArray:
+        if self.columns.label is None:
+            return pa.chunked_array([pa.nulls(sum(self._samples))])
+        with _explained(self._storage, self._file):
+            cells = self._read(self.columns.label)
+            cells.validate(full=True)
+            self._check_count(len(cells), self._footer.num_rows)
+            if sum(self._samples) != len(cells):
+                cells = cells.take(np.repeat(np.arange(len(cells)), self._list_sizes()))
+        self._check_count(len(cells), sum(self._samples))
+        return cells
+
+    def bounds(self) -> list[int]:
+        """A part is whole row groups."""
+        bounds, row, size = [0], 0, 0
+        for group, samples in zip(self._groups, self._samples, strict=True):
+            row, size = row + samples, size + group.total_byte_size
+            if row > bounds[-1] and (
+                size >= shards.PART_BYTES or row - bounds[-1] >= shards.PART_ROWS
+            ):
+                bounds.append(row)
+                size = 0
+        return bounds if bounds[-1] == row else [*bounds, row]
+
+    def reader(self, start: int, stop: int) -> "_Reader":
+        firsts = self._first_samples
+        groups = range(*np.searchsorted(firsts[:-1], [start, stop]))
+        first_row = (
+            sum(group.num_rows for group in self._groups[: groups.start])
+            if is_list(self._type)
+            else start
+        )
+        return _Reader(self._storage, self._file, self.columns, groups, start, first_row)
+
+    @cached_property
+    def _first_samples(self) -> NDArray[np.int64]:
+        return np.cumsum([0, *self._samples])
+
+    @property
+    def _may_lack_bytes(self) -> bool:
+        at = [n for n in self._leaves if self._footer.schema.column(n).name == "bytes"]
+        found = (group.column(at[0]).statistics for group in self._groups) if at else [None]
+        return any(not (s and s.has_null_count and s.null_count == 0) for s in found)
+
+    def _leaf(self, preferred: str) -> str:
+        columns = [self._footer.schema.column(number) for number in self._leaves]
+        return str(next((c for c in columns if c.name == preferred), columns[0]).path)
+
+    def _read(self, path: str) -> pa.ChunkedArray:
+        return _open(self._storage, self._file).read([path], use_threads=False).column(0)
+
+    def _list_sizes(self) -> NDArray[np.int64]:
+        """In small batches, since a list of bare images has nothing smaller to read."""
+        batches = _open(self._storage, self._file).iter_batches(
+            _BATCH_ROWS, columns=[self._leaf("path")], use_threads=False
+        )
+        sizes = [np.asarray(pc.list_value_length(b.column(0)).fill_null(0)) for b in batches]
+        return np.asarray(np.maximum(np.concatenate(sizes), 1), np.int64)
+
+    def _check_count(self, found: int, expected: int) -> None:
+        if found != expected or min(self._samples, default=0) < 0:
+            raise SourceError(
+                f"{self._url} holds {found:,} rows, but its footer counts {expected:,}. "
+                "The file is damaged: copy it again."
+            )
+
+
+@dataclass(frozen=True)
+class _Reader:
     storage: Storage
     file: FileInfo
-    image_column: str
-    label_column: str
+    columns: Columns
+    groups: range
+    first_sample: int
+    first_row: int
 
+    @property
+    def _names(self) -> list[str]:
+        return [
+            n for n in (self.columns.image, self.columns.label, self.columns.text) if n is not None
+        ]
 
-@dataclass(frozen=True)
-class ShardSurvey:
-    file: ShardFile
-    class_names: tuple[str, ...] | None
-    labels: NDArray[np.int64]
-    bounds: list[int]
-
-
-def survey_shard(storage: Storage, file: FileInfo, options: Options) -> ShardSurvey:
-    url = storage.url(file.key)
-    with _explained(storage, file, None):
-        parquet = _open(storage, file)
-        schema = parquet.schema_arrow
-        features = _hugging_face_features(schema)
-        image = _image_column(url, schema, options.image_column)
-        label = _label_column(url, schema, features, options.label_column)
-        labels = _labels(parquet.read([label], use_threads=False)[label])
-    if len(labels) != parquet.metadata.num_rows:
-        raise SourceError(
-            f"{url} holds {len(labels):,} labels, but its footer counts "
-            f"{parquet.metadata.num_rows:,} rows. The file is damaged: copy it again."
-        )
-    names = features.get(label, {}).get("names")
-    return ShardSurvey(
-        ShardFile(storage, file, image, label),
-        tuple(map(str, names)) if isinstance(names, list) and names else None,
-        labels,
-        _part_bounds(parquet.metadata),
-    )
-
-
-def read_rows(shard: ShardFile, start: int, stop: int) -> Iterator[list[tuple[int, Any, int]]]:
-    """Batches of (row, image bytes or None, label). The range must be whole row groups."""
-    row = start
-    with _explained(shard.storage, shard.file, lambda: row):
-        parquet = _open(shard.storage, shard.file)
-        first_row = 0
-        for index in range(parquet.num_row_groups):
-            group = parquet.metadata.row_group(index)
-            if start <= first_row < stop and group.num_rows:
+    def batches(self) -> Iterator[list[Sample]]:
+        at, row, columns = self.first_sample, self.first_row, self.columns
+        with _explained(self.storage, self.file, lambda: row):
+            parquet = _open(self.storage, self.file)
+            lists = is_list(parquet.schema_arrow.field(columns.image).type)
+            for index in self.groups:
+                group = parquet.metadata.row_group(index)
                 rows_that_fit = _BATCH_BYTES * group.num_rows // max(group.total_byte_size, 1)
-                for batch in parquet.iter_batches(
-                    batch_size=min(max(rows_that_fit, 1), _BATCH_ROWS),
-                    row_groups=[index],
-                    columns=[shard.image_column, shard.label_column],
-                    use_threads=False,
-                ):
-                    images = _image_bytes(shard, batch[shard.image_column], row)
-                    cells = batch[shard.label_column].to_pylist()
-                    labels = [UNLABELLED if cell is None else cell for cell in cells]
-                    yield list(zip(range(row, row + len(batch)), images, labels, strict=True))
-                    row += len(batch)
-            first_row += group.num_rows
+                size = min(max(rows_that_fit, 1), _BATCH_ROWS)
+                for batch in parquet.iter_batches(size, [index], self._names, use_threads=False):
+                    cells = (
+                        [None] * len(batch) if name is None else batch[name].to_pylist()
+                        for name in (columns.image, columns.label, columns.text)
+                    )
+                    samples: list[Sample] = []
+                    for cell, label, text in zip(*cells, strict=True):
+                        for item, image in enumerate(_items(cell)):
+                            in_list = (row, item) if lists else None
+                            samples.append(Sample(at, _content(image), label, text, in_list))
+                            at += 1
+                        row += 1
+                    yield samples
+
+    def reads(self) -> tuple[int, int]:
+        with _explained(self.storage, self.file):
+            parquet = _open(self.storage, self.file)
+        leaves = [number for name in self._names for number in _leaves(parquet, name)]
+        groups = map(parquet.metadata.row_group, self.groups)
+        sizes = [
+            group.column(number).total_compressed_size for group in groups for number in leaves
+        ]
+        return 1 + sum(-(-size // _READ_BYTES) for size in sizes), sum(sizes)
 
 
-def reads_for(shard: ShardFile, start: int, stop: int) -> tuple[int, int]:
-    """About how many requests and bytes `read_rows` takes."""
-    with _explained(shard.storage, shard.file, None):
-        metadata = _open(shard.storage, shard.file).metadata
-    sizes, first_row = [], 0
-    for group in map(metadata.row_group, range(metadata.num_row_groups)):
-        if start <= first_row < stop and group.num_rows:
-            sizes += [
-                column.total_compressed_size
-                for column in map(group.column, range(group.num_columns))
-                if column.path_in_schema.split(".")[0] in (shard.image_column, shard.label_column)
-            ]
-        first_row += group.num_rows
-    return 1 + sum(-(-size // _READ_BYTES) for size in sizes), sum(sizes)
+def _items(cell: Any) -> list[Any]:
+    return (cell or [None]) if isinstance(cell, list) else [cell]
+
+
+def _content(cell: Any) -> bytes | str | None:
+    found = cell.get("bytes") or cell.get("path") if isinstance(cell, dict) else cell
+    return found if isinstance(found, bytes | str) else None
+
+
+def _leaves(parquet: pq.ParquetFile, name: str) -> list[int]:
+    """The file's own columns that make up one of the table's."""
+    return [at for at, path in enumerate(parquet.reader.column_paths) if path[0] == name]
 
 
 def _open(storage: Storage, file: FileInfo) -> pq.ParquetFile:
@@ -119,14 +210,18 @@ def _open(storage: Storage, file: FileInfo) -> pq.ParquetFile:
 
 
 @contextmanager
-def _explained(storage: Storage, file: FileInfo, row: Callable[[], int] | None) -> Iterator[None]:
+def _explained(
+    storage: Storage, file: FileInfo, row: Callable[[], int] | None = None
+) -> Iterator[None]:
     try:
         yield
-    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
-        if isinstance(error, MemoryError):
+    except (pa.ArrowException, OSError, ValueError, LookupError, OverflowError) as error:
+        if isinstance(error, ShardmillError):
             raise
         url, reason = storage.url(file.key), str(error).strip().split("\n")[0].rstrip(".")
-        if row is not None:
+        if isinstance(error, MemoryError):
+            problem = "is damaged, or has a page that does not fit in memory"
+        elif row is not None:
             problem = f"is damaged at or after row {row()} ({reason})"
         else:
             problem = _why_unreadable(storage, file) or f"is damaged ({reason})"
@@ -134,112 +229,11 @@ def _explained(storage: Storage, file: FileInfo, row: Callable[[], int] | None) 
 
 
 def _why_unreadable(storage: Storage, file: FileInfo) -> str | None:
-    head = storage.read_range(file.key, 0, min(file.size, 64))
-    if not head:
-        return "is empty"
-    if head.startswith(b"version https://git-lfs"):
-        return "is a Git LFS pointer, not the data: `git lfs pull` fetches that"
-    if head.lstrip().startswith(b"<"):
-        return "is a web page, not Parquet: its download failed"
-    if not head.startswith(b"PAR1"):
-        return f"is not Parquet: it starts with {head[:12]!r}"
-    if storage.read_range(file.key, file.size - 4, file.size) != b"PAR1":
+    if found := what_it_is(storage, file):
+        return found
+    head = storage.read_range(file.key, 0, min(file.size, 12))
+    if not head.startswith(MAGIC):
+        return f"is not Parquet: it starts with {head!r}"
+    if storage.read_range(file.key, file.size - 4, file.size) != MAGIC:
         return f"is cut short: it ends after {file.size:,} bytes, without a Parquet footer"
     return None
-
-
-def _hugging_face_features(schema: pa.Schema) -> dict[str, dict[str, Any]]:
-    try:
-        features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
-        return {name: value for name, value in features.items() if isinstance(value, dict)}
-    except (TypeError, KeyError, ValueError, AttributeError):
-        return {}
-
-
-def _is_bytes(kind: pa.DataType) -> bool:
-    return bool(
-        pa.types.is_binary(kind) or pa.types.is_large_binary(kind) or pa.types.is_binary_view(kind)
-    )
-
-
-def _is_image(kind: pa.DataType) -> bool:
-    if pa.types.is_struct(kind):
-        return kind.get_field_index("bytes") >= 0 and _is_bytes(kind.field("bytes").type)
-    return _is_bytes(kind)
-
-
-def _image_column(url: str, schema: pa.Schema, asked: str | None) -> str:
-    fitting = [field.name for field in schema if _is_image(field.type)]
-    likely = [name for name in fitting if name.lower() == "image"] or fitting
-    return _choose(url, schema, "image", "bytes or {bytes, path}", asked, fitting, likely)
-
-
-def _label_column(
-    url: str, schema: pa.Schema, features: dict[str, dict[str, Any]], asked: str | None
-) -> str:
-    fitting = [field.name for field in schema if pa.types.is_integer(field.type)]
-    # Never just any integer column: an id would pass for a label.
-    likely = [name for name in fitting if name.lower() in ("label", "labels")] or [
-        name for name in fitting if features.get(name, {}).get("_type") == "ClassLabel"
-    ]
-    return _choose(url, schema, "label", "integers", asked, fitting, likely)
-
-
-def _choose(
-    url: str,
-    schema: pa.Schema,
-    role: str,
-    holding: str,
-    asked: str | None,
-    fitting: list[str],
-    likely: list[str],
-) -> str:
-    chosen = likely if asked is None else [name for name in fitting if name == asked]
-    if len(chosen) == 1 and schema.names.count(chosen[0]) == 1:
-        return chosen[0]
-    if chosen:
-        problem = f"has several possible {role} columns"
-    else:
-        problem = f"has no {role} column{f' {asked!r}' if asked else ''} that holds {holding}"
-    columns = ", ".join(f"{field.name} ({_type_name(field.type)})" for field in schema)
-    raise SourceError(
-        f"{url} {problem}. Its columns are: {columns}. "
-        f"Name the right one with --{role}-column, or write the file with such a column."
-    )
-
-
-def _type_name(kind: pa.DataType) -> str:
-    return (
-        "{bytes, path}" if pa.types.is_struct(kind) and _is_image(kind) else str(kind).split("<")[0]
-    )
-
-
-def _labels(column: pa.ChunkedArray) -> NDArray[np.int64]:
-    if pa.types.is_uint64(column.type):  # Capped, for the range check to name; a cast would wrap.
-        column = pc.min_element_wise(column, pa.scalar(2**63 - 1, pa.uint64()), skip_nulls=False)
-    values = pc.fill_null(column.cast(pa.int64()), UNLABELLED)
-    return np.asarray(values, np.int64)
-
-
-def _image_bytes(shard: ShardFile, column: pa.Array, first_row: int) -> list[bytes | None]:
-    if not pa.types.is_struct(column.type):
-        return list(column.to_pylist())
-    cells = column.to_pylist()
-    for row, cell in enumerate(cells, first_row):
-        if cell and cell["bytes"] is None and cell.get("path"):
-            raise SourceError(
-                f"{shard.storage.url(shard.file.key)}, row {row}, holds only the path "
-                f"{cell['path']!r}, not the image. Write the file with the images embedded."
-            )
-    return [cell and cell["bytes"] for cell in cells]
-
-
-def _part_bounds(metadata: pq.FileMetaData) -> list[int]:
-    bounds, row, size = [0], 0, 0
-    for index in range(metadata.num_row_groups):
-        group = metadata.row_group(index)
-        row, size = row + group.num_rows, size + group.total_byte_size
-        if row > bounds[-1] and (size >= PART_BYTES or row - bounds[-1] >= PART_ROWS):
-            bounds.append(row)
-            size = 0
-    return bounds if bounds[-1] == row else [*bounds, row]

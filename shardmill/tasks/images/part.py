@@ -1,22 +1,35 @@
 """One part of an image shard: check each image, and store it under its final name."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
-from shardmill._errors import DatasetError
 from shardmill._threads import for_each, ordered_map
-from shardmill.formats.images import BadImageError, prepare
+from shardmill.formats.delimited import MAX_CELL_CHARACTERS
+from shardmill.formats.images import BadImageError, check_size, prepare
 from shardmill.store.manifest import FILE_FIELDS
 from shardmill.store.records import sha256
 from shardmill.store.storage import FileInfo, MissingFileError, Storage
 from shardmill.tasks.images.keys import SharedKeys, TreeKeys
-from shardmill.tasks.images.parquet import ShardFile, read_rows, reads_for
+from shardmill.tasks.images.links import why_unresolved
+from shardmill.tasks.images.shards import UNLABELLED, Reader, Sample, ShardSurvey, label_of
 from shardmill.tasks.kind import Cost, PartRows, Rejection, Span
 
 IMAGES_DECODE = "images_decode"
+IMAGE_FILES_EXIST = "image_files_exist"
+CAPTIONS_ARE_THERE = "captions_are_there"
+REJECTIONS = {
+    IMAGES_DECODE: "Replace those images in the source.",
+    IMAGE_FILES_EXIST: (
+        "A path starts from its shard's folder or from SOURCE. "
+        "Copy the images there, or give a SOURCE that holds them too."
+    ),
+    CAPTIONS_ARE_THERE: "Give those rows a caption; an empty one will do.",
+}
 
 SCHEMA = pa.schema(
     [
@@ -25,6 +38,10 @@ SCHEMA = pa.schema(
         ("width", pa.int32()),
         ("height", pa.int32()),
         ("changed", pa.string()),  # Null if the file is the source's bytes.
+        ("text", pa.large_string()),  # The caption.
+        # Where a shard's cells are lists, `row` counts images. These give its own row, and which.
+        ("list_row", pa.int64()),
+        ("list_item", pa.int32()),
     ]
 )
 
@@ -32,32 +49,81 @@ _Checked = tuple[dict[str, Any], bytes] | Rejection
 
 
 @dataclass(frozen=True)
+class Reading:
+    """Where a part's rows come from."""
+
+    storage: Storage
+    file: FileInfo
+    reader: Reader
+    links: Mapping[str, FileInfo]  # By path.
+    classes: Mapping[str, int]  # For labels that are text.
+    is_captioned: bool
+
+    @classmethod
+    def of(cls, found: ShardSurvey, span: Span, classes: Mapping[str, int]) -> "Reading":
+        paths = (
+            found.paths[span.start : span.stop].to_pylist() if found.links and found.paths else ()
+        )
+        names = found.label_names or []
+        used = np.unique(found.labels[span.start : span.stop]).tolist() if names else ()
+        return cls(
+            found.storage,
+            found.file,
+            found.shard.reader(span.start, span.stop),
+            {path: found.links[path] for path in paths if path in found.links},
+            {names[at]: classes[names[at]] for at in used if at != UNLABELLED},
+            found.columns.text is not None,
+        )
+
+    def batches(self) -> Iterator[list[Sample]]:
+        return self.reader.batches()
+
+    def image(self, sample: Sample) -> bytes:
+        if not isinstance(sample.image, str):
+            return sample.image or b""
+        if (file := self.links.get(sample.image)) is None:
+            raise _RowError(IMAGE_FILES_EXIST, why_unresolved(sample.image))
+        check_size(file.size)
+        return self.storage.read_range(file.key, 0, file.size, file.stamp)
+
+    def caption(self, sample: Sample) -> str | None:
+        if self.is_captioned and sample.text is None:
+            raise _RowError(CAPTIONS_ARE_THERE, "its caption is null")
+        if len(sample.text or "") > MAX_CELL_CHARACTERS:
+            limit = f"{MAX_CELL_CHARACTERS:,} characters"
+            raise _RowError(CAPTIONS_ARE_THERE, f"its caption is over the limit of {limit}")
+        return sample.text
+
+
+class _RowError(Exception):
+    """Its arguments are the check and the reason."""
+
+
+@dataclass(frozen=True)
 class ImagePart:
     span: Span
     dataset: Storage
     keys: TreeKeys | SharedKeys
-    shard: ShardFile | None  # None in a partition that is only kept.
+    variant: str
+    reading: Reading | None  # None in a partition that is only kept.
     decode: bool
     resize: int | None
     decoders: int  # Threads; more than one when there are too few parts to fill the cores.
 
     @property
     def source_file(self) -> tuple[Storage, FileInfo] | None:
-        return (self.shard.storage, self.shard.file) if self.shard else None
+        return (self.reading.storage, self.reading.file) if self.reading else None
 
     def convert(self) -> PartRows:
-        if self.shard is None:
-            raise DatasetError(
-                f"Images of {self.span.shard} in partition {self.span.partition!r} are missing "
-                f"or damaged in the newest version of {self.dataset.root}. "
-                "Publish that partition again with --rebuild. What this run converted is kept, "
-                "so do that even if this run was itself mending a partition."
-            )
-        batches = read_rows(self.shard, self.span.start, self.span.stop)
+        reading = self.reading
+        assert reading is not None, "Kept parts are copied, never converted."
+        # Linked files are fetched by the threads that check them.
+        threads = max(self.decoders, reading.storage.concurrency // 2 * bool(reading.links))
+        check = partial(self._check_batch, reading)
         files, rejected = [], []
 
         def uploads() -> Iterator[tuple[str, bytes]]:
-            for batch in ordered_map(self._check_batch, batches, self.decoders):
+            for batch in ordered_map(check, reading.batches(), threads):
                 for checked in batch:
                     if isinstance(checked, Rejection):
                         rejected.append(checked)
@@ -84,9 +150,10 @@ class ImagePart:
         return bool(self._paths(earlier) == earlier.files["path"].to_pylist())
 
     def cost(self) -> Cost:
-        assert self.shard is not None, "Kept parts are copied, never converted."
-        requests, size = reads_for(self.shard, self.span.start, self.span.stop)
-        return Cost(requests, size, self.span.stop - self.span.start, size)
+        assert self.reading is not None, "Kept parts are copied, never converted."
+        (requests, size), links = self.reading.reader.reads(), self.reading.links.values()
+        size += sum(file.size for file in links)
+        return Cost(requests + len(links), size, self.span.stop - self.span.start, size)
 
     @property
     def _transfers(self) -> int:
@@ -99,14 +166,22 @@ class ImagePart:
             for row, label, sha256, path in zip(*columns, strict=True)
         ]
 
-    def _check_batch(self, batch: list[tuple[int, bytes | None, int]]) -> list[_Checked]:
-        return [self._check(*row) for row in batch]
+    def _check_batch(self, reading: Reading, batch: list[Sample]) -> list[_Checked]:
+        return [self._check(reading, sample) for sample in batch]
 
-    def _check(self, row: int, data: bytes | None, label: int) -> _Checked:
+    def _check(self, reading: Reading, sample: Sample) -> _Checked:
+        row, label = sample.row, label_of(sample.label, reading.classes)
+        list_row, list_item = sample.in_list or (None, None)
         try:
-            image = prepare(data or b"", decode=self.decode, resize=self.resize)
-        except BadImageError as error:
-            return Rejection(row, label, IMAGES_DECODE, str(error))
+            text = reading.caption(sample)
+            image = prepare(reading.image(sample), decode=self.decode, resize=self.resize)
+        except (BadImageError, _RowError) as error:
+            check, reason = error.args if isinstance(error, _RowError) else (IMAGES_DECODE, error)
+            path = sample.image if isinstance(sample.image, str) else ""
+            which = f"{path}: " if path in reading.links else ""
+            if list_row not in (None, row):
+                which = f"counting images; it is item {list_item} of row {list_row}: {which}"
+            return Rejection(row, label, check, f"{which}{reason}")
         content = sha256(image.data)
         entry = {
             "row": row,
@@ -118,6 +193,9 @@ class ImagePart:
             "width": image.width,
             "height": image.height,
             "changed": image.changed,
+            "text": text,
+            "list_row": list_row,
+            "list_item": list_item,
         }
         return entry, image.data
 

@@ -2,15 +2,17 @@
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from shardmill.tasks.images.parquet import UNLABELLED
+from shardmill.tasks.images.shards import MAX_CLASSES, UNLABELLED
 
-MAX_CLASSES = 1_000_000
+_CAPTIONED_A_FOLDER = 1000
 
 
 def class_folder(label: int, num_classes: int) -> str:
@@ -19,8 +21,34 @@ def class_folder(label: int, num_classes: int) -> str:
     return "unlabelled" if label == UNLABELLED else f"class_{label:0{digits}d}"
 
 
-def file_name(split: str, label: int, number: int, extension: str, num_classes: int) -> str:
-    return f"{split}/{class_folder(label, num_classes)}/img_{number:05d}.{extension}"
+@dataclass(frozen=True)
+class Names:
+    num_classes: int
+    is_captioned: bool = False
+
+    def of(self, split: str, label: int, number: int, extension: str) -> str:
+        return f"{split}/{self._folder(self._group(label, number))}/img_{number:05d}.{extension}"
+
+    def of_all(
+        self, manifest: pa.Table, rejected: pa.Table, shards: Sequence[tuple[str, str]]
+    ) -> pa.Array:
+        """For millions of rows at once. `shards` has each partition and shard, in order."""
+        numbers = _numbers(manifest, rejected, shards)
+        labels = manifest["label"].to_numpy()
+        groups, places = np.unique(self._group(labels, numbers), return_inverse=True)
+        folders = pa.array(map(self._folder, groups.tolist()), "string")
+        pieces = [
+            *(manifest["split"], "/", folders.take(places), "/img_"),
+            pc.utf8_lpad(pa.array(numbers).cast("string"), 5, "0"),
+            pc.utf8_slice_codeunits(manifest["path"], -len(".jpg")),
+        ]
+        return pc.binary_join_element_wise(*pieces, "")
+
+    def _group(self, label: Any, number: Any) -> Any:
+        return number // _CAPTIONED_A_FOLDER if self.is_captioned else label
+
+    def _folder(self, group: int) -> str:
+        return f"{group:05d}" if self.is_captioned else class_folder(group, self.num_classes)
 
 
 def number_rows(labels: NDArray[np.int64], taken: Counter[int]) -> NDArray[np.int64]:
@@ -32,13 +60,10 @@ def number_rows(labels: NDArray[np.int64], taken: Counter[int]) -> NDArray[np.in
     return numbers
 
 
-def file_names(
-    manifest: pa.Table, rejected: pa.Table, shards: Sequence[tuple[str, str]], num_classes: int
-) -> pa.Array:
-    """What `file_name` gives each image in a tree, for millions of rows at once.
-
-    `shards` has each partition and shard, in the version's order.
-    """
+def _numbers(
+    manifest: pa.Table, rejected: pa.Table, shards: Sequence[tuple[str, str]]
+) -> NDArray[np.int64]:
+    """What `number_rows` gives the published rows."""
     columns = ["split", "partition", "shard", "row", "label"]
     rows = pa.concat_tables([manifest.select(columns), rejected.select(columns)])
     places = pc.binary_join_element_wise(rows["partition"], rows["shard"], "\n")
@@ -48,15 +73,7 @@ def file_names(
     order = np.lexsort((rows["row"].to_numpy(), shard, group))
     numbers = np.empty_like(order)
     numbers[order] = np.arange(len(order)) - np.searchsorted(group[order], group[order])
-
-    labels = pc.unique(manifest["label"])
-    folders = pa.array([class_folder(label, num_classes) for label in labels.to_pylist()], "string")
-    pieces = [
-        *(manifest["split"], "/", folders.take(pc.index_in(manifest["label"], labels)), "/img_"),
-        pc.utf8_lpad(pa.array(numbers[: len(manifest)]).cast("string"), 5, "0"),
-        pc.utf8_slice_codeunits(manifest["path"], -len(".jpg")),
-    ]
-    return pc.binary_join_element_wise(*pieces, "")
+    return numbers[: len(manifest)]
 
 
 def empty_classes(present: Mapping[str, Collection[str]], num_classes: int) -> dict[str, list[int]]:

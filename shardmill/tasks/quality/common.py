@@ -1,6 +1,7 @@
 """The checks that every kind of dataset gets."""
 
 from collections import Counter, defaultdict
+from itertools import chain, islice
 from typing import Any
 
 import pyarrow as pa
@@ -16,7 +17,9 @@ from shardmill.tasks.quality.checks import Check, Row, Table, at_most, between, 
 from shardmill.tasks.quality.report import SHOWN_ROWS
 
 USUAL_SPLITS = "partition_has_usual_splits"
-WARNINGS = ("no_repeated_shards", "no_rejected_rows", "partition_keeps_its_rows", USUAL_SPLITS)
+# Nobody reads a warning in time, so these fail a run that is unattended.
+SIGNS_OF_A_PARTIAL_DAY = ("partition_keeps_its_rows", USUAL_SPLITS)
+WARNINGS = ("no_repeated_shards", "no_rejected_rows", *SIGNS_OF_A_PARTIAL_DAY)
 
 _ABSENT = -1
 _MOST_RELISTED = 100_000  # Shared files of kept partitions: 100 requests. `verify` checks them all.
@@ -24,7 +27,7 @@ _FILL_SPLIT = "Restore its rows, or take its files out of the source."
 
 
 def notes(plan: Plan) -> list[str]:
-    told = []
+    told = list(dict.fromkeys(n for item in plan.incoming.values() for n in item.survey.notes))
     found = {
         shard.source_split for item in plan.incoming.values() for shard in item.partition.shards
     }
@@ -82,20 +85,24 @@ def source_checks(plan: Plan) -> list[Check]:
 
 
 def _usual_splits(plan: Plan) -> list[Check]:
-    """A day without a split that both days before it have is probably still arriving."""
+    """A day without a split that both days beside it have is probably still arriving."""
     splits = {p.name: {*p.splits(plan.split_map).values()} for p in plan.partitions if p.name}
-    names = list(splits)
-    rows = [
-        {"name": name, "split": split, "present": int(split in splits[name])}
-        for first, second, name in zip(names, names[1:], names[2:], strict=False)
-        if name in plan.incoming
-        for split in sorted(splits[first] & splits[second])
-    ]
+    names, rows = list(splits), []
+    for at, name in enumerate(names):
+        # Those before it; for the first days, those after it that are published already.
+        later = (other for other in names[at + 1 :] if other not in plan.incoming)
+        beside = (
+            [*islice(chain(names[max(at - 2, 0) : at], later), 2)] if name in plan.incoming else []
+        )
+        usual = splits[beside[0]] & splits[beside[1]] if len(beside) == 2 else set()
+        rows += [
+            {"name": name, "split": s, "present": int(s in splits[name])} for s in sorted(usual)
+        ]
     check = Check(
         USUAL_SPLITS,
         Table.of("partition_splits", rows),
         between("present", 1),
-        lambda row: f"Partition {row['name']} has no {row['split']} split, as those before it do.",
+        lambda row: f"Partition {row['name']} has no {row['split']} split, as those beside it do.",
         "Check that its source is complete. If that is meant, give --allow-shrink.",
         warning=True,
     )
@@ -199,7 +206,13 @@ def _storage_check(plan: Plan, output: Output) -> list[Check]:
         return []
     paths = manifest["path"].to_pylist()
     stored = stored_sizes(plan.dataset, plan.build, paths)
-    known = {*paths, *(f"{plan.folder}/{name}" for name in layout.DOCUMENTS)}
+    known = {
+        *paths,
+        *(
+            f"{plan.folder}/{name}"
+            for name in (*layout.DOCUMENTS, *plan.documents, *output.documents)
+        ),
+    }
     # Only a tree is read by listing it, so only there does a stray file become a sample.
     extra = sorted(key for key in stored.keys() - known if key.startswith(plan.folder))
     files = {

@@ -77,6 +77,7 @@ def check_published(
         rejected_counts=Counter(zip(*places, strict=True)),
         metadata=version.metadata,
         empty_folders=version.build.empty_folders,
+        documents={},
     )
     return check_output(plan, output, None, expected, progress)
 

@@ -1,0 +1,111 @@
+"""Click logs to a published version, beside pyarrow's parser: python benchmarks/logs.py"""
+
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+from data import VOCAB_SIZES
+from measure import Measurement, in_new_process, parse_arguments, print_comparison, timed
+
+import shardmill
+
+MODULO = 40_000_000
+AT_ONCE = 250_000
+HEX = np.frombuffer(b"0123456789abcdef", np.uint8)
+
+
+def main() -> None:
+    arguments = parse_arguments(__doc__, images=0, rows=10_000_000)
+    with tempfile.TemporaryDirectory(dir=arguments.scratch) as scratch:
+        folder = Path(scratch)
+        for name, rows in (("tiny", 100), ("day", arguments.rows)):
+            in_new_process(write_log, folder / name, rows, False)
+        with open(folder / "day.gz", "wb") as packed:
+            subprocess.run(["gzip", "-1", "-c", folder / "day"], stdout=packed, check=True)
+        # One first day that has every id of Terabyte's vocabularies.
+        in_new_process(write_log, folder / "all", max(VOCAB_SIZES), True)
+        whole = in_new_process(run_once, "publish", folder, "all")
+        (folder / "all").unlink()
+        (folder / "out").rename(folder / "terabyte")
+
+        cases = {
+            "pyarrow, parsing only": ("parse", "day"),
+            "shardmill": ("publish", "day"),
+            "shardmill, onto Terabyte's vocabularies": ("extend", "day"),
+            "pyarrow, parsing only, gzip": ("parse", "day.gz"),
+            "shardmill, gzip": ("publish", "day.gz"),
+        }
+        results: dict[str, list[Measurement]] = {name: [] for name in cases}
+        for _ in range(arguments.repeats):
+            for name, (job, source) in cases.items():
+                os.sync()
+                results[name].append(in_new_process(run_once, job, folder, source))
+                shutil.rmtree(folder / "out", ignore_errors=True)
+        results[f"shardmill, {whole.rows:,} rows with every id, once"] = [whole]
+        print_comparison(f"{arguments.rows:,} lines", results)
+
+
+def write_log(path: Path, rows: int, with_every_id: bool) -> None:
+    """Terabyte's ids, skewed or each in turn. One dense cell in five is empty."""
+    random = np.random.default_rng(rows)
+    options = pyarrow.csv.WriteOptions(include_header=False, delimiter="\t", quoting_style="none")
+    with open(path, "wb") as file:
+        for start in range(0, rows, AT_ONCE):
+            count = min(AT_ONCE, rows - start)
+            columns = [pa.array((random.random(count) < 0.033).astype(np.int8))]
+            for _ in range(13):
+                values = np.exp(random.standard_normal(count) * 2 + 2).astype(np.int64)
+                columns.append(pa.array(values, mask=random.random(count) < 0.2))
+            for size in VOCAB_SIZES:
+                skewed = np.exp(random.random(count) * np.log(size)).astype(np.int64) - 1
+                columns.append(
+                    hashes(np.arange(start, start + count) % size if with_every_id else skewed)
+                )
+            pyarrow.csv.write_csv(pa.table(columns, [*map(str, range(40))]), file, options)
+
+
+def hashes(ids: np.ndarray) -> pa.Array:
+    """Eight hexadecimal digits each, whose keys are distinct and scattered."""
+    values = ids * 2_654_435_761 % MODULO + (1 + ids % 100) * MODULO
+    digits = HEX[values[:, None] >> np.arange(28, -4, -4) & 15]
+    return pa.array(digits.view("S8")[:, 0]).cast(pa.string())
+
+
+def parse(source: Path, _dataset: Path) -> int:
+    types = {f"f{n}": pa.int64() if n < 14 else pa.string() for n in range(40)}
+    options = {
+        "read_options": pyarrow.csv.ReadOptions(autogenerate_column_names=True),
+        "parse_options": pyarrow.csv.ParseOptions(delimiter="\t", quote_char=False),
+        "convert_options": pyarrow.csv.ConvertOptions(column_types=types, check_utf8=False),
+    }
+    return pyarrow.csv.read_csv(source, **options).num_rows
+
+
+def publish(source: Path, dataset: Path) -> int:
+    return shardmill.publish(source, dataset, partition="a", prefect=False).rows["train"]
+
+
+def extend(source: Path, dataset: Path) -> int:
+    if source.name == "tiny":
+        return publish(source, dataset)
+    shutil.copytree(source.parent / "terabyte/result", dataset, copy_function=os.link)
+    result = shardmill.publish(source, dataset, partition="b", prefect=False)
+    return result.rows["train"] - max(VOCAB_SIZES)
+
+
+def run_once(job: str, folder: Path, source: str) -> Measurement:
+    os.environ["XDG_CACHE_HOME"] = str(folder / "out/cache")  # So the source is hashed each time.
+    work = {"parse": parse, "publish": publish, "extend": extend}[job]
+    return timed(
+        lambda: work(folder / "tiny", folder / "out/tiny"),
+        lambda: work(folder / source, folder / "out/result"),
+    )
+
+
+if __name__ == "__main__":
+    main()

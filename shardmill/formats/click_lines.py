@@ -1,0 +1,155 @@
+"""Lines of a Criteo click log, parsed into numbers.
+
+line   cell (delimiter cell)* "\\n"      spaces, quotes and "\\r" around a cell are passed over
+count  -?digits(.0*)?                    a label or a dense value
+id     1 to 16 hexadecimal digits
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardmill.formats.criteo_records import DENSE_COLUMNS, ID_COLUMNS
+from shardmill.formats.machine import Bytes, kernel, piece
+
+# A cell's role: a dense column from 0, an id column from FIRST_ID, or one of the last two.
+FIRST_ID = DENSE_COLUMNS
+LABEL = FIRST_ID + ID_COLUMNS
+IGNORED = LABEL + 1
+
+EMPTY_KEY = -1
+SOUND, BAD_CELL, TOO_FEW_CELLS, TOO_MANY_CELLS = range(4)
+
+_NEWLINE, _MINUS, _POINT, _ZERO = b"\n-.0"
+_NOT_A_DIGIT = 16
+_DIGITS = np.full(256, _NOT_A_DIGIT, np.uint8)
+_DIGITS[list(b"0123456789abcdefABCDEF")] = [*range(16), *range(10, 16)]
+_IS_PADDING = np.isin(np.arange(256), list(b' "\r'))
+_MOST_DECIMAL_DIGITS, _MOST_HEX_DIGITS = 18, 16
+
+
+class Grammar(NamedTuple):
+    roles: tuple[int, ...]
+    delimiter: int
+    fewest_cells: int  # Below len(roles) where empty cells at a line's end are dropped.
+    id_digits: int  # If not 0, a line that ends early must end with an id of this many.
+    empty_dense: int
+    modulo: int
+
+
+class Lines(NamedTuple):
+    """The lines that are not blank. The values of one with a fault mean nothing."""
+
+    labels: NDArray[np.int64]
+    dense: NDArray[np.int64]  # [rows, 13]
+    keys: NDArray[np.int64]  # [rows, 26]: each id modulo `modulo`, or EMPTY_KEY.
+    faults: NDArray[np.int64]  # [rows, 4]: the fault, its cell, the line's start, lines before it.
+
+
+def parse(text: bytes, start: int, most_rows: int, grammar: Grammar) -> tuple[Lines, int, int]:
+    """Return the rows from byte `start` on, where the next begin, and how many lines they took."""
+    if not text.endswith(b"\n"):  # The kernel checks no bounds, and stops only at one.
+        raise ValueError("The text must end with a newline.")
+    widths = ((), (DENSE_COLUMNS,), (ID_COLUMNS,), (4,))
+    lines = Lines(*(np.empty((most_rows, *width), np.int64) for width in widths))
+    roles = np.array(grammar.roles, np.int64)
+    rows, stop, count = _parse(np.frombuffer(text, np.uint8), start, roles, *grammar[1:], *lines)
+    return Lines(*(array[:rows] for array in lines)), stop, count
+
+
+@piece
+def _skip_padding(text: Bytes, at: int) -> int:
+    while _IS_PADDING[text[at]]:
+        at += 1
+    return at
+
+
+@piece
+def _read_count(text: Bytes, at: int) -> tuple[int, int, bool]:
+    is_negative = text[at] == _MINUS
+    at += is_negative
+    first, value = at, 0
+    while _DIGITS[text[at]] < 10:
+        value = value * 10 + _DIGITS[text[at]]
+        at += 1
+    is_sound = 0 < at - first <= _MOST_DECIMAL_DIGITS
+    if text[at] == _POINT:
+        at += 1
+        while text[at] == _ZERO:
+            at += 1
+    return -value if is_negative else value, at, is_sound
+
+
+@piece
+def _read_key(text: Bytes, at: int, modulo: int) -> tuple[int, int, bool]:
+    first, value = at, 0
+    while _DIGITS[text[at]] != _NOT_A_DIGIT:
+        value = value << 4 | int(_DIGITS[text[at]])
+        at += 1
+    key = int(np.int64(np.uint64(value) % np.uint64(modulo)))
+    return key, at, 0 < at - first <= _MOST_HEX_DIGITS
+
+
+@kernel
+def _parse(
+    text: Bytes,
+    at: int,
+    roles: NDArray[np.int64],
+    delimiter: int,
+    fewest_cells: int,
+    id_digits: int,
+    empty_dense: int,
+    modulo: int,
+    labels: NDArray[np.int64],
+    dense: NDArray[np.int64],
+    keys: NDArray[np.int64],
+    faults: NDArray[np.int64],
+) -> tuple[int, int, int]:
+    has_label = False
+    for role in roles:
+        has_label |= role == LABEL
+    row = lines = 0
+    while at < len(text) and row < len(labels):
+        line_start, fault, fault_cell = at, SOUND, 0
+        cell = filled = last_width = 0
+        labels[row] = 0
+        for column in range(DENSE_COLUMNS):
+            dense[row, column] = empty_dense
+        for column in range(ID_COLUMNS):
+            keys[row, column] = EMPTY_KEY
+        while True:
+            role = roles[cell] if cell < len(roles) else IGNORED
+            first = at = _skip_padding(text, at)
+            is_sound = role != LABEL
+            if text[at] != delimiter and text[at] != _NEWLINE:
+                filled += 1
+                if role < FIRST_ID:
+                    dense[row, role], at, is_sound = _read_count(text, at)
+                elif role < LABEL:
+                    keys[row, role - FIRST_ID], at, is_sound = _read_key(text, at, modulo)
+                elif role == LABEL:
+                    labels[row], at, is_sound = _read_count(text, at)
+                else:
+                    is_sound = cell < len(roles)
+                last_width = at - first
+                at = _skip_padding(text, at)
+                while text[at] != delimiter and text[at] != _NEWLINE:
+                    is_sound &= role == IGNORED
+                    at += 1
+            if not is_sound and fault == SOUND:
+                fault, fault_cell = BAD_CELL if cell < len(roles) else TOO_MANY_CELLS, cell
+            cell += 1
+            at += 1
+            if text[at - 1] == _NEWLINE:
+                break
+        ends_in_an_id = id_digits == 0 or last_width == id_digits
+        if cell < fewest_cells or (cell < len(roles) and not ends_in_an_id):
+            fault, fault_cell = TOO_FEW_CELLS, cell
+        # Without labels, a full line of empty cells is a row whose every value is missing.
+        if filled or (not has_label and cell == len(roles)):
+            faults[row, 0], faults[row, 1] = fault, fault_cell
+            faults[row, 2], faults[row, 3] = line_start, lines
+            row += 1
+        lines += 1
+    return row, at, lines

@@ -1,0 +1,191 @@
+"""Which columns of a shard hold its images, and its labels or captions."""
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from shardmill._errors import SourceError
+from shardmill.formats.delimited import column_name
+from shardmill.tasks.options import Options
+
+PATH_NAMES = (
+    *("image_path", "image", "img", "img_path", "image_file", "images", "image_paths"),
+    *("file_name", "filename", "file_path", "filepath", "path", "file"),
+)
+_LABEL_NAMES = ("label", "labels")
+_LABEL_WORDS = {"label", "labels", "class", "cls", "category", "target"}
+_TEXT_NAMES = ("text", "txt", "caption")
+_TEXT_WORDS = {"text", "txt", "caption", "captions", "prompt", "description"}
+
+
+@dataclass(frozen=True)
+class Columns:
+    image: str
+    label: str | None = None
+    text: str | None = None
+    class_names: tuple[str, ...] | None = None
+    spare_text: str | None = None  # A caption that is passed over for the label.
+    # With neither label nor text: why, and whether some other column might have been meant.
+    absence: str = ""
+    has_candidates: bool = False
+
+
+def is_list(kind: pa.DataType) -> bool:
+    tests = (pa.types.is_list, pa.types.is_large_list, pa.types.is_fixed_size_list)
+    return any(test(kind) for test in tests)
+
+
+def plain_type(kind: pa.DataType) -> pa.DataType:
+    return kind.value_type if pa.types.is_dictionary(kind) else kind
+
+
+def cell_type(kind: pa.DataType) -> pa.DataType:
+    """Of one image, in a column that may hold lists of them."""
+    return plain_type(kind.value_type if is_list(kind) else kind)
+
+
+def is_text(kind: pa.DataType) -> bool:
+    tests = (pa.types.is_string, pa.types.is_large_string, pa.types.is_string_view)
+    return any(test(plain_type(kind)) for test in tests)
+
+
+def _is_bytes(kind: pa.DataType) -> bool:
+    tests = (pa.types.is_binary, pa.types.is_large_binary, pa.types.is_binary_view)
+    return any(test(plain_type(kind)) for test in tests)
+
+
+def has_field(kind: pa.DataType, name: str) -> bool:
+    test = _is_bytes if name == "bytes" else is_text
+    return pa.types.is_struct(kind) and any(f.name == name and test(f.type) for f in kind)
+
+
+def _holds_images(kind: pa.DataType) -> bool:
+    cell = cell_type(kind)
+    return _is_bytes(cell) or has_field(cell, "bytes") or has_field(cell, "path")
+
+
+def _may_be_label(kind: pa.DataType) -> bool:
+    tests = (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_null)
+    return is_text(kind) or any(test(plain_type(kind)) for test in tests)
+
+
+def choose_columns(url: str, schema: pa.Schema, options: Options) -> Columns:
+    shard = _Shard(url, schema)
+    image = shard.image_column(options.image_column)
+    if options.unlabelled:
+        return Columns(image)
+    others = [field for field in schema if field.name != image]
+    labels = [field.name for field in others if _may_be_label(field.type)]
+    texts = [field.name for field in others if is_text(field.type)]
+
+    # Never just any column that fits: an id would pass for a label.
+    sure = _named(labels, _LABEL_NAMES) or [n for n in labels if shard.feature(n) == "ClassLabel"]
+    likely_text = _named(texts, _TEXT_NAMES) or _with_word(texts, _TEXT_WORDS, but=_LABEL_WORDS)
+    likely_label = sure or _with_word(labels, _LABEL_WORDS, but=set())
+    if options.label_column:
+        likely_label, likely_text = _asked(labels, options.label_column), []
+    elif options.text_column:
+        likely_label, likely_text = [], _asked(texts, options.text_column)
+    elif likely_label and likely_text and not sure:
+        raise shard.error(
+            f"may hold labels ({likely_label[0]}) or captions ({likely_text[0]})",
+            "Choose with --label-column or --text-column",
+        )
+
+    if likely_label:
+        label = shard.only("label", likely_label)
+        return Columns(image, label, None, shard.class_names(label), next(iter(likely_text), None))
+    if likely_text:
+        return Columns(image, text=shard.only("text", likely_text))
+    if asked := options.label_column or options.text_column:
+        holding = "numbers or text" if options.label_column else "text"
+        problem = f"has no column {asked!r} that holds {holding}"
+    else:
+        problem = "has no column that is plainly a label or a caption"
+    remedy = "Name one with --label-column or --text-column, or give --unlabelled"
+    spare = [f for f in others if not f.name.startswith("__index_level_")]  # pandas' own.
+    return Columns(
+        image, absence=str(shard.error(problem, remedy)), has_candidates=bool(asked or spare)
+    )
+
+
+def _named(names: Sequence[str], wanted: Sequence[str]) -> list[str]:
+    return [name for name in names if column_name(name) in wanted]
+
+
+def _asked(names: Sequence[str], asked: str) -> list[str]:
+    return [name for name in names if name == asked] or _named(names, [column_name(asked)])
+
+
+def _with_word(names: Sequence[str], wanted: set[str], but: set[str]) -> list[str]:
+    def words(name: str) -> set[str]:
+        return {word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)}
+
+    return [name for name in names if words(name) & wanted and not words(name) & but]
+
+
+class _Shard:
+    def __init__(self, url: str, schema: pa.Schema) -> None:
+        self._url, self._schema = url, schema
+        try:
+            found = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
+            self._features: dict[str, Any] = dict(found)
+        except (TypeError, KeyError, ValueError, AttributeError, RecursionError):
+            self._features = {}
+
+    def _described(self, name: str) -> dict[str, Any]:
+        """What Hugging Face says of the column, or of each item of its lists."""
+        found = self._features.get(name)
+        found = found[0] if isinstance(found, list) and found else found
+        found = found.get("feature", found) if isinstance(found, dict) else found
+        return found if isinstance(found, dict) else {}
+
+    def feature(self, name: str) -> Any:
+        return self._described(name).get("_type")
+
+    def class_names(self, label: str) -> tuple[str, ...] | None:
+        names = self._described(label).get("names")
+        if not (isinstance(names, list) and names):
+            return None
+        return tuple(str(name).encode(errors="replace").decode() for name in names)
+
+    def image_column(self, asked: str | None) -> str:
+        embedded = [field.name for field in self._schema if _holds_images(field.type)]
+        paths = [field.name for field in self._schema if is_text(cell_type(field.type))]
+        if asked:
+            likely = _asked(embedded + paths, asked)
+        else:
+            declared = [name for name in embedded + paths if self.feature(name) == "Image"]
+            undeclared = [name for name in embedded if self.feature(name) in (None, "Value")]
+            fitting = (
+                declared or undeclared or _named(paths, PATH_NAMES[:1]) or _named(paths, PATH_NAMES)
+            )
+            likely = _named(fitting, ("image", "img")) or fitting
+        if not likely:
+            raise self.error(
+                f"has no image column{f' {asked!r}' if asked else ''} that holds bytes or paths",
+                "Name the right one with --image-column, or write the file with such a column",
+            )
+        return self.only("image", likely)
+
+    def only(self, role: str, names: list[str]) -> str:
+        if len(names) == 1 and self._schema.names.count(names[0]) == 1:
+            return names[0]
+        raise self.error(
+            f"has several possible {role} columns ({', '.join(names)})",
+            f"Name the right one with --{role}-column",
+        )
+
+    def error(self, problem: str, remedy: str) -> SourceError:
+        columns = ", ".join(f"{field.name} ({_type_name(field.type)})" for field in self._schema)
+        return SourceError(f"{self._url} {problem}. Its columns are: {columns}. {remedy}.")
+
+
+def _type_name(kind: pa.DataType) -> str:
+    if is_list(kind):
+        return f"list of {_type_name(kind.value_type)}"
+    return "{bytes, path}" if has_field(kind, "bytes") else str(plain_type(kind)).split("<")[0]

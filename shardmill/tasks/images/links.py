@@ -1,0 +1,60 @@
+"""Image files that a shard names by path. None outside the source is ever read."""
+
+import os
+import posixpath
+import re
+import unicodedata
+from collections.abc import Iterable
+
+from shardmill._threads import ordered_map
+from shardmill.store.storage import FileInfo
+from shardmill.tasks.source import Source
+
+_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
+_LONGEST_PATH = 1024
+
+
+def resolve(source: Source, shard: str, paths: Iterable[str]) -> dict[str, FileInfo]:
+    """The file of each path that has one: from the shard's folder, or else from the source's."""
+    real_folders = _real_folders(source, shard)
+
+    def find(path: str) -> FileInfo | None:
+        file = next(filter(None, map(source.find, _candidates(source, shard, path))), None)
+        if file and real_folders:
+            return file if os.path.realpath(source.url(file.key)).startswith(real_folders) else None
+        return file
+
+    distinct = list(dict.fromkeys(paths))
+    found = ordered_map(find, distinct, source.storage.concurrency if source.is_selection else 1)
+    return {path: file for path, file in zip(distinct, found, strict=True) if file}
+
+
+def why_unresolved(path: str) -> str:
+    if _URL.match(path):  # Not repeated, since it may be signed.
+        return "its path is a URL, and those are never fetched"
+    return f"its path {path[:200]!r} does not lead to a file inside the source"
+
+
+def _real_folders(source: Source, shard: str) -> tuple[str, ...]:
+    """Where symbolic links may lead. In a Hub snapshot, each file is one into the same folder."""
+    if not source.storage.is_local:
+        return ()
+    folders, target = [os.path.realpath(source.url())], os.path.realpath(source.url(shard))
+    if os.path.basename(blobs := os.path.dirname(target)) == "blobs":
+        folders.append(blobs)
+    return tuple(f"{folder.rstrip('/')}/" for folder in folders)
+
+
+def _candidates(source: Source, shard: str, path: str) -> list[str]:
+    root = f"{source.url().rstrip('/')}/"
+    folders = [""] if path.startswith(root) else [posixpath.dirname(shard), ""]
+    path = path.removeprefix(root)
+    if _URL.match(path) or "\0" in path or len(path) > _LONGEST_PATH:
+        return []
+    # As Windows writes it, and as macOS stores it.
+    forward = path.replace("\\", "/")
+    spellings = [path, forward, *(unicodedata.normalize(form, forward) for form in ("NFC", "NFD"))]
+    keys = (
+        posixpath.normpath(posixpath.join(f, s)) for f in folders for s in dict.fromkeys(spellings)
+    )
+    return [key for key in dict.fromkeys(keys) if not f"{key}/".startswith(("/", "../", "./"))]

@@ -1,0 +1,198 @@
+"""Where shards lie: Hub layouts, patterns, odd names and hf:// URLs."""
+
+import hashlib
+import json
+import os
+import re
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import unquote, urlsplit
+
+import pyarrow as pa
+import pytest
+
+from shardmill import SourceError, publish
+from tests.support.commands import cli_process
+from tests.support.places import Place
+from tests.support.reading import images, warned
+from tests.support.sources import (
+    expected_tree,
+    image_rows,
+    parquet,
+    shard,
+    write_criteo,
+    write_images,
+)
+
+ROWS = {"train": image_rows(0) + image_rows(1), "test": image_rows(2)}
+SHARDS = [shard(image_rows(seed)) for seed in range(3)]
+STRAYS = {
+    "README.md": b"# A, b, c",
+    ".gitattributes": b"*.parquet filter=lfs",
+    "dataset_infos.json": b"{}",
+    "train.csv": b"id,score\n1,2\n",
+    "data/._train-00000-of-00002.parquet": b"junk",
+    "__MACOSX/train.parquet": b"junk",
+    ".cache/huggingface/download/train.parquet": b"junk",
+}
+LAYOUTS = [
+    [
+        "data/train-00000-of-00002.parquet",
+        "data/train-00001-of-00002.parquet",
+        "data/test-00000-of-00001.parquet",
+    ],
+    [
+        "en/train-00000-of-00002-9a3f.parquet",
+        "en/train-00001-of-00002-77c1.parquet",
+        "en/valid-00000-of-00001-0b.parquet",
+    ],
+    ["default/train/0000.parquet", "default/train/0001.parquet", "default/validation/0000.parquet"],
+    [
+        "plain/partial-train/0000.parquet",
+        "plain/partial-train/0001.parquet",
+        "plain/partial-dev/0000.parquet",
+    ],
+    ["Train_2.PARQUET", "Train_10.PARQUET", "VAL.pq"],
+    [
+        "train.parquet/part-0.snappy.parquet",
+        "train.parquet/part-1.snappy.parquet",
+        "dev.parquet/part-0.parquet",
+    ],
+]
+
+
+@pytest.mark.parametrize("names", LAYOUTS)
+def test_usual_layouts_with_stray_files(disk, names):
+    for name, data in (STRAYS | dict(zip(names, SHARDS, strict=True))).items():
+        (disk / "raw" / name).write(data)
+    assert images(disk, publish(disk / "raw", disk / "data")) == expected_tree(ROWS)
+
+
+def test_two_configs_are_refused_and_one_can_be_named(disk):
+    for config in ("160px", "320px"):
+        write_images(disk / "raw" / config)
+    with pytest.raises(SourceError, match="160px and 320px"):
+        publish(disk / "raw", disk / "data")
+    assert publish(disk / "raw/160px", disk / "data").rows["train"] == 18
+
+
+def test_a_hub_snapshot_of_links_may_name_its_images_by_path(disk):
+    paths = {f"images/{number}.jpg": data for number, (data, _) in enumerate(ROWS["test"])}
+    listing = pa.table({"image": [*paths], "label": [label for _, label in ROWS["test"]]})
+    for name, data in (paths | {"data/train.parquet": parquet(listing)}).items():
+        blob = (disk / "blobs" / hashlib.sha256(data).hexdigest()).write(data)
+        os.makedirs(os.path.dirname(link := disk / "snapshots/abc" / name), exist_ok=True)
+        os.symlink(blob, link)
+    result = publish(disk / "snapshots/abc", disk / "data")
+    assert images(disk, result) == expected_tree({"train": ROWS["test"]})
+
+
+def test_one_file_needs_no_suffix(disk):
+    assert publish((disk / "0a1b2c").write(SHARDS[0]), disk / "data").rows == {"train": 6}
+
+
+@pytest.mark.parametrize(
+    ("pattern", "rows", "warnings"),
+    [
+        ("", {"train": 18, "test": 3}, []),
+        ("/*.parquet", {"train": 18, "test": 3}, []),
+        ("/train-*", {"train": 18}, []),
+        ("/**/test-?????-of-*", {"test": 3}, []),
+        ("/train-0000[01]-of-00003.parquet", {"train": 12}, ["pattern_takes_whole_series"]),
+    ],
+)
+def test_a_pattern_below_a_folder_with_spaces_brackets_and_accents(place, pattern, rows, warnings):
+    folder = place / ("données 日本 (v2)" if "[" in pattern else "données [v2] 日本")
+    write_images(folder)
+    result = publish(folder + pattern, place / "data [é]")
+    assert (result.rows, warned(result)) == (rows, warnings)
+    assert not publish(folder + pattern, place / "data [é]").changed
+
+
+def test_a_pattern_may_match_folders_or_nothing(place):
+    for day in (1, 2, 30):
+        write_criteo(place / f"raw/day_{day}", day, test=0)
+    assert publish(place / "raw/day_?", place / "data").rows == {"train": 400}
+    with pytest.raises(SourceError, match=r"raw/night_\* does not exist"):
+        publish(place / "raw/night_*", place / "data")
+
+
+class Hub(BaseHTTPRequestHandler):
+    """As much of the Hub's API as its own filesystem client asks for."""
+
+    def log_message(self, *_):
+        pass
+
+    def entries(self, folder):
+        files = self.server.files
+        found = [{"type": "directory", "path": "data", "oid": "0", "size": 0}] if not folder else []
+        return found + [
+            {"type": "file", "path": name, "size": len(data), "oid": hashlib.sha1(data).hexdigest()}
+            for name, data in files.items()
+            if name.startswith(folder)
+            and ("recursive=true" in self.path.lower() or "/" not in name[len(folder) + 1 :])
+        ]
+
+    def send(self, data, status=200):
+        self.send_response(status)
+        self.send_header("Content-Length", str(len(data)))
+        self.end_headers()
+        self.wfile.write(data)
+
+    def do_GET(self):
+        path = unquote(urlsplit(self.path).path)
+        if "/resolve/" in path:
+            data = self.server.files[path.split("/resolve/main/")[1]]
+            wanted = re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))
+            return (
+                self.send(data[int(wanted[1]) : int(wanted[2]) + 1], 206)
+                if wanted
+                else self.send(data)
+            )
+        if "/tree/" in path:
+            return self.send(
+                json.dumps(self.entries(path.partition("/tree/main")[2].strip("/"))).encode()
+            )
+        return self.send(json.dumps({"id": "team/pets", "sha": "0" * 40}).encode())
+
+    def do_POST(self):
+        asked = unquote(self.rfile.read(int(self.headers["Content-Length"])).decode())
+        self.path += "?recursive=true"
+        self.send(
+            json.dumps(
+                [e for e in self.entries("") if f"paths={e['path']}&" in f"{asked}&"]
+            ).encode()
+        )
+
+
+@pytest.mark.slow
+def test_an_hf_url_through_the_real_client(tmp_path):
+    disk = Place(str(tmp_path))
+    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as hub:
+        hub.files = {"README.md": b"Pets", **dict(zip(LAYOUTS[0], SHARDS, strict=True))}
+        threading.Thread(target=hub.serve_forever, daemon=True).start()
+        environment = {
+            name: value for name, value in os.environ.items() if not name.startswith("HF_")
+        }
+        environment |= {
+            "HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}",
+            "HF_HOME": disk / "hf",
+        }
+        environment |= {
+            "HF_HUB_DISABLE_TELEMETRY": "1",
+            "HF_HUB_DISABLE_XET": "1",
+            "NO_PROXY": "127.0.0.1",
+        }
+        runs = [
+            cli_process(
+                "publish", "hf://datasets/team/pets", disk / "data", "--json", env=environment
+            )
+            for _ in range(2)
+        ]
+        hub.shutdown()
+    assert runs[0].code == 0, runs[0].err
+    first, second = (json.loads(run.out) for run in runs)
+    assert (disk.at(first["path"]).contents(".jpg"), second["changed"]) == (
+        expected_tree(ROWS),
+        False,
+    )

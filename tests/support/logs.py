@@ -1,0 +1,81 @@
+"""Click logs, and what they should become, worked out in plain Python."""
+
+import math
+import random
+
+import numpy as np
+
+from shardmill.loaders import open_dataset
+
+HEADER = ["Label", *(f"I{n}" for n in range(1, 14)), *(f"C{n}" for n in range(1, 27))]
+
+
+def log_rows(seed, count=40):
+    """Each row's 40 cells. Days share some ids, and a fifth of the features are empty."""
+    chance = random.Random(seed)
+
+    def hex_id(column):
+        return (
+            f"{random.Random(column * 1000 + chance.randrange(2 + 3 * column)).getrandbits(32):08x}"
+        )
+
+    return [
+        [
+            str(chance.randrange(2)),
+            *(
+                "" if chance.random() < 0.2 else cell
+                for cell in (
+                    *(str(chance.randrange(-3, 10 ** chance.randrange(1, 6))) for _ in range(13)),
+                    *map(hex_id, range(26)),
+                )
+            ),
+        ]
+        for _ in range(count)
+    ]
+
+
+def log_text(rows, delimiter="\t", newline="\n"):
+    return "".join(delimiter.join(row) + newline for row in rows).encode()
+
+
+def write_logs(folder, seed=0):
+    for name, count in (("train.txt", 40), ("test.txt", 20)):
+        (folder / name).write(log_text(log_rows(f"{seed} {name}", count)))
+
+
+def keys_of(rows, modulo=40_000_000):
+    return [[int(cell, 16) % modulo if cell else -1 for cell in row[14:]] for row in rows]
+
+
+def numbering(*partitions, modulo=40_000_000):
+    """For each column, each key's id: a partition's new keys follow the earlier ones, ascending."""
+    tables = [{} for _ in range(26)]
+    for rows in partitions:
+        for table, keys in zip(tables, zip(*keys_of(rows, modulo), strict=True), strict=True):
+            for key in sorted(set(keys)):
+                table.setdefault(key, len(table))
+    return tables
+
+
+def expected_rows(rows, tables=None, missing=0, add=1, modulo=40_000_000):
+    tables = tables or numbering(rows, modulo=modulo)
+    return {
+        "label": [int(row[0]) for row in rows],
+        "dense": [[math.log(int(c or missing) + add + 3) for c in row[1:14]] for row in rows],
+        "ids": [
+            [t[k] for t, k in zip(tables, keys, strict=True)] for keys in keys_of(rows, modulo)
+        ],
+    }
+
+
+def read_rows(dataset, split="train"):
+    data = open_dataset(dataset, split)
+    features, labels = zip(*data.__getitems__(range(len(data))), strict=True)
+    dense, ids = map(np.array, zip(*features, strict=True))
+    return {"label": np.ravel(labels), "dense": dense, "ids": ids}
+
+
+def assert_rows(found, expected):
+    np.testing.assert_array_equal(found["label"], expected["label"])
+    np.testing.assert_allclose(found["dense"], expected["dense"], rtol=2e-7)
+    np.testing.assert_array_equal(found["ids"], expected["ids"])
