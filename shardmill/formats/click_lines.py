@@ -33,7 +33,8 @@ class Grammar(NamedTuple):
     roles: tuple[int, ...]
     delimiter: int
     fewest_cells: int  # Below len(roles) where empty cells at a line's end are dropped.
-    id_digits: int  # If not 0, a line that ends early must end with an id of this many.
+    most_cells: int  # Those past the roles must be empty.
+    id_digits: int  # If not 0, an id that ends a short line must have this many.
     empty_dense: int
     modulo: int
 
@@ -98,6 +99,7 @@ def _parse(
     roles: NDArray[np.int64],
     delimiter: int,
     fewest_cells: int,
+    most_cells: int,
     id_digits: int,
     empty_dense: int,
     modulo: int,
@@ -143,9 +145,11 @@ def _parse(
             at += 1
             if text[at - 1] == _NEWLINE:
                 break
-        ends_in_an_id = id_digits == 0 or last_width == id_digits
-        if cell < fewest_cells or (cell < len(roles) and not ends_in_an_id):
+        is_cut = FIRST_ID <= role < LABEL and id_digits != 0 and last_width != id_digits
+        if cell < fewest_cells or (cell < len(roles) and is_cut):
             fault, fault_cell = TOO_FEW_CELLS, cell
+        elif cell > most_cells:
+            fault, fault_cell = TOO_MANY_CELLS, cell
         # Without labels, a full line of empty cells is a row whose every value is missing.
         if filled or (not has_label and cell == len(roles)):
             faults[row, 0], faults[row, 1] = fault, fault_cell

@@ -3,8 +3,9 @@
 import csv
 import io
 import json
+import re
 from collections.abc import Callable, Iterator
-from itertools import islice
+from itertools import chain, islice
 from typing import IO, Any
 
 from shardmill._errors import SourceError
@@ -12,6 +13,11 @@ from shardmill._errors import SourceError
 MAX_CELL_CHARACTERS = 131_072  # The csv module's own limit.
 _MAX_LINE_CHARACTERS = 2**20
 _HEADER_WITHIN_LINES = 20
+_SWALLOWED_ROW = re.compile(r"[\r\n][^\r\n]*\.(jpe?g|png|webp|gif|bmp|tiff?|avif)[,;\t|]", re.I)
+
+
+class NoHeaderError(SourceError):
+    """The file is some other table, or none."""
 
 
 def column_name(text: str) -> str:
@@ -19,25 +25,41 @@ def column_name(text: str) -> str:
 
 
 def read_delimited(
-    stream: IO[bytes], url: str, is_header: Callable[[list[str]], bool], wanted: str
+    stream: IO[bytes], url: str, rank: Callable[[list[str]], int], wanted: str
 ) -> tuple[list[str], Iterator[tuple[int, list[str]]]]:
     """The column names, and each row that is not blank with its last line's number.
 
-    A row may have fewer cells than there are names. `wanted` describes the header, for messages.
+    The header is the first of the lines that `rank` puts highest; 0 is no header. `wanted`
+    describes it, for messages. A row may have fewer cells than there are names.
     """
     encoding = json.detect_encoding(stream.read(4))  # By its byte order mark, else UTF-8.
     stream.seek(0)
     lines = _lines(io.TextIOWrapper(stream, encoding, "surrogateescape", newline=""), url)
-    for number, line in enumerate(islice(lines, _HEADER_WITHIN_LINES), 1):
-        for delimiter in ",;\t|":
-            names = [column_name(cell) for cell in line.split(delimiter)]
-            while names and not names[-1]:
-                names.pop()
-            if is_header(names):
-                spaced = f"{delimiter} " in line
-                rows = csv.reader(lines, delimiter=delimiter, strict=True, skipinitialspace=spaced)
-                return names, _rows(rows, url, number, len(names))
-    raise SourceError(f"{url} has no header with {wanted}. Add one.")
+    first = list(islice(lines, _HEADER_WITHIN_LINES))
+    found = [
+        (number, delimiter, _names(line, delimiter))
+        for number, line in enumerate(first, 1)
+        for delimiter in ",;\t|"
+    ]
+    best = max(found, key=lambda item: rank(item[2]), default=None)
+    if best is None or not rank(best[2]):
+        raise NoHeaderError(f"{url} has no header with {wanted}. Add one.")
+    number, delimiter, names = best
+    spaced = f"{delimiter} " in re.sub(r'"[^"]*"', "", first[number - 1])
+    rest = chain(first[number:], lines)
+    rows = csv.reader(rest, delimiter=delimiter, strict=True, skipinitialspace=spaced)
+    return names, _rows(rows, url, number, len(names))
+
+
+def _names(line: str, delimiter: str) -> list[str]:
+    try:
+        cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+    except csv.Error:
+        return []
+    names = [column_name(cell) for cell in cells]
+    while names and not names[-1]:
+        names.pop()
+    return names
 
 
 def _lines(text: IO[str], url: str) -> Iterator[str]:
@@ -57,8 +79,12 @@ def _lines(text: IO[str], url: str) -> Iterator[str]:
 
 
 def _rows(rows: Any, url: str, skipped: int, width: int) -> Iterator[tuple[int, list[str]]]:
+    last = 0
     try:
         for row in rows:
+            if rows.line_num > last + 1 and any(map(_SWALLOWED_ROW.search, row)):
+                raise csv.Error(f"a quote opened on line {skipped + last + 1} takes in other rows")
+            last = rows.line_num
             if any(row[width:]):
                 raise csv.Error(f"it has {len(row)} cells and the header has {width}")
             if any(cell.strip() for cell in row):

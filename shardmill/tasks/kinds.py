@@ -26,7 +26,14 @@ def kind_of(version: Version) -> Kind:
 def choose_kind(source: Source, options: Options) -> Kind:
     check_kind_name(options.kind)
     candidates = [KINDS[options.kind]] if options.kind else _ALL
-    fitting = [kind for kind in candidates if kind.data_keys(source, options)]
+    fitting, problems = [], []
+    for kind in candidates:
+        try:
+            fitting += [kind] if kind.data_keys(source, options) else []
+        except SourceError as error:  # Its file may be a stray, or sound, to another kind.
+            problems.append(error)
+    if problems and not fitting:
+        raise problems[0]
     if not fitting:
         for kind in candidates:
             kind.explain_absence(source)

@@ -256,3 +256,23 @@ def test_an_altered_part_leaves_no_binaries(disk):
     (disk / "data" / name).write(content[:-9] + b"x" + content[-8:])
     ran = cli("export", disk / "data", disk / "out", "--format", "binary")
     assert (ran.code, "was altered" in ran.err, (disk / "out").names()) == (1, True, [])
+
+
+def test_an_export_of_logs_with_an_unlabelled_split_can_be_published(disk):
+    (disk / "raw/train.txt").write(logs.log_text(logs.log_rows(0)))
+    (disk / "raw/test.txt").write(logs.log_text([row[1:] for row in logs.log_rows(1)]))
+    first = publish(disk / "raw", disk / "first")
+    assert cli("export", disk / "first", disk / "out", "--format", "binary").code == 0
+    again = publish(disk / "out", disk / "again")
+    assert data_files(disk / "again", again) == data_files(disk / "first", first)
+
+
+def test_arrays_of_wider_hashes_give_the_same_ids_and_raw_counts_are_refused(disk):
+    rows, file = write_arrays(disk / "raw", 0), disk / "raw/day_0_sparse.npy"
+    file.write(npy(np.load(io.BytesIO(file.read())).astype(np.int64)))
+    publish(disk / "raw", disk / "data")
+    assert_rows(read_rows(disk / "data"), logs.expected_rows(rows))
+    (disk / "raw/day_0_dense.npy").write(npy(ROWS["dense"][:40].astype("f4")))
+    assert "torchrec's are logs" in gate_failure(
+        disk / "raw", disk / "data", "types_fit_the_values"
+    )

@@ -11,7 +11,7 @@ import pytest
 from shardmill import SourceError, publish
 from shardmill.loaders import Loader, open_dataset
 from tests.support.commands import cli, python
-from tests.support.reading import data_files, gate_failure, manifest, metadata
+from tests.support.reading import data_files, gate_failure, manifest, metadata, warned
 from tests.support.sources import parquet, picture, write_images
 
 CAPTIONS = ["NA", "007", "", 'a "cat", asleep; on a\nmat', "=1+1", " 猫\u2028<b>", "null", "1.50"]
@@ -49,6 +49,10 @@ FORMS = {
     "other letter case and order": as_csv(
         [["TXT", "Note", "Image Path"], *([t, "x", p] for p, t in ROWS)]
     ),
+    "a comma in a name": as_csv(
+        [["image_path", "size (w, h)", "caption", "from"], *([p, "1", t, "web"] for p, t in ROWS)]
+    ),
+    "a title like a header": as_csv([["Images", "captions"], HEADER, *ROWS]),
     "Hugging Face's names": as_csv([["file_name", "text"], *ROWS]),
 }
 
@@ -125,9 +129,12 @@ def test_a_null_or_endless_caption_rejects_its_row(disk):
             "line 2: field larger than field limit",
         ),
         (b"image_path,txt\nimages/0.jpg," + b"x," * 2**20, "line 2, is over the limit"),
+        (b'image_path\ttxt\n0.jpg\t"Untitled\n1.jpg\tpizza 12"\n', "opened on line 2 takes in"),
+        (b"image_path,txt,r\xe9sum\xe9\n", "line 1, is not UTF-8"),
+        (b"image_path,label\nimages/0.jpg,0.5\n", "not a whole number"),
         (b"images/0.jpg,a cat\n", "needs a header with image_path"),
     ],
-    ids=range(7),
+    ids=range(10),
 )
 def test_a_broken_csv_is_named_with_its_line(disk, text, cause):
     source, data = write(disk, text)
@@ -136,7 +143,13 @@ def test_a_broken_csv_is_named_with_its_line(disk, text, cause):
 
 
 @pytest.mark.parametrize(
-    ("cells", "labels"), [(["2", "0", ""], [2, 0, -1]), (["b", "007", "7"], [2, 0, 1])]
+    ("cells", "labels"),
+    [
+        (["2", "0", ""], [2, 0, -1]),
+        (["b", "007", "7"], [2, 0, 1]),
+        (["2", "NA", "10.0"], [2, -1, 10]),
+        (["NA", "-1", "NaN", "a"], [0, -1, -1, 1]),
+    ],
 )
 def test_a_csv_may_hold_labels(disk, cells, labels):
     rows = [[path, cell] for (path, _), cell in zip(ROWS, cells, strict=False)]
@@ -147,8 +160,28 @@ def test_a_csv_may_hold_labels(disk, cells, labels):
 def test_labels_come_before_captions_unless_asked_and_the_two_never_mix(disk):
     rows = pa.table({"image": IMAGES, "label": [0] * 8, "text": CAPTIONS})
     source = (disk / "train.parquet").write(parquet(rows))
-    assert "label is published, and text is not" in publish(source, disk / "data").warnings[0]
+    assert "as the label, and text is not" in publish(source, disk / "data").warnings[0]
     result = publish(source, disk / "data", text_column="text")
     assert [text for _, text in pairs(disk, result)] == CAPTIONS
     write_images(disk / "labelled")
     gate_failure(disk / "labelled", disk / "data", "labels_are_of_one_sort", partition="b")
+
+
+def test_csvs_share_one_type_of_label_and_none_is_passed_over_in_silence(disk):
+    source, data = write(disk, b"filename,label\nimages/0.jpg,7\nimages/1.jpg,A\n", "train.csv")
+    (source / "val.csv").write(b"filename,label\nimages/2.jpg,7\n")
+    (source / "test.csv").write(b"filename\nimages/3.jpg\n")
+    (source / "scores.csv").write(b"id,score\n")
+    result = publish(source, data)
+    assert [row["label"] for row in manifest(disk, result)] == [0, 1, 0, -1]
+    assert ["Passed over scores.csv" in warning for warning in result.warnings].count(True) == 1
+    (source / "scores.csv").write(b"version https://git-lfs")
+    with pytest.raises(SourceError, match=r"scores\.csv is a Git LFS pointer"):
+        publish(source, data)
+
+
+def test_an_unread_split_column_and_renumbered_classes_are_told(disk):
+    places = write(disk, b"image_path,label,split\nimages/0.jpg,1,train\nimages/1.jpg,A,test\n")
+    assert "split column of captions.csv is not read" in publish(*places).warnings[0]
+    write(disk, b"image_path,label\nimages/0.jpg,1\nimages/1.jpg,0\n")
+    assert warned(publish(*places)) == ["classes_keep_their_numbers"]

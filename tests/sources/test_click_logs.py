@@ -58,7 +58,7 @@ FORMS = {
     "spaces after commas": log_text([HEADER, *ROWS], ", "),
     "a delimiter ends each line": log_text([[*row, ""] for row in ROWS]),
     "spreadsheet": b"\xef\xbb\xbf"
-    + log_text([["Clicks"], [""] * 40, HEADER, *ROWS, [""] * 40], ";"),
+    + log_text([["Clicks", *[""] * 39], [""] * 40, HEADER, *ROWS, [""] * 40], ";"),
     "byte order mark": b"\xef\xbb\xbf" + PLAIN,
     "blank lines": b"\n" + log_text(ROWS, newline="\n\n"),
     "UTF-16": log_text([HEADER, *ROWS], newline="\r\n").decode().encode("utf-16"),
@@ -319,3 +319,34 @@ def test_a_damaged_vocabulary_is_found_and_never_replaced_by_other_ids(disk):
 def test_a_dry_run_counts_the_rows_and_writes_nothing(disk):
     result = publish((disk / "day_0").write(PLAIN), disk / "data", dry_run=True)
     assert (result.rows, disk.names()) == ({"train": 40}, ["day_0"])
+
+
+def test_a_stray_delimiter_is_noticed_even_if_it_only_pushes_out_an_empty_cell(disk):
+    rows = [*ROWS, [*ROWS[0][:5], "", *ROWS[0][5:39], ""]]
+    source = (disk / "day_0").write(log_text(rows))
+    assert "line 41 has 41 cells" in gate_failure(source, disk / "data", "lines_parse")
+
+
+def test_no_file_is_passed_over_in_silence(disk):
+    for number in range(60):
+        (disk / f"raw/x{chr(103 + number // 10)}{chr(103 + number % 10)}").write(
+            log_text(log_rows(number, 5))
+        )
+    (disk / "raw/notes.txt").write(b"Hello")
+    result = publish(disk / "raw", disk / "data", ids="modulo")
+    assert (result.rows, result.warnings) == ({"train": 300}, ("Passed over notes.txt.",))
+    for name in ("train.txt.00", "day_1.gz.1", "test_data.txt"):
+        odd = (disk / "raw" / name).write(b"version https://git-lfs")
+        with pytest.raises(SourceError, match=f"{name} is named like data"):
+            publish(disk / "raw", disk / "data")
+        odd.remove()
+
+
+def test_a_numbering_that_starts_anew_warns_and_an_unlabelled_day_cannot_join(disk):
+    source = (disk / "day_0").write(PLAIN)
+    publish(source, disk / "data", partition="a")
+    assert warned(publish(source, disk / "data", partition="a", modulo=999)) == [
+        "ids_keep_their_meaning"
+    ]
+    source.write(log_text([row[1:] for row in ROWS]))
+    gate_failure(source, disk / "data", "logs_agree_on_labels", partition="b", modulo=999)

@@ -293,3 +293,29 @@ def test_a_linked_image_that_changes_during_the_run_is_noticed(disk, monkeypatch
     before(monkeypatch, "assemble", lambda: file.write(IMAGES[1]))
     with pytest.raises(SourceError, match=r"a\.jpg changed while"):
         publish(*write(disk, table(image=["a.jpg"], label=[0])))
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"caption": [["a", "b"]] * 6, "caption_text_id": ["web"] * 6},
+        {"labels": [[0, 1]] * 6, "first_label": [0] * 6},
+        {"breed": LABELS, "target_width": [224] * 6},
+    ],
+)
+def test_a_column_that_only_sounds_right_is_not_taken(disk, columns):
+    with pytest.raises(SourceError, match="plainly a label or a caption"):
+        publish(*write(disk, table(image=IMAGES, **columns)))
+
+
+def test_shards_whose_labels_are_other_columns_are_refused(disk):
+    write(disk, table(image=IMAGES, fine_label=LABELS))
+    with pytest.raises(SourceError, match="may be other classes"):
+        publish(*write(disk, table(image=IMAGES, coarse_label=LABELS), "test.parquet"))
+
+
+def test_a_mask_is_not_taken_for_the_image_and_an_empty_shard_has_no_types(disk):
+    (disk / "raw/a.jpg").write(IMAGES[0])
+    write(disk, table(image=pa.nulls(0), label=pa.nulls(0)), "train-2.parquet")
+    rows = table({"mask": "Image"}, file_name=["a.jpg"], mask=IMAGES[1:2], label=[0])
+    assert [*images(disk, publish(*write(disk, rows, "train-1.parquet"))).values()] == IMAGES[:1]

@@ -95,7 +95,7 @@ def test_images_may_be_plain_bytes_under_any_name(disk, cell):
 def test_columns_that_cannot_be_told_are_named_by_options(disk):
     rows = image_rows(0)
     photos, labels = zip(*rows, strict=True)
-    table = pa.table({"mask": photos[::-1], "photo": photos, "id": range(6), "y": labels})
+    table = pa.table({"other": photos[::-1], "photo": photos, "id": range(6), "y": labels})
     (disk / "source/train.parquet").write(parquet(table))
     with pytest.raises(SourceError, match=r"several possible image columns.*--image-column"):
         publish(disk / "source", disk / "data")

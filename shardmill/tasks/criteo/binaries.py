@@ -53,7 +53,10 @@ class Binaries:
     rows: int
     metadata_url: str | None = None
     declared: Declared | None = None
-    is_labelled = True
+
+    @property
+    def is_labelled(self) -> bool:
+        return self.declared is None or self.declared.labelled
 
     @property
     def files(self) -> list[FileInfo]:
@@ -81,11 +84,12 @@ class Binaries:
         def read(first: int) -> Chunk:
             labels, dense, ids = self.read(first, min(first + self.chunk_rows, stop))
             if modulo := self.rules.modulo:  # A hash of 32 bits may have been stored with a sign.
-                unsigned: NDArray[Any] = ids.astype(
-                    np.uint32 if ids.dtype.itemsize <= 4 else np.uint64
+                wide = ids.astype(np.int64)
+                unsigned = np.where((wide < 0) & (wide >= -(2**31)), wide + 2**32, wide).view(
+                    np.uint64
                 )
                 ids = (unsigned % np.uint64(modulo)).astype(np.int64)
-            return Chunk(first, labels[:, 0], dense, ids, self._place)
+            return Chunk(first, labels[:, 0] if self.is_labelled else None, dense, ids, self._place)
 
         readers = 1 if self.storage.is_local else _REMOTE_READERS
         yield from ordered_map(read, range(start, stop, self.chunk_rows), readers)

@@ -1,7 +1,8 @@
 """What the gate expects of a Criteo dataset."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from shardmill.tasks.kind import Output, Plan
 from shardmill.tasks.metadata import totals
 from shardmill.tasks.quality.checks import Check, Table, at_most, between, equal, place
 
-WARNINGS = ("splits_have_clicks", "one_vocabulary")
+WARNINGS = ("splits_have_clicks", "one_vocabulary", "ids_keep_their_meaning")
 
 
 def agreement(
@@ -67,6 +68,11 @@ def partition_checks(plan: Plan) -> list[Check]:
             declared("dense_log", "dense_missing", "dense_add"),
             f"Their dense values would be on two scales. {apart}",
         ),
+        labelled_or_not(
+            (plan.split_map[split], is_labelled, f"Partition {p.name!r}")
+            for p in plan.partitions
+            for split, is_labelled in p.facts["labelled"].items()
+        ),
         agreement(
             "partitions_agree_on_ids",
             declared("ids", "modulo", "hotness_per_table"),
@@ -74,6 +80,43 @@ def partition_checks(plan: Plan) -> list[Check]:
         ),
         *([agreement("one_vocabulary", sized, one_vocabulary, warning=True)] if sized else []),
     ]
+
+
+def labelled_or_not(places: Iterable[tuple[str, bool, str]]) -> Check:
+    """Each of `places` is a split, whether some of its rows have labels, and where those are."""
+    by_split: dict[str, dict[bool, str]] = defaultdict(dict)
+    for split, is_labelled, where in places:
+        by_split[split].setdefault(is_labelled, where)
+    rows = [
+        {"sorts": len(found), "with": found.get(True, ""), "without": found.get(False, "")}
+        for found in by_split.values()
+    ]
+    return Check(
+        "logs_agree_on_labels",
+        Table.of("log_labels", rows),
+        between("sorts", 1, 1),
+        lambda row: f"{row['with']} has labels, and {row['without']} of the same split has none.",
+        "Put the file without labels in a split of its own, such as test.",
+    )
+
+
+def ids_keep_their_meaning(plan: Plan) -> list[Check]:
+    if plan.head is None or (before := plan.head.metadata["rules"])["ids"] == "source":
+        return []
+    was, now = (
+        f"ids {rules['ids']} and modulo {rules['modulo']}"
+        for rules in (before, plan.reference.facts)
+    )
+    number = plan.head.number
+    check = Check(
+        "ids_keep_their_meaning",
+        Table.of("numberings", [{"was": was, "now": now}]),
+        equal("was", "now"),
+        lambda _: f"Version {number} has {was}, and this one {now}, so the numbering starts anew.",
+        "Embeddings trained on that version do not fit. Roll back if that is not meant.",
+        warning=True,
+    )
+    return [check]
 
 
 def output_checks(plan: Plan, output: Output) -> list[Check]:

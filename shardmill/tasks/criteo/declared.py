@@ -16,7 +16,7 @@ _MOST_IDS_A_TABLE = 10_000
 
 
 class Declared(BaseModel, frozen=True, defer_build=True):
-    """Only the last key has a default: a wrong guess at another would go unnoticed."""
+    """Only the last two keys have defaults: a wrong guess at another would go unnoticed."""
 
     vocab_sizes: Annotated[list[Annotated[int, Field(gt=0, lt=2**63)]], _ONE_FOR_EACH_TABLE]
     label_raw_type: RawType
@@ -26,6 +26,7 @@ class Declared(BaseModel, frozen=True, defer_build=True):
     hotness_per_table: Annotated[
         list[Annotated[int, Field(gt=0, le=_MOST_IDS_A_TABLE)]], _ONE_FOR_EACH_TABLE
     ] = [1] * ID_COLUMNS
+    labelled: bool = True
 
     @property
     def raw_types(self) -> tuple[str, str, str]:

@@ -1,9 +1,10 @@
 """How a click log is written, told from its first lines."""
 
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import mode
 
 from shardmill._errors import SourceError
 from shardmill._words import count, some
@@ -32,12 +33,13 @@ class Dialect:
     roles: tuple[int, ...]
     header_lines: int
     drops_empty_ends: bool
+    most_cells: int  # More than its roles where a delimiter ends each line.
     id_digits: int  # 0 if ids differ in length.
 
     @property
     def fewest_cells(self) -> int:
         first_id = next(at for at, role in enumerate(self.roles) if DENSE_COLUMNS <= role < LABEL)
-        return first_id + 1 if self.drops_empty_ends else len(self.roles)
+        return first_id if self.drops_empty_ends else self.most_cells
 
 
 def cell_name(role: int) -> str:
@@ -56,7 +58,7 @@ def sniff(url: str, lines: Sequence[str]) -> Dialect:
     if delimiter is None:
         raise SourceError(f"{url} {_why_not_wide(lines)}")
     table = [[cell.strip(' "\r').lower() for cell in line.split(delimiter)] for line in lines]
-    skipped = next(at for at, row in enumerate(table) if len(row) > DENSE_COLUMNS and any(row))
+    skipped = next((at for at, row in enumerate(table) if sum(map(bool, row)) >= DENSE_COLUMNS), 0)
     header = _without_empty_end(table[skipped]) if _is_header(table[skipped]) else None
     if header is None:  # What stands above the first row is then a damaged row, not a title.
         skipped = 0
@@ -79,6 +81,7 @@ def sniff(url: str, lines: Sequence[str]) -> Dialect:
         tuple(roles),
         header_lines=skipped + bool(header),
         drops_empty_ends=not keeps_ends and short > _SHARE_OF_SHORT_LINES * len(rows),
+        most_cells=max(len(roles), mode(map(len, rows)) if rows else 0),
         id_digits=_USUAL_ID_DIGITS * _mostly([len(c) == _USUAL_ID_DIGITS for c in ids], 0.95),
     )
 
@@ -116,6 +119,8 @@ def _without_empty_end(row: Row) -> Row:
 
 def _is_header(row: Row) -> bool:
     names = [cell for cell in row if cell]
+    if len(names) < DENSE_COLUMNS:
+        return False
     if names == [str(number) for number in range(len(names))] and len(names) >= FEATURES:
         return True  # What pandas calls columns that have no names.
     # In a row, the first cells are numbers. C1 and its like would pass for hexadecimal.
@@ -169,14 +174,18 @@ def _roles_by_place(url: str, rows: list[Row]) -> list[int]:
     if leading == 1 and rows:
         firsts = [row[0].removesuffix(".0") for row in rows]
         is_label = _mostly([cell in ("0", "1", "-1") for cell in firsts], 0.49)
-        if not is_label and len(set(firsts)) == len(firsts) > 2:
+        if (
+            not is_label
+            and len(set(firsts)) == len(firsts)
+            and (len(firsts) > 2 or len(firsts[0]) > 2)
+        ):
             return [IGNORED, *range(FEATURES)]  # Row numbers, as in Kaggle's test.csv.
     return [*[IGNORED, LABEL][2 - leading :], *range(FEATURES)]
 
 
 def _leading_columns(url: str, rows: list[Row]) -> int:
     """How many stand before the features: none, a label, or a row number and a label."""
-    [(usual, _)] = Counter(map(len, rows)).most_common(1)
+    usual = mode(map(len, rows))
     widest = max(len(_without_empty_end(row)) for row in rows)
     columns = [[row[at] for row in rows if at < len(row) and row[at]] for at in range(FEATURES)]
     first_id = next(

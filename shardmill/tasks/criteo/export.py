@@ -41,6 +41,11 @@ def export_binaries(version: Version, target: Storage, advance: Callable[[int], 
         "dense_log": False,
         "hotness_per_table": metadata["hotness_per_table"],
     }
+    build = version.build
+    labelled = (
+        item for partition in build.partitions for item in partition.facts["labelled"].items()
+    )
+    unlabelled = {build.split_map[split] for split, has_labels in labelled if not has_labels}
     for split, files in groupby(version.table(layout.MANIFEST).to_pylist(), itemgetter("split")):
         with ExitStack() as stack:
             writers = [stack.enter_context(target.writer(f"{split}/{n}")) for n in SPLIT_FILES]
@@ -48,7 +53,8 @@ def export_binaries(version: Version, target: Storage, advance: Callable[[int], 
                 arrays = rows.labels.astype("int32"), rows.dense, rows.ids.astype(id_type)
                 for append, array in zip(writers, arrays, strict=True):
                     append(array.reshape(-1).view(np.uint8).data)
-        target.write(f"{split}/{layout.METADATA}", encode_json(declared))
+        own = {"labelled": False} if split in unlabelled else {}
+        target.write(f"{split}/{layout.METADATA}", encode_json(declared | own))
     copy_documents(version, target)
     target.sync()
     target.delete_folder(layout.TEMPORARY)

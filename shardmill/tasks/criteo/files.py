@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from itertools import islice, pairwise
+from itertools import pairwise
 from typing import NamedTuple
 
 from shardmill._errors import SourceError, UsageError
@@ -24,12 +24,15 @@ SPLIT_FILES = ("label.bin", "dense.bin", "category.bin")
 _ARRAYS = ("labels", "dense", "sparse")
 
 _ARRAY = re.compile(rf"(.+)_({'|'.join(_ARRAYS)})\.npy")
-_DAY = re.compile(r"(?<![a-z])day[-_]?([0-9]{1,9})(?![-0-9])", re.IGNORECASE)
+_DAY = re.compile(r"(?<![a-z])day[-_]?([0-9]{1,9})(?!-?[0-9])", re.IGNORECASE)
 _MAY_BE_TEXT = re.compile(
-    r"[^.]*(\.[^.]*)*\.(txt|tsv|csv|log|dat)(\.gz)?|[^.]*(\.gz)?", re.IGNORECASE
+    r"[^.]*(\.[^.]*)*\.(txt|tsv|csv|log|dat|c[0-9]{3})(\.gz)?|[^.]*(\.gz)?", re.IGNORECASE
 )
 _SURELY_A_LOG = re.compile(
     r"day[-_]?[0-9]+(\.(txt|tsv|csv))?(\.(gz|bz2|zst|xz|zip))?", re.IGNORECASE
+)
+_NO_DATA = re.compile(
+    r"(?i)(readme|licen[cs]e|(md5|sha[0-9]*)sums|vocabulary).*|.*\.(md|json|ya?ml|py|sh|md5|sha[0-9]+|crc)"
 )
 _MOST_SNIFFED = 50
 
@@ -76,7 +79,9 @@ def _log_keys(source: Source, *, may_sniff: bool) -> list[str]:
         alike = defaultdict(list)
         for key in _text_keys(source):
             alike[re.sub(r"[0-9a-f]*[0-9][0-9a-f]*", "#", names[key])].append(key)
-        for keys in islice(alike.values(), _MOST_SNIFFED):
+        for sniffed, keys in enumerate(alike.values()):
+            if sniffed >= _MOST_SNIFFED and not logs_found:
+                break  # They are something else, such as a caption beside each image.
             if logs_found.intersection(keys) or any(_is_log(source, key) for key in keys[:3]):
                 logs_found.update(keys)
         if logs_found:
@@ -132,7 +137,29 @@ def find_shards(source: Source, options: Options) -> list[SourceShard]:
     folders = (name if form is SPLIT else posixpath.dirname(name) for name in splits)
     refuse_variants(source, zip(folders, splits.values(), strict=True))
     _refuse_twins(source, splits)
+    # Split binaries are often left beside what they were made from.
+    for key in () if form is SPLIT else passed_over(source, files.values()):
+        if _names_data(posixpath.basename(key)):
+            raise SourceError(
+                f"{source.url(key)} is named like data, but is damaged or is not one of the "
+                f"{form.name} beside it. Copy it again, unpack, rename or remove it, or give a "
+                "quoted pattern that leaves it out."
+            )
     return [SourceShard(name or ".", splits[name], files[name], details=form) for name in splits]
+
+
+def passed_over(source: Source, used: Iterable[Iterable[FileInfo]]) -> list[str]:
+    keys = {file.key for files in used for file in files}
+    return [
+        k for k in source.files if k not in keys and not _NO_DATA.fullmatch(posixpath.basename(k))
+    ]
+
+
+def notes(source: Source, shards: list[SourceShard], options: Options) -> list[str]:
+    is_picked = options.train is not None or options.test is not None
+    unused = passed_over(source, (shard.files for shard in shards))
+    unused = [key for key in unused if not (is_picked and _day_of(key) is not None)]
+    return [f"Passed over {some(unused)}."] if unused else []
 
 
 def _files_by_shard(source: Source, form: Form, keys: list[str]) -> dict[str, tuple[FileInfo, ...]]:

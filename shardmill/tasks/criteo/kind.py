@@ -103,14 +103,15 @@ class Criteo(Kind):
         readers = [(shard, details[shard.name].reader) for shard in ordered]
         return Survey(
             bounds={n: [0, *accumulate(p.rows for p in d.pieces)] for n, d in details.items()},
-            facts=readers[0][1].rules.model_dump(),
+            facts=readers[0][1].rules.model_dump()
+            | {"labelled": {s.split: r.is_labelled for s, r in readers}},
             checks=source_checks.of(source, readers, options),
             details=details,
-            notes=source_checks.notes(readers),
+            notes=[*source_checks.notes(readers), *files.notes(source, shards, options)],
         )
 
     def plan_checks(self, plan: Plan) -> list[Check]:
-        return checks.partition_checks(plan)
+        return [*checks.partition_checks(plan), *checks.ids_keep_their_meaning(plan)]
 
     def prepare(self, plan: Plan) -> dict[str, str]:
         rules = _rules(plan.reference)

@@ -162,7 +162,13 @@ class Log:
         from shardmill.formats.click_lines import Grammar
 
         dialect, rules = self.dialect, self.rules
-        shape = dialect.roles, ord(dialect.delimiter), dialect.fewest_cells, dialect.id_digits
+        shape = (
+            dialect.roles,
+            ord(dialect.delimiter),
+            dialect.fewest_cells,
+            dialect.most_cells,
+            dialect.id_digits,
+        )
         return Grammar(*shape, rules.dense_missing or 0, rules.modulo or 1)
 
     def _blocks(self, start: int, stop: int) -> Iterator[bytes]:
@@ -217,7 +223,7 @@ class Log:
             line = text[start : text.index(b"\n", start)].decode(errors="replace")
             cells, roles = line.rstrip("\r").split(self.dialect.delimiter), self.dialect.roles
             if fault != BAD_CELL:
-                return f"{place(row)} has {len(cells)} cells, not {len(roles)}"
+                return f"{place(row)} has {len(cells)} cells, not {self.dialect.most_cells}"
             name = cell_name(roles[cell])
             wanted = "a hexadecimal id" if name.startswith("C") else "a whole number"
             return f"{place(row)} has {cells[cell][:40]!r} for {name}, not {wanted}"

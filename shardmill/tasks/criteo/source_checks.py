@@ -1,6 +1,5 @@
 """What the gate expects of a Criteo source, before any row is converted."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,7 +8,7 @@ from numpy.typing import NDArray
 
 from shardmill._words import count, some
 from shardmill.tasks.criteo.binaries import Binaries, Field
-from shardmill.tasks.criteo.checks import agreement
+from shardmill.tasks.criteo.checks import agreement, labelled_or_not
 from shardmill.tasks.criteo.files import missing_days
 from shardmill.tasks.criteo.rules import ID_COLUMNS, Reader
 from shardmill.tasks.options import Options
@@ -28,12 +27,17 @@ _HIGHEST_LOG = 22  # log(2**31 + 3) is below it.
 
 def of(source: Source, readers: Readers, options: Options) -> list[Check]:
     fixed = [reader for _, reader in readers if isinstance(reader, Binaries)]
-    declared = {b.metadata_url or "": b.declared.model_dump() for b in fixed if b.declared}
+    declared = {
+        b.metadata_url or "": b.declared.model_dump(exclude={"labelled"})
+        for b in fixed
+        if b.declared
+    }
     remedy = "Give every split the same metadata.json."
     picked = options.train is not None or source.is_selection
     gaps = "" if picked else missing_days(shard for shard, _ in readers)
     return [
-        *([_sizes_agree(fixed)] if fixed else [_labelled_or_not(readers)]),
+        *([_sizes_agree(fixed)] if fixed else []),
+        labelled_or_not((s.split, r.is_labelled, source.url(s.name)) for s, r in readers),
         *([agreement("splits_agree_on_metadata", declared, remedy)] if declared else []),
         *_value_checks([b for b in fixed if sizes_fit(b) and b.rows]),
         Check(
@@ -115,6 +119,13 @@ def _value_checks(splits: Sequence[Binaries]) -> list[Check]:
                 f"{name} values make sense only as {other}. {remedy}."
             )
             types.append({"problem": problem, "wrong": int(bool(other))})
+        if split.fields[1].header_bytes:
+            url, highest = (
+                split.storage.url(split.fields[1].file.key),
+                np.nanmax(values[1], initial=0),
+            )
+            problem = f"{url} has the dense value {highest}, but torchrec's are logs."
+            types.append({"problem": problem, "wrong": int(_HIGHEST_LOG < highest < np.inf)})
         twice = split.rules.dense_log and _looks_logged(values[1])
         logs.append({"url": split.storage.url(split.fields[1].file.key), "twice": int(twice)})
     if not splits:
@@ -125,7 +136,7 @@ def _value_checks(splits: Sequence[Binaries]) -> list[Check]:
             Table.of("types", types),
             between("wrong", 0, 0),
             lambda row: str(row["problem"]),
-            "The metadata.json may be from another export.",
+            "The file and what describes it may be from different exports.",
         ),
         Check(
             "dense_is_logged_once",
@@ -159,20 +170,3 @@ def _looks_logged(dense: NDArray[Any]) -> bool:
         return False
     with np.errstate(all="ignore"):
         return bool(np.mean(dense != np.floor(dense)) > 0.5 and 1 < dense.max() < _HIGHEST_LOG)
-
-
-def _labelled_or_not(readers: Readers) -> Check:
-    by_split: dict[str, dict[bool, str]] = defaultdict(dict)
-    for shard, reader in readers:
-        by_split[shard.split].setdefault(reader.is_labelled, reader.storage.url(shard.name))
-    rows = [
-        {"sorts": len(found), "with": found.get(True, ""), "without": found.get(False, "")}
-        for found in by_split.values()
-    ]
-    return Check(
-        "logs_agree_on_labels",
-        Table.of("log_labels", rows),
-        between("sorts", 1, 1),
-        lambda row: f"{row['with']} has labels, and {row['without']} of the same split has none.",
-        "Put the file without labels in a split of its own, such as test.",
-    )

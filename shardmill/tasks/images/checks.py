@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from shardmill._words import count, some
 from shardmill.formats.images import NEARLY_FLAT
 from shardmill.store.records import Partition
-from shardmill.tasks.images.classes import longest, source_class_counts, text_labels
+from shardmill.tasks.images.classes import longest, named_in, source_class_counts, text_labels
 from shardmill.tasks.images.shards import MAX_CLASSES, UNLABELLED, ShardSurvey
 from shardmill.tasks.images.tree import empty_classes
 from shardmill.tasks.kind import Output, Plan
@@ -18,7 +18,13 @@ from shardmill.tasks.metadata import totals
 from shardmill.tasks.quality.checks import Check, Row, Table, between, equal, place
 from shardmill.tasks.source import Source
 
-WARNINGS = ("no_empty_class", "splits_are_labelled_or_not", "depth_survives", "one_resize")
+WARNINGS = (
+    "no_empty_class",
+    "splits_are_labelled_or_not",
+    "depth_survives",
+    "one_resize",
+    "classes_keep_their_numbers",
+)
 
 _CAPTIONS, _TEXTS, _NUMBERS = "captions", "labels that are text", "numbers without class names"
 
@@ -160,7 +166,29 @@ def output_checks(plan: Plan, output: Output) -> list[Check]:
         ),
         *_class_warnings(output),
         _depth_survives(output),
+        *_classes_keep_their_numbers(plan, output),
     ]
+
+
+def _classes_keep_their_numbers(plan: Plan, output: Output) -> list[Check]:
+    if plan.head is None or not (before := named_in(plan.head)):
+        return []
+    number, now = plan.head.number, output.metadata["class_names"]
+    rows = [
+        {"label": label, "was": name, "now": now[label] if label < len(now) else name}
+        for label, name in enumerate(before)
+    ]
+    check = Check(
+        "classes_keep_their_numbers",
+        Table.of("class_numbers", rows),
+        equal("was", "now"),
+        lambda row: (
+            f"Label {row['label']} was {row['was']!r} in version {number}, and is {row['now']!r}."
+        ),
+        "A model trained on that version has other classes. Roll back if that is not meant.",
+        warning=True,
+    )
+    return [check]
 
 
 def _rows_by_class(plan: Plan, output: Output) -> Check:

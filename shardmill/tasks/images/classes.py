@@ -6,6 +6,7 @@ from typing import Any
 
 from shardmill._errors import SourceError
 from shardmill.store.records import Partition
+from shardmill.store.versions import Version
 from shardmill.tasks.images.shards import MAX_CLASSES
 from shardmill.tasks.kind import Plan
 
@@ -18,13 +19,18 @@ def text_labels(partitions: Iterable[Partition]) -> set[str]:
     return {name for p in partitions for names in p.facts["name_counts"].values() for name in names}
 
 
+def named_in(version: Version) -> list[str]:
+    """Its class names, unless they are mere numbers."""
+    partitions = version.build.partitions
+    is_named = text_labels(partitions) or any(p.facts["class_names"] for p in partitions)
+    return list(version.metadata["class_names"]) if is_named else []
+
+
 def named_classes(plan: Plan) -> list[str] | None:
     """With labels that are text: the parent's classes, then the new ones in sorted order."""
     if not (used := text_labels(plan.partitions)):
         return None
-    earlier = plan.head.build.partitions if plan.head else []
-    was_named = text_labels(earlier) or any(p.facts["class_names"] for p in earlier)
-    names = list(plan.head.metadata["class_names"]) if plan.head and was_named else []
+    names = named_in(plan.head) if plan.head else []
     declared = longest(partition.facts["class_names"] for partition in plan.partitions)
     names = declared if declared[: len(names)] == names else names
     for name, copies in Counter(names).items():

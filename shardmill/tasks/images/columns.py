@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pyarrow as pa
@@ -20,6 +20,12 @@ _LABEL_NAMES = ("label", "labels")
 _LABEL_WORDS = {"label", "labels", "class", "cls", "category", "target"}
 _TEXT_NAMES = ("text", "txt", "caption")
 _TEXT_WORDS = {"text", "txt", "caption", "captions", "prompt", "description"}
+_MEANT_NAMES = (*_LABEL_NAMES, *_TEXT_NAMES, "captions")
+# A column with one of these words says something about a label or a caption, and is neither.
+_ABOUT = {"num", "count", "len", "length", "size", "width", "height", "score", "source", "url"}
+_NOT_THE_PICTURE = {"mask", "seg", "segmentation", "depth", "annotation", "thumbnail", "hash"}
+_SPLIT_NAMES = ("split", "subset", "set")
+_CHOOSE = "--label-column or --text-column chooses, and ends this note."
 
 
 @dataclass(frozen=True)
@@ -28,7 +34,8 @@ class Columns:
     label: str | None = None
     text: str | None = None
     class_names: tuple[str, ...] | None = None
-    spare_text: str | None = None  # A caption that is passed over for the label.
+    notes: tuple[str, ...] = ()
+    has_split_column: bool = False
     # With neither label nor text: why, and whether some other column might have been meant.
     absence: str = ""
     has_candidates: bool = False
@@ -74,33 +81,51 @@ def _may_be_label(kind: pa.DataType) -> bool:
 
 
 def choose_columns(url: str, schema: pa.Schema, options: Options) -> Columns:
-    shard = _Shard(url, schema)
+    columns = _choose(_Shard(url, schema), schema, options)
+    return replace(columns, has_split_column=bool(_named(schema.names, _SPLIT_NAMES)))
+
+
+def _choose(shard: "_Shard", schema: pa.Schema, options: Options) -> Columns:
     image = shard.image_column(options.image_column)
     if options.unlabelled:
         return Columns(image)
     others = [field for field in schema if field.name != image]
     labels = [field.name for field in others if _may_be_label(field.type)]
-    texts = [field.name for field in others if is_text(field.type)]
+    texts = [field.name for field in others if is_text(field.type) or pa.types.is_null(field.type)]
 
     # Never just any column that fits: an id would pass for a label.
     sure = _named(labels, _LABEL_NAMES) or [n for n in labels if shard.feature(n) == "ClassLabel"]
-    likely_text = _named(texts, _TEXT_NAMES) or _with_word(texts, _TEXT_WORDS, but=_LABEL_WORDS)
-    likely_label = sure or _with_word(labels, _LABEL_WORDS, but=set())
+    likely_text = _named(texts, _TEXT_NAMES) or _with_word(
+        texts, _TEXT_WORDS, but=_LABEL_WORDS | _ABOUT
+    )
+    likely_label = sure or _with_word(labels, _LABEL_WORDS, but=_ABOUT)
     if options.label_column:
         likely_label, likely_text = _asked(labels, options.label_column), []
     elif options.text_column:
         likely_label, likely_text = [], _asked(texts, options.text_column)
+    elif not (sure or _named(texts, _TEXT_NAMES)) and _named(schema.names, _MEANT_NAMES):
+        likely_label, likely_text = [], []  # The one that is meant holds lists, or the like.
     elif likely_label and likely_text and not sure:
         raise shard.error(
             f"may hold labels ({likely_label[0]}) or captions ({likely_text[0]})",
             "Choose with --label-column or --text-column",
         )
 
+    is_asked = bool(options.label_column or options.text_column)
     if likely_label:
         label = shard.only("label", likely_label)
-        return Columns(image, label, None, shard.class_names(label), next(iter(likely_text), None))
+        told = f"The column {label} is published as the label"
+        told += f", and {likely_text[0]} is not." if likely_text else "."
+        is_plain = is_asked or (sure and not likely_text)
+        return Columns(
+            image, label, None, shard.class_names(label), () if is_plain else (f"{told} {_CHOOSE}",)
+        )
     if likely_text:
-        return Columns(image, text=shard.only("text", likely_text))
+        text = shard.only("text", likely_text)
+        told = f"The column {text} is published as the caption. {_CHOOSE}"
+        return Columns(
+            image, text=text, notes=() if is_asked or _named([text], _TEXT_NAMES) else (told,)
+        )
     if asked := options.label_column or options.text_column:
         holding = "numbers or text" if options.label_column else "text"
         problem = f"has no column {asked!r} that holds {holding}"
@@ -159,12 +184,14 @@ class _Shard:
         if asked:
             likely = _asked(embedded + paths, asked)
         else:
-            declared = [name for name in embedded + paths if self.feature(name) == "Image"]
-            undeclared = [name for name in embedded if self.feature(name) in (None, "Value")]
-            fitting = (
-                declared or undeclared or _named(paths, PATH_NAMES[:1]) or _named(paths, PATH_NAMES)
-            )
-            likely = _named(fitting, ("image", "img")) or fitting
+            aside = _with_word(embedded + paths, _NOT_THE_PICTURE, but=set())
+            usable = [name for name in embedded + paths if name not in aside]
+            declared = [name for name in usable if self.feature(name) == "Image"]
+            undeclared = [n for n in usable if n in embedded and self.feature(n) in (None, "Value")]
+            named = _named(paths, PATH_NAMES[:1]) or _named(paths, PATH_NAMES)
+            # pandas gives an empty shard's columns no type.
+            untyped = [field.name for field in self._schema if pa.types.is_null(field.type)]
+            likely = _named(usable + untyped, ("image", "img")) or declared or undeclared or named
         if not likely:
             raise self.error(
                 f"has no image column{f' {asked!r}' if asked else ''} that holds bytes or paths",

@@ -8,11 +8,13 @@ from typing import NamedTuple
 
 from shardmill._errors import SourceError
 from shardmill._words import some
+from shardmill.formats.delimited import NoHeaderError
+from shardmill.store import layout
 from shardmill.tasks.images.listing import open_rows
 from shardmill.tasks.images.parquet import MAGIC
 from shardmill.tasks.options import SPLIT_NAME, Options
 from shardmill.tasks.quality.checks import Check, Table, between
-from shardmill.tasks.source import Source, SourceShard
+from shardmill.tasks.source import Source, SourceShard, what_it_is
 from shardmill.tasks.splits import default_split, refuse_variants, split_named_in, standard_name
 
 PARTIAL_SERIES = "pattern_takes_whole_series"
@@ -43,6 +45,7 @@ def is_listing(key: str) -> bool:
 
 def parquet_keys(source: Source) -> list[str]:
     keys = [key for key in source.files if key.lower().endswith((".parquet", ".parq", ".pq"))]
+    keys = [key for key in keys if key != layout.VOCABULARY]  # Of exported Criteo binaries.
     if source.is_one_file and not keys:  # Such as a blob of the Hub's cache.
         [file] = source.files.values()
         head = source.storage.read_range(file.key, 0, min(file.size, len(MAGIC)))
@@ -68,7 +71,11 @@ def _shape(key: str) -> str:
 def _lists_images(source: Source, key: str, options: Options) -> bool:
     try:
         open_rows(source.storage, source.files[key], options)
-    except SourceError:
+    except NoHeaderError:
+        # What a failed download leaves has none either, and may stand for a shard.
+        found = what_it_is(source.storage, source.files[key])
+        if found and source.files[key].size:
+            raise SourceError(f"{source.url(key)} {found}. Copy or download it again.") from None
         return False
     return True
 

@@ -19,7 +19,10 @@ _READ_BYTES = 2**20
 _PARSED_AT_ONCE = 2**16
 _BATCH_ROWS = 16
 _ROWS_A_PART = 1024  # Of photos, about the bytes of a Parquet part.
-_INTEGER = r"^(-1|0|[1-9][0-9]{0,17})(\.0*)?$"
+_PLAIN_WORDS = {"image", "images", "img", "file", "path"}
+_NUMBER = r"^-?(0|[1-9][0-9]*)(\.[0-9]*)?$"
+_NO_LABEL = ["", "-1", "-1.0", "nan"]
+_NO_NUMBER = [*_NO_LABEL, "na", "n/a", "null", "none"]
 
 
 def open_rows(
@@ -27,14 +30,18 @@ def open_rows(
 ) -> tuple[list[str], Iterator[tuple[int, list[str]]]]:
     wanted = {column_name(options.image_column)} if options.image_column else {*PATH_NAMES}
 
-    def is_header(names: list[str]) -> bool:
-        # A title of one word is no header.
-        is_alone = len(names) == 1 and not (options.image_column or names == ["image_path"])
-        return bool(wanted.intersection(names)) and not is_alone
+    def rank(names: list[str]) -> int:
+        # A title may well hold a plain word such as "images".
+        found = wanted.intersection(names)
+        return (
+            2 * bool(found - _PLAIN_WORDS) + (len(names) > 1 or bool(options.image_column))
+            if found
+            else 0
+        )
 
     stream = io.BufferedReader(PinnedFile(storage, file), _READ_BYTES)
     described = f"a column {options.image_column or 'image_path'}"
-    return read_delimited(stream, storage.url(file.key), is_header, described)
+    return read_delimited(stream, storage.url(file.key), rank, described)
 
 
 class ListingShard:
@@ -56,8 +63,14 @@ class ListingShard:
             cells = ([row[path_at].strip() for _, row in some], [row[target_at] for _, row in some])
             batches.append(pa.record_batch(list(cells), _SCHEMA))
         self._table = pa.Table.from_batches(batches, _SCHEMA)
+        self._label_texts = self._table["target"]
+        self.read_labels_as(text=False)
+
+    def read_labels_as(self, *, text: bool) -> None:
+        """A CSV has no types. Its labels are numbers if all can be, here and in the other CSVs."""
         if self.columns.label:
-            self._table = self._table.set_column(1, "target", _as_labels(self._table["target"]))
+            labels = _as_labels(pc.utf8_trim_whitespace(self._label_texts), text)
+            self._table = self._table.set_column(1, "target", labels)
 
     def paths(self) -> pa.Array:
         return self._table["path"].combine_chunks()
@@ -78,13 +91,14 @@ class ListingShard:
 _SCHEMA = pa.schema([("path", pa.large_string()), ("target", pa.large_string())])
 
 
-def _as_labels(cells: pa.ChunkedArray) -> pa.ChunkedArray:
-    """A CSV has no types, so labels that are all plain integers are numbers."""
-    cells = pc.utf8_trim_whitespace(cells)
-    cells = pc.if_else(pc.equal(cells, ""), None, cells)
-    if pc.all(pc.match_substring_regex(cells, _INTEGER)).as_py() is False:
-        return cells
-    return pc.replace_substring_regex(cells, _INTEGER, r"\1").cast(pa.int64())
+def _as_labels(cells: pa.ChunkedArray, as_text: bool) -> pa.ChunkedArray:
+    def without(words: list[str]) -> pa.ChunkedArray:
+        return pc.if_else(pc.is_in(pc.utf8_lower(cells), pa.array(words)), None, cells)
+
+    numbers = without(_NO_NUMBER)
+    if as_text or pc.all(pc.match_substring_regex(numbers, _NUMBER)).as_py() is False:
+        return without(_NO_LABEL)
+    return numbers.cast(pa.float64())
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ import pyarrow as pa
 from shardmill._errors import SourceError
 from shardmill._threads import ordered_map
 from shardmill._words import some
+from shardmill.formats.delimited import column_name
 from shardmill.store.storage import FileInfo
 from shardmill.tasks.images import checks, classes, files, links
 from shardmill.tasks.images.listing import ListingShard
@@ -19,6 +20,7 @@ from shardmill.tasks.images.shards import UNLABELLED, Shard, ShardSurvey, read_l
 from shardmill.tasks.kind import Survey
 from shardmill.tasks.options import Options
 from shardmill.tasks.source import Source, SourceShard
+from shardmill.tasks.splits import split_named_in
 
 _NEVER_IMAGES = (".md", ".json", ".yaml", ".yml", ".txt", ".py", ".crc")
 
@@ -27,7 +29,7 @@ _NEVER_IMAGES = (".md", ".json", ".yaml", ".yml", ".txt", ".py", ".crc")
 class _Opened:
     shard: Shard
     paths: pa.Array | None
-    links: dict[str, FileInfo]
+    links: Mapping[str, FileInfo]
 
 
 def with_links(source: Source, shards: list[SourceShard], options: Options) -> list[SourceShard]:
@@ -64,7 +66,16 @@ def survey(source: Source, shards: list[SourceShard], options: Options) -> Surve
 
     surveys = ordered_map(look, shards, source.storage.concurrency)
     found = {shard.name: item for shard, item in zip(shards, surveys, strict=True)}
-    notes = _notes(shards, found)
+    if any(item.label_names for item in found.values()):
+        for shard in shards:
+            item = found[shard.name]
+            if isinstance(item.shard, ListingShard) and item.label_names is None:
+                item.shard.read_labels_as(text=True)
+                found[shard.name] = look(
+                    replace(shard, details=_Opened(item.shard, item.paths, item.links))
+                )
+    _check_one_column(source, found)
+    notes = [*_notes(shards, found), *_passed_over(source, shards)]
     by_number, by_name = Counter[tuple[Any, ...]](), Counter[tuple[Any, ...]]()
     for shard in shards:
         names = found[shard.name].label_names
@@ -104,9 +115,35 @@ def _notes(shards: list[SourceShard], found: Mapping[str, ShardSurvey]) -> list[
     if bare:
         names = some([shard.name for shard in bare])
         notes.append(f"There is no label column in {names}, so those rows are unlabelled.")
-    if spare := next((c for c in columns.values() if c.spare_text), None):
+    notes += dict.fromkeys(note for item in columns.values() for note in item.notes)
+    if unsplit := [n for n, c in columns.items() if c.has_split_column and not split_named_in(n)]:
         notes.append(
-            f"The column {spare.label} is published, and {spare.spare_text} is not. "
-            "--label-column or --text-column chooses, and ends this note."
+            f"The split column of {some(unsplit)} is not read, so all its rows are in one split. "
+            "To keep splits apart, write a file for each, named for it."
+        )
+    labels = {name for item in found.values() for name in item.label_names or ()}
+    words = sorted(name for name in labels if not name.isdecimal())
+    if 0 < len(words) < len(labels):
+        notes.append(
+            f"Some labels are numbers and some are not ({some(words, shown=3)}), so all "
+            "are class names, and their numbers are those of metadata.json's class_names."
         )
     return notes
+
+
+def _check_one_column(source: Source, found: Mapping[str, ShardSurvey]) -> None:
+    labels = {name: item.columns.label for name, item in found.items() if item.columns.label}
+    shard_with = {column_name(label).removesuffix("s"): name for name, label in labels.items()}
+    if len(shard_with) > 1:
+        first, second, *_ = shard_with.values()
+        raise SourceError(
+            f"{source.url(first)} has its labels in {labels[first]}, but {second} in "
+            f"{labels[second]}, so they may be other classes. Give the columns one name."
+        )
+
+
+def _passed_over(source: Source, shards: list[SourceShard]) -> list[str]:
+    names = {shard.name for shard in shards}
+    others = [key for key in source.files if files.is_listing(key) and key not in names]
+    told = f"Passed over {some(others)}, with no image_path in the header."
+    return [told] if others and files.is_listing(shards[0].name) else []
