@@ -15,7 +15,7 @@ from prefect.deployments.runner import RunnerDeployment
 from prefect.exceptions import ObjectNotFound
 from prefect.runner import Runner
 from prefect.schedules import Schedule
-from prefect.settings import get_current_settings
+from prefect.settings import get_current_settings, temporary_settings
 from prefect.types.entrypoint import EntrypointType
 
 from shardmill import __version__
@@ -58,11 +58,13 @@ def serve(config: Config, port: int | None, started: Callable[[str], None]) -> N
     with suppress(KeyboardInterrupt), _server(port) as (ui, is_alive):
         # Paused schedules would skip the nights when this is down; late runs catch up instead.
         runner = Runner("shardmill", pause_on_shutdown=False, limit=config.concurrent_runs)
-        served = [
-            cast(UUID, runner.add_deployment(_still_paused(deployment)))
-            for name, dataset in config.datasets.items()
-            for deployment in deployments(name, dataset)
-        ]
+        # Or a schedule that was taken out of the config would go on firing.
+        with temporary_settings({"deployments.clear_schedules_on_empty": True}):
+            served = [
+                cast(UUID, runner.add_deployment(_still_paused(deployment)))
+                for name, dataset in config.datasets.items()
+                for deployment in deployments(name, dataset)
+            ]
         resume_orphans(served)
         stopped_at = asyncio.run(_run(runner, is_alive, lambda: started(ui)))
         if stopped_at is None:

@@ -101,7 +101,7 @@ class Intake:
                 for file in shard.files
             ],
             content=content,
-            key=digest(content, bounds),
+            key=digest(content, bounds, self.survey.readings.get(shard.name)),
             bounds=bounds,
             scanned=self.scanned.get(shard.name, []),
         )

@@ -86,6 +86,8 @@ class Survey:
     checks: list[Check]
     details: dict[str, Any]  # By shard name, for the kind's own use in this run.
     notes: Sequence[str] = ()
+    # By shard name, where how a shard is read depends on the others too.
+    readings: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

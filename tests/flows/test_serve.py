@@ -195,8 +195,11 @@ def test_on_a_configured_server_schedules_and_an_interrupted_run_outlive_a_resta
     assert (deployment["paused"], deployment["schedules"][0]["active"]) == (False, True)
 
     write_criteo(Place(str(tmp_path)) / "2025-03-01")
-    with serving(tmp_path, WAITING, PREFECT_API_URL=server):
+    edited = WAITING.replace("schedule: 0 2 29 2 *", "").replace(", retry_delay: 1h", "")
+    with serving(tmp_path, edited, PREFECT_API_URL=server):
         finished = server.first_finished(deployment)
+    deployment = server.deployment("publish", "kept")
+    assert (deployment["schedules"], deployment["parameters"]["retry_delay"]) == ([], "5m")
     assert (finished["id"], finished["state_type"]) == (run["id"], "COMPLETED")
     assert partitions(tmp_path / "out") == ["2025-03-01"]
 

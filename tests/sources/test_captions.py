@@ -185,3 +185,10 @@ def test_an_unread_split_column_and_renumbered_classes_are_told(disk):
     assert "split column of captions.csv is not read" in publish(*places).warnings[0]
     write(disk, b"image_path,label\nimages/0.jpg,1\nimages/1.jpg,0\n")
     assert warned(publish(*places)) == ["classes_keep_their_numbers"]
+
+
+def test_an_unchanged_csv_is_read_again_when_another_turns_the_labels_into_text(disk):
+    places = write(disk, b"image_path,label\nimages/0.jpg,1\nimages/1.jpg,0\n", "test.csv")
+    for cell, labels in ((b"0", [0, 1, 0]), (b"+", [0, 2, 1])):
+        (disk / "raw/train.csv").write(b"image_path,label\nimages/2.jpg," + cell)
+        assert [row["label"] for row in manifest(disk, publish(*places))] == labels

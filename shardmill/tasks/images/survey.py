@@ -97,6 +97,7 @@ def survey(source: Source, shards: list[SourceShard], options: Options) -> Surve
         checks=[*files.series_checks(source, found), *checks.label_checks(source, found)],
         details=found,
         notes=notes,
+        readings={name: "text labels" for name, item in found.items() if item.label_names},
     )
 
 
