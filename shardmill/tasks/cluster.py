@@ -75,20 +75,13 @@ def run_on(
         return
     with _probe(jobs) as probe, _Watch(client) as watch:
         _check_workers(client, probe)
-        try:
-            yield from run_bounded(
-                # Each part checks again, since workers may join later.
-                lambda job: submit(job, partial(_on_worker, probe, job)),
-                jobs,
-                lambda: workers or 2 * max(watch.threads, 2),
-            )
-        except Exception as error:
-            if watch.gave_up:
-                raise ShardmillError(
-                    f"The Dask cluster has had no worker for {_LONGEST_WITHOUT_WORKERS} s. "
-                    "Start some, then run again: finished parts are kept."
-                ) from error
-            raise
+        yield from run_bounded(
+            # Each part checks again, since workers may join later.
+            lambda job: submit(job, partial(_on_worker, probe, job)),
+            jobs,
+            lambda: workers or 2 * max(watch.threads, 2),
+            watch.check_alive,
+        )
 
 
 @dataclass(frozen=True)
@@ -173,7 +166,7 @@ class _Watch:
     def __init__(self, client: Any) -> None:
         self._client, self._stop = client, threading.Event()
         self._thread = threading.Thread(target=self._watch, name="shardmill-cluster", daemon=True)
-        self.threads, self.gave_up = sum(client.nthreads().values()), False
+        self.threads, self._last_seen = sum(client.nthreads().values()), time.monotonic()
 
     def __enter__(self) -> "_Watch":
         if not self.threads:
@@ -184,14 +177,18 @@ class _Watch:
     def __exit__(self, *_: object) -> None:
         self._stop.set()
 
+    def check_alive(self) -> None:
+        if self._client.status == "closed":  # It may then never call a pending part back.
+            raise ConnectionError
+        if time.monotonic() - self._last_seen > _LONGEST_WITHOUT_WORKERS:
+            raise ShardmillError(
+                f"The Dask cluster has had no worker for {_LONGEST_WITHOUT_WORKERS} s. "
+                "Start some, then run again: finished parts are kept."
+            )
+
     def _watch(self) -> None:
-        last_seen = time.monotonic()
         while not self._stop.wait(_WATCH_SECONDS):
-            with suppress(Exception):  # The client itself reports a scheduler that is gone.
+            with suppress(Exception):  # `check_alive` reports a scheduler that is gone.
                 self.threads = sum(self._client.nthreads().values())
-            if self.threads:
-                last_seen = time.monotonic()
-            elif time.monotonic() - last_seen > _LONGEST_WITHOUT_WORKERS:
-                self.gave_up = True
-                self._client.close()  # Which cancels every pending part.
-                return
+                if self.threads:
+                    self._last_seen = time.monotonic()

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import Any, Protocol, TypeVar
 
 from shardmill._threads import usable_cores
@@ -12,6 +12,8 @@ from shardmill.store.retries import with_retries
 from shardmill.store.storage import FileInfo, Storage
 
 T = TypeVar("T")
+
+_CHECK_SECONDS = 1
 
 
 class Task(Protocol):
@@ -55,8 +57,12 @@ def run_bounded(
     submit: Callable[[Task], Pending],
     jobs: Sequence[Task],
     workers: Callable[[], int],
+    check_alive: Callable[[], None] = lambda: None,
 ) -> Iterator[tuple[int, Any]]:
-    """Keep `workers()` jobs running. After a failure none starts, and the running ones finish."""
+    """Keep `workers()` jobs running. After a failure none starts, and the running ones finish.
+
+    `check_alive` raises if those never will.
+    """
     finished: SimpleQueue[int] = SimpleQueue()
     running: dict[int, Pending] = {}
 
@@ -64,7 +70,16 @@ def run_bounded(
         finished.put(index)
 
     def next_finished() -> tuple[int, Any]:
-        index = finished.get()
+        while True:
+            try:
+                index = finished.get(timeout=_CHECK_SECONDS)
+                break
+            except Empty:
+                try:
+                    check_alive()
+                except Exception:
+                    running.clear()
+                    raise
         return index, running.pop(index).result()
 
     try:

@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import threading
 
 import pytest
 
@@ -15,6 +16,7 @@ from tests.support.logs import write_logs
 from tests.support.proxy import proxy_to
 from tests.support.reading import data_files, manifest
 from tests.support.sources import image_rows, picture, shard, write_criteo, write_images
+from tests.support.steps import before
 
 pytestmark = pytest.mark.slow
 
@@ -149,6 +151,15 @@ def test_a_cluster_that_stays_without_workers_ends_the_run(disk, tmp_path_factor
         pytest.raises(ShardmillError, match="no worker for 1 s"),
     ):
         publish(disk / "source", disk / "data", dask=address)
+
+
+def test_a_scheduler_that_dies_ends_the_run(disk, tmp_path_factory, monkeypatch):
+    monkeypatch.setattr("shardmill.tasks.cluster._CONNECT_SECONDS", 5)
+    write_images(disk / "source")
+    with servers.dask_cluster(tmp_path_factory.mktemp("dask"), []) as (address, [scheduler]):
+        before(monkeypatch, "run_parts", threading.Timer(2, scheduler.kill).start)
+        with pytest.raises(ShardmillError, match="does not answer"):
+            publish(disk / "source", disk / "data", dask=address)
 
 
 def test_what_travels_to_and_from_a_task_grows_with_neither_the_data_nor_the_dataset(

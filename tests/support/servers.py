@@ -100,7 +100,7 @@ def prefect(folder, env):
 
 @contextmanager
 def dask_cluster(folder, environments):
-    """Yield the scheduler's address, and a worker's process for each environment."""
+    """Yield its address and processes: a worker for each environment, then the scheduler."""
     import distributed
 
     [port] = free_ports(1)
@@ -108,7 +108,7 @@ def dask_cluster(folder, environments):
     on_loopback = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
     with ExitStack() as stack:
         scheduler = [*dask, "scheduler", *on_loopback, "--port", str(port)]
-        stack.enter_context(
+        scheduler = stack.enter_context(
             running(
                 scheduler,
                 folder / "log",
@@ -123,4 +123,4 @@ def dask_cluster(folder, environments):
         with distributed.Client(address, set_as_default=False) as client:
             if environments:
                 client.wait_for_workers(len(environments), timeout=120)
-        yield address, processes
+        yield address, [*processes, scheduler]
