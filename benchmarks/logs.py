@@ -20,7 +20,7 @@ HEX = np.frombuffer(b"0123456789abcdef", np.uint8)
 
 
 def main() -> None:
-    arguments = parse_arguments(__doc__, images=0, rows=10_000_000)
+    arguments = parse_arguments(__doc__, images=0, rows=5_000_000)
     with tempfile.TemporaryDirectory(dir=arguments.scratch) as scratch:
         folder = Path(scratch)
         for name, rows in (("tiny", 100), ("day", arguments.rows)):

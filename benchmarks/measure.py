@@ -28,7 +28,7 @@ def parse_arguments(description: str, *, images: int, rows: int) -> argparse.Nam
     parser.add_argument("--images", type=int, default=images)
     parser.add_argument("--rows", type=int, default=rows, help="0 skips Criteo")
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--scratch", type=Path, help="a folder on the disk to measure, with 10 GB")
+    parser.add_argument("--scratch", type=Path, help="a folder on the disk to measure, with 25 GB")
     arguments = parser.parse_args()
     os.environ.update(TF_CPP_MIN_LOG_LEVEL="3", NO_ALBUMENTATIONS_UPDATE="1")
     print(f"{machine()}; medians of {arguments.repeats} runs")
