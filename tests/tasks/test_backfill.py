@@ -266,3 +266,11 @@ def test_a_day_without_a_usual_split_is_waited_for_when_unattended_and_else_a_wa
 def test_the_day_is_the_scheduled_times_in_its_zone(moment, zone, lag, expected):
     scheduled_at = datetime.fromisoformat(moment).replace(tzinfo=UTC)
     assert scheduled_day(scheduled_at, zone, lag) == date.fromisoformat(expected)
+
+
+def test_a_pattern_with_a_gap_in_its_series_is_waited_for_unless_that_is_meant(disk, waits):
+    write_images(disk / "raw")
+    (disk / "raw" / train_name(1)).remove()
+    with pytest.raises(QualityError, match=r"3 tries(.|\n)*pattern_takes_whole_series"):
+        scheduled(disk / "raw/*.parquet", disk / "data")
+    assert scheduled(disk / "raw/*.parquet", disk / "data", allow_shrink=True).rows["train"] == 12

@@ -12,7 +12,6 @@ from shardmill.tasks.convert.selection import select
 from shardmill.tasks.convert.target import Tree
 from shardmill.tasks.engine import DirectEngine
 from shardmill.tasks.images import tree
-from shardmill.tasks.images.files import PARTIAL_SERIES
 from shardmill.tasks.images.survey import with_links
 from shardmill.tasks.intake import take_in
 from shardmill.tasks.kind import Output, Plan
@@ -21,6 +20,7 @@ from shardmill.tasks.options import Options
 from shardmill.tasks.plan import make_plan
 from shardmill.tasks.progress import Progress
 from shardmill.tasks.quality import gate
+from shardmill.tasks.quality.common import PARTIAL_SERIES
 from shardmill.tasks.results import ConvertResult
 from shardmill.tasks.source import list_source
 

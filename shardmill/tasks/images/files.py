@@ -14,10 +14,9 @@ from shardmill.tasks.images.listing import open_rows
 from shardmill.tasks.images.parquet import MAGIC
 from shardmill.tasks.options import SPLIT_NAME, Options
 from shardmill.tasks.quality.checks import Check, Table, between
+from shardmill.tasks.quality.common import PARTIAL_SERIES
 from shardmill.tasks.source import Source, SourceShard, what_it_is
 from shardmill.tasks.splits import default_split, refuse_variants, split_named_in, standard_name
-
-PARTIAL_SERIES = "pattern_takes_whole_series"
 
 _SERIES = re.compile(r"(.*?)-([0-9]+)-of-([0-9]+)(?:[-.][^/]*)?\.parquet", re.IGNORECASE)
 

@@ -35,7 +35,7 @@ class Images(Kind):
     layouts: tuple[Layout, ...] = ("tree", "shared")
     expects_from_source = True
     metadata_keys: tuple[str, ...] = ("num_classes", "class_counts", "class_names", "captioned")
-    warnings: tuple[str, ...] = (*checks.WARNINGS, files.PARTIAL_SERIES)
+    warnings: tuple[str, ...] = checks.WARNINGS
     rejections = REJECTIONS
 
     def data_keys(self, source: Source, options: Options) -> list[str]:

@@ -17,8 +17,9 @@ from shardmill.tasks.quality.checks import Check, Row, Table, at_most, between, 
 from shardmill.tasks.quality.report import SHOWN_ROWS
 
 USUAL_SPLITS = "partition_has_usual_splits"
+PARTIAL_SERIES = "pattern_takes_whole_series"
 # Nobody reads a warning in time, so these fail a run that is unattended.
-SIGNS_OF_A_PARTIAL_DAY = ("partition_keeps_its_rows", USUAL_SPLITS)
+SIGNS_OF_A_PARTIAL_DAY = ("partition_keeps_its_rows", USUAL_SPLITS, PARTIAL_SERIES)
 WARNINGS = ("no_repeated_shards", "no_rejected_rows", *SIGNS_OF_A_PARTIAL_DAY)
 
 _ABSENT = -1
