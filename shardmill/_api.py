@@ -69,7 +69,10 @@ def publish(
     dense_add: int = 1,
     clip_dense: bool = False,
     allow_shrink: bool = False,
+    drop_leaked: bool = False,
+    suite: Any = None,
     fail_on: Sequence[str] = (),
+    silence: Sequence[str] = (),
     check_with_tensorflow: bool = False,
     rebuild: bool = False,
     workers: int | None = None,
@@ -104,7 +107,11 @@ def publish(
         dense_add: What is added to each of its dense values, before log(x + 3).
         clip_dense: Raise dense values at or below -3 to -2, instead of rejecting their rows.
         allow_shrink: Accept losing a split, or over 20% of a split's rows.
+        drop_leaked: Leave out the train images that another split has too, or has a copy of.
+        suite: Your own Great Expectations suite, or a list of them: each an `ExpectationSuite`,
+            its JSON as a dict, or the location of a file with that JSON.
         fail_on: Names of warnings that should fail the gate.
+        silence: Names of warnings that only the report should show.
         check_with_tensorflow: Have TensorFlow read the TFRecord parts back.
         rebuild: Convert every shard again and make a version, even if nothing changed.
         workers: How many parts are converted at once.

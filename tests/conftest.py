@@ -102,6 +102,16 @@ def disk(tmp_path):
     return Place(str(tmp_path))
 
 
+@pytest.fixture
+def source(disk):
+    return disk / "source"
+
+
+@pytest.fixture
+def data(disk):
+    return disk / "data"
+
+
 @pytest.fixture(params=["disk", "s3"])
 def place(request):
     return request.getfixturevalue(request.param)

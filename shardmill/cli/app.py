@@ -8,7 +8,7 @@ import sys
 import typer
 
 from shardmill import ShardmillError, UsageError, __version__
-from shardmill.cli import demo, manage, read, serve, write
+from shardmill.cli import demo, export, manage, read, report, serve, write
 from shardmill.cli.text import say
 
 app = typer.Typer(
@@ -31,8 +31,10 @@ for command in (
     read.path,
     read.files,
     read.verify,
+    report.report,
     read.diff,
-    read.export,
+    export.export,
+    export.croissant,
     manage.tag,
     manage.rollback,
     manage.drop,

@@ -34,6 +34,7 @@ def demo(
             f"Cannot write the demo to {directory}: {error.strerror}. Give another folder."
         ) from error
     say(f"Wrote Parquet shards and Criteo binaries to {directory / 'sources'}")
+    say("A few test images are copies of train images, for the gate to find")
 
     # The demo's runs belong neither on the user's Prefect server nor in their Prefect database.
     for name in [name for name in os.environ if name.startswith("PREFECT_")]:
@@ -83,9 +84,10 @@ def _suggest(directory: Path) -> None:
     print(
         f"""
 Try next:
+  {_command("shardmill")} report {at("datasets/shapes")} --open
   {_command("shardmill")} show {at("datasets/shapes")}
   {_command("shardmill")} verify {at("datasets/clicks")}
-  {_command("shardmill")} publish {at("sources/shapes")} {at("datasets/shapes")} --resize 32
+  {_command("shardmill")} publish {at("sources/shapes")} {at("datasets/shapes")} --drop-leaked
   {_command("shardmill")} versions {at("datasets/shapes")}
 See the runs in Prefect's UI:
   PREFECT_HOME={at("prefect")} {_command("prefect")} server start --analytics-off

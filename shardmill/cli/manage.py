@@ -7,7 +7,7 @@ from typer import Argument, Option
 import shardmill
 from shardmill._words import some
 from shardmill.cli import options as o
-from shardmill.cli.text import plain, print_result
+from shardmill.cli.text import one_line, print_result
 from shardmill.cli.write import print_published
 
 
@@ -21,9 +21,9 @@ def tag(
     from shardmill.store import tags
 
     if delete:
-        print(plain(f"Removed the tag {name} from version {tags.untag(dataset, name)}."))
+        print(one_line(f"Removed the tag {name} from version {tags.untag(dataset, name)}."))
     else:
-        print(plain(f"Version {tags.tag(dataset, name, force=force)} has the tag {name}."))
+        print(one_line(f"Version {tags.tag(dataset, name, force=force)} has the tag {name}."))
 
 
 def rollback(

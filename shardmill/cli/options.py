@@ -56,6 +56,16 @@ AllowShrink = Annotated[
 FailOn = Annotated[
     list[str] | None, Option(metavar="WARNING", help="Fail on this warning. May be repeated.")
 ]
+Silence = Annotated[
+    list[str] | None, Option(metavar="WARNING", help="Do not print this warning. May be repeated.")
+]
+Suite = Annotated[
+    list[str] | None,
+    Option(metavar="FILE", help="Your own Great Expectations suite, as JSON. May be repeated."),
+]
+DropLeaked = Annotated[
+    bool, Option("--drop-leaked", help="Leave out train images that another split has too.")
+]
 CheckWithTensorflow = Annotated[
     bool, Option("--check-with-tensorflow", help="Have TensorFlow read the parts back.")
 ]

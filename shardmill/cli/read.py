@@ -4,19 +4,17 @@ import json
 import sys
 from dataclasses import asdict
 from itertools import groupby, islice
-from typing import TYPE_CHECKING, Annotated, cast
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
-from shardmill._errors import UsageError
 from shardmill._words import count, ranges, rows_text, size_text, some
 from shardmill.cli.options import AsJson, Dataset, Ref
-from shardmill.cli.text import plain, print_fields, print_table, say
+from shardmill.cli.text import TIME, one_line, print_fields, print_table, say
 
 if TYPE_CHECKING:
     from shardmill.store.versions import Version
 
-_TIME = "%Y-%m-%d %H:%M:%S UTC"
 _SHOWN_DIFFERENCES = 40
 
 
@@ -36,7 +34,7 @@ def versions(dataset: Dataset, as_json: AsJson = False) -> None:
     table += [
         (
             str(e.version),
-            f"{e.created_at:{_TIME}}",
+            f"{e.created_at:{TIME}}",
             e.change,
             size_text(e.bytes),
             rows_text(e.rows),
@@ -67,9 +65,10 @@ def show(dataset: Ref, as_json: AsJson = False) -> None:
     entry = version.entry
     fields = {
         "kind": version.build.kind,
-        "created": f"{entry.created_at:{_TIME}}",
+        "created": f"{entry.created_at:{TIME}}",
         "change": entry.change,
         "path": version.url,
+        "report": f"{version.url}/{layout.REPORT}",
         "layout": version.build.layout,
         "rows": rows_text(entry.rows),
         "rejected": f"{rejected:,}",
@@ -82,7 +81,7 @@ def show(dataset: Ref, as_json: AsJson = False) -> None:
         fields[label] = f"{partition.source} ({count(len(partition.shards), 'shard')})"
     print_fields(f"Version {version.number} of {version.storage.root}", fields)
     for warning in warnings:
-        print(plain(f"Warning: {warning}"))
+        print(one_line(f"Warning: {warning}"))
 
 
 def path(dataset: Ref) -> None:
@@ -124,42 +123,12 @@ def verify(dataset: Ref) -> None:
         print(f"Version {version.number} is whole: every file matches its SHA-256.")
         return
     for fault in faults:
-        print(plain(f"{fault.kind}: {fault.url}"))
+        print(one_line(f"{fault.kind}: {fault.url}"))
     say(
         f"Error: version {version.number} is not as it was published. Delete the extra files. "
         "Restore the others from a backup, or publish their source again with --rebuild."
     )
     raise Exit(1)
-
-
-def export(
-    dataset: Ref,
-    directory: Annotated[str, Argument(metavar="DIR", help="A new or empty folder, or a URL.")],
-    format: Annotated[
-        str | None,
-        Option(metavar="tfrecord|binary", help="Criteo: binary writes the three .bin files."),
-    ] = None,
-) -> None:
-    """Copy a version out as a plain folder, checking every file."""
-    from shardmill.cli.progress import shown_progress
-    from shardmill.store.export import export as copy_out
-    from shardmill.store.locations import open_storage
-
-    if format not in (None, "tfrecord", "binary"):
-        raise UsageError(f"--format is {format!r}. Give tfrecord or binary.")
-    version, target = _open(dataset), open_storage(directory)
-    if format and version.build.kind != "criteo":
-        raise UsageError(f"--format is for Criteo, and {version.ref} is not. Leave it out.")
-    write = copy_out
-    if format == "binary":
-        from shardmill.tasks.criteo.export import export_binaries
-
-        write = export_binaries
-    with shown_progress() as progress:
-        progress.stage("Exporting", version.entry.bytes, "bytes")
-        copied = write(version, target, progress.advance)
-    fields = {"path": target.root, "files": f"{copied:,}", "rows": rows_text(version.entry.rows)}
-    print_fields(f"Exported version {version.number}", fields)
 
 
 def diff(
@@ -168,6 +137,7 @@ def diff(
     as_json: AsJson = False,
 ) -> None:
     """Compare two versions: their rows, classes, partitions, shards and settings."""
+    from shardmill.store.diff import change_text
     from shardmill.store.diff import diff as compare
 
     differences = compare(old, new)
@@ -177,24 +147,10 @@ def diff(
     if not differences:
         print("The two have the same rows, classes, shards and settings.")
     for topic, group in groupby(differences, lambda difference: difference.topic):
-        lines = {d.name: _change_text(d.old, d.new, counted=topic != "settings") for d in group}
+        lines = {d.name: change_text(d) for d in group}
         hidden = len(lines) - _SHOWN_DIFFERENCES
         more = {"...": f"{hidden:,} more, which --json lists"} if hidden > 0 else {}
         print_fields(topic, dict(islice(lines.items(), _SHOWN_DIFFERENCES)) | more)
-
-
-def _change_text(old: object, new: object, *, counted: bool) -> str:
-    def text(value: object) -> str:
-        if isinstance(value, dict):
-            return ", ".join(f"{name} {text(item)}" for name, item in value.items())
-        return f"{value:,}" if type(value) is int else "none" if value is None else str(value)
-
-    if counted and type(old or 0) is type(new or 0) is int:
-        before, after = cast(int, old or 0), cast(int, new or 0)
-        return f"{before:,} -> {after:,} ({after - before:+,})"
-    if counted and None in (old, new):
-        return f"added: {text(new)}" if old is None else f"removed: {text(old)}"
-    return f"{text(old)} -> {text(new)}"
 
 
 def _open(dataset: str) -> "Version":

@@ -2,18 +2,19 @@
 
 import json
 import os
-import re
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
-_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+from shardmill._words import plain
+
+TIME = "%Y-%m-%d %H:%M:%S UTC"
 
 
-def plain(text: str) -> str:
-    """File and class names come from the data, and must not steer the terminal."""
-    return _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
+def one_line(text: str) -> str:
+    """So that a name with a line break cannot pass for a line of ours."""
+    return plain(text).replace("\n", "\\n")
 
 
 def say(message: str) -> None:
@@ -23,12 +24,12 @@ def say(message: str) -> None:
 def print_fields(title: str, fields: Mapping[str, object]) -> None:
     width = max(map(len, fields))
     lines = [f"  {name:<{width}}  {value}" for name, value in fields.items()]
-    print(plain("\n".join([title, *lines])))
+    print("\n".join(map(one_line, [title, *lines])))
 
 
 def print_result(result: Any, summary: tuple[str, Mapping[str, object]], as_json: bool) -> None:
     for warning in getattr(result, "warnings", ()):
-        say(f"Warning: {warning}")
+        say(one_line(f"Warning: {warning}"))
     if as_json:
         print(json.dumps(asdict(result)))
     else:
@@ -38,7 +39,7 @@ def print_result(result: Any, summary: tuple[str, Mapping[str, object]], as_json
 def print_table(rows: Sequence[Sequence[str]]) -> None:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
-        print(plain("  ".join(map(str.ljust, row, widths)).rstrip()))
+        print(one_line("  ".join(map(str.ljust, row, widths)).rstrip()))
 
 
 def silence_prefect() -> None:

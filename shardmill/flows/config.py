@@ -15,7 +15,7 @@ from prefect.server.schemas.schedules import CronSchedule
 from prefect.schedules import Cron, Interval, Schedule
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
-from shardmill._errors import UsageError
+from shardmill._errors import SourceError, UsageError
 from shardmill.flows import parameters as p
 from shardmill.flows.config_text import read_tree
 from shardmill.store.durations import parse_duration
@@ -32,12 +32,19 @@ CONFIG_FORMAT_VERSION = 1
 _NAME = re.compile(r"\w[\w.-]*")
 # Options that are right or wrong only together with others.
 _READ_WITH = {
+    "drop_leaked": ("validate",),
+    "fail_on": ("suite",),
+    "silence": ("suite", "fail_on"),
     "modulo": ("ids",),
     "test": ("train",),
     "text_column": ("label_column",),
     "unlabelled": ("label_column", "text_column"),
 }
 _SHORTEST_INTERVAL = timedelta(seconds=1)
+
+_OneOrMore = Annotated[
+    list[str] | None, BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+]
 
 
 class _Section(BaseModel):
@@ -65,7 +72,10 @@ class Publish(_Section):
     dense_add: p.DenseAdd = 1
     clip_dense: p.ClipDense = False
     allow_shrink: p.AllowShrink = False
-    fail_on: Annotated[p.FailOn, BeforeValidator(lambda v: [v] if isinstance(v, str) else v)] = None
+    drop_leaked: p.DropLeaked = False
+    suite: _OneOrMore = None
+    fail_on: _OneOrMore = None
+    silence: _OneOrMore = None
     check_with_tensorflow: p.CheckWithTensorflow = False
     workers: p.Workers = None
     dask: p.Dask = None
@@ -156,7 +166,7 @@ class _Mistakes(list[str]):
     def at(self, key: str) -> Iterator[None]:
         try:
             yield
-        except UsageError as error:
+        except (UsageError, SourceError) as error:
             # Its message is written for the command line.
             text = re.sub(r"--([a-z-]+)", lambda flag: flag[1].replace("-", "_"), str(error))
             self.append(f"{key}: {text}")
@@ -209,12 +219,14 @@ def _checked(name: str, dataset: DatasetConfig, folder: str, mistakes: _Mistakes
                 if expect.is_local and not (days.is_dated(value) or expect.stat("")):
                     raise UsageError(f"{expect.root} does not exist. Check the path.")
                 publish = publish.model_copy(update={"expect": expect.root})
-            beside = {
+            if option == "suite":
+                publish = publish.model_copy(update={"suite": [_located(v, folder) for v in value]})
+            together = {
                 name: value
                 for name, value in publish.arguments().items()
-                if name in _READ_WITH.get(option, ())
+                if name in (option, *_READ_WITH.get(option, ()))
             }
-            options = Options(**beside, **{option: value})
+            options = Options.among(together)
             check_options(options, kinds)
             if len(kinds) == 1:
                 kinds[0].settings(options)

@@ -2,7 +2,7 @@
 
 import datetime
 import warnings
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -73,6 +73,14 @@ Layout = Annotated[
 ]
 AllowShrink = Annotated[bool, Field(description="Accept losing a split, or over 20% of its rows.")]
 FailOn = Annotated[list[str] | None, Field(description="Warnings that should fail the gate.")]
+Silence = Annotated[list[str] | None, Field(description="Warnings for the report alone.")]
+Suite = Annotated[
+    list[str | dict[str, Any]] | None,
+    Field(description="Your own Great Expectations suites: JSON files, or their content."),
+]
+DropLeaked = Annotated[
+    bool, Field(description="Leave out train images that another split has too.")
+]
 CheckWithTensorflow = Annotated[
     bool, Field(description="Have TensorFlow read the TFRecord parts back.")
 ]

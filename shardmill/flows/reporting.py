@@ -14,7 +14,7 @@ from prefect import artifacts, get_run_logger
 from prefect.events import emit_event
 
 from shardmill._errors import QualityError, ShardmillError
-from shardmill._words import count
+from shardmill._words import count, plain
 from shardmill.store.locations import open_storage
 from shardmill.tasks.progress import Progress, current_progress, reporting_to
 from shardmill.tasks.quality.report import Report
@@ -66,7 +66,7 @@ def show_summary(root: str, summary: Summary, lines: Iterable[str]) -> None:
 
 def _as_text(value: object) -> str:
     """Names and reasons come from the data, and must not become Markdown, HTML or a link."""
-    text = " ".join(str(value).strip().splitlines())
+    text = plain(" ".join(str(value).strip().splitlines()))
     if not _MARKUP.search(text):
         return text
     fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
@@ -153,14 +153,15 @@ class _Shown(Progress):
 
 
 def _gate_rows(report: Report) -> list[dict[str, Any]]:
-    rows = [
+    return [
         {
             "check": result.name,
-            "result": "passed" if result.success else "warning" if result.warning else "FAILED",
+            "result": report.state_of(result).replace("failed", "FAILED"),
+            "expected": result.expected,
+            "observed": result.observed,
             "items": result.rows,
             "failing": result.failing_rows,
             "details": "" if result.success else " ".join(result.lines()),
         }
-        for result in report.results
+        for result in report.worst_first()
     ]
-    return sorted(rows, key=lambda row: ("FAILED", "warning", "passed").index(str(row["result"])))

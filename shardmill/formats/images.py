@@ -4,6 +4,7 @@ import io
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 from PIL.TiffImagePlugin import BITSPERSAMPLE, TiffImageFile
 
@@ -19,6 +20,7 @@ _ORIENTATION_TAG = 0x0112
 _PNG_DEPTH_AT = 24
 _JPEG_QUALITY = 95
 _FLAT_LEVELS = 8
+_HASHED_SIDE = 24  # The least that a picture is shrunk to for its hash.
 
 
 class BadImageError(ValueError):
@@ -31,6 +33,7 @@ class StoredImage(NamedTuple):
     width: int
     height: int
     changed: str | None = None  # Why `data` is not the source's bytes.
+    likeness: bytes | None = None  # Its perceptual hash, if it was decoded and is not blank.
 
 
 def prepare(data: bytes, *, decode: bool, resize: int | None) -> StoredImage:
@@ -58,7 +61,7 @@ def check_size(size: int) -> None:
 def load_decoders() -> None:
     """Import and compile them once, before threads need them all at the same moment."""
     sample = io.BytesIO()
-    Image.new("L", (8, 8)).save(sample, "JPEG")
+    Image.new("L", (8 * _HASHED_SIDE,) * 2).save(sample, "JPEG")
     _plain_jpeg(sample.getvalue(), decode=True, resize=None)
 
 
@@ -68,16 +71,38 @@ def _plain_jpeg(data: bytes, decode: bool, resize: int | None) -> StoredImage | 
         return None
     if header.may_be_rotated and _is_rotated(Image.open(io.BytesIO(data), formats=["JPEG"])):
         return None
-    if not decode or jpeg.decode_if_ordinary(data, header) is None:
-        _check_jpeg(data, header.scan_start, decode)
-    return StoredImage(data, "jpg", header.width, header.height)
+    size = header.width, header.height
+    is_large = min(size) >= 8 * _HASHED_SIDE
+    if decode and is_large and (grey := jpeg.decode_if_ordinary(data, header)) is not None:
+        likeness = _hash(grey, size, 8)
+    else:
+        likeness = _check_jpeg(data, size, header.scan_start, decode)
+    return StoredImage(data, "jpg", *size, likeness=likeness)
 
 
-def _check_jpeg(data: bytes, scan_start: int, decode: bool) -> None:
+def _check_jpeg(data: bytes, size: tuple[int, int], scan_start: int, decode: bool) -> bytes | None:
+    """Return its perceptual hash."""
     if not jpeg.has_end(data, scan_start):
         raise BadImageError("the JPEG is truncated: it has no end marker")
-    if decode and not jpeg.decodes_cleanly(data):
-        Image.open(io.BytesIO(data), formats=["JPEG"]).load()
+    if not decode:
+        return None
+    factor = next((n for n in (8, 4, 2) if min(size) >= n * _HASHED_SIDE), 1)
+    if (grey := jpeg.decode_if_clean(data, size, factor)) is not None:
+        return _hash(grey, size, factor)
+    return _hash_of(Image.open(io.BytesIO(data), formats=["JPEG"]))
+
+
+def _hash(grey: NDArray[np.uint8], size: tuple[int, int], factor: int) -> bytes | None:
+    from shardmill.formats.likeness import perceptual_hash  # Numba loads slowly.
+
+    return perceptual_hash(grey, size[0] / factor, size[1] / factor)
+
+
+def _hash_of(image: Image.Image) -> bytes | None:
+    image.load()
+    image.info.pop("transparency", None)  # Trainers see the colours under it.
+    factor = max(min(image.size) // (2 * _HASHED_SIDE), 1)
+    return _hash(np.asarray(image.convert("L").reduce(factor)), image.size, factor)
 
 
 def _any_image(data: bytes, decode: bool, resize: int | None) -> StoredImage:
@@ -86,15 +111,16 @@ def _any_image(data: bytes, decode: bool, resize: int | None) -> StoredImage:
     is_jpeg = image.format in ("JPEG", "MPO")  # Both decoders read an MPO's first picture.
     header_end = stream.tell()
     reasons = _reasons_to_change(image, data, is_jpeg, resize)
+    likeness = None
     if is_jpeg:
-        _check_jpeg(data, header_end, decode or bool(reasons))
+        likeness = _check_jpeg(data, image.size, header_end, decode or bool(reasons))
     elif image.format == "PNG":
         Image.open(io.BytesIO(data)).verify()  # Decoding skips the CRCs, which OpenCV checks.
     if reasons:
         return _normalised(image, is_jpeg, _bit_depth(image, data) > 8, resize, reasons)
     if decode and not is_jpeg:
-        image.load()
-    return StoredImage(data, "jpg" if is_jpeg else "png", *image.size)
+        likeness = _hash_of(image)
+    return StoredImage(data, "jpg" if is_jpeg else "png", *image.size, likeness=likeness)
 
 
 def _reasons_to_change(
@@ -164,4 +190,6 @@ def _normalised(
     else:
         image.save(encoded, "PNG")
     extension = "jpg" if is_jpeg else "png"
-    return StoredImage(encoded.getvalue(), extension, *image.size, ", ".join(reasons))
+    return StoredImage(
+        encoded.getvalue(), extension, *image.size, ", ".join(reasons), _hash_of(image)
+    )

@@ -61,18 +61,19 @@ def has_end(data: bytes, scan_start: int) -> bool:
     return data.rfind(b"\xff\xd9", scan_start) >= 0
 
 
-def decodes_cleanly(data: bytes) -> bool:
-    """Have libjpeg decode at 1/8 scale in grey, which still reads every coefficient.
+def decode_if_clean(data: bytes, size: tuple[int, int], factor: int) -> NDArray[np.uint8] | None:
+    """Have libjpeg decode in grey, shrunk by 1, 2, 4 or 8, which still reads every coefficient.
 
-    Raise ValueError if pixels are lost. False means that it had some other complaint.
+    Raise ValueError if pixels are lost. None means that it had some other complaint.
     """
+    width, height = (-(-side // factor) for side in size)
     try:
-        simplejpeg.decode_jpeg(data, "GRAY", min_height=1, min_width=1, min_factor=8, strict=True)
+        grey = simplejpeg.decode_jpeg(data, "GRAY", min_height=height, min_width=width, strict=True)
     except ValueError as error:
         if _LOST_PIXELS.search(str(error)):
             raise
-        return False
-    return True
+        return None
+    return np.asarray(grey[:, :, 0], np.uint8)
 
 
 def decode_if_ordinary(data: bytes, header: Header) -> NDArray[np.uint8] | None:

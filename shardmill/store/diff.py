@@ -4,10 +4,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from shardmill._words import figure
 from shardmill.store import layout
 from shardmill.store.locations import Location
 from shardmill.store.names import natural_order
-from shardmill.store.records import Shard, digest
+from shardmill.store.records import Build, Shard, digest
 from shardmill.store.retries import with_retries
 from shardmill.store.versions import Version, open_version
 
@@ -24,12 +25,25 @@ class Difference:
     new: Any
 
 
+@dataclass(frozen=True)
+class Outline:
+    """All of a version that is compared."""
+
+    build: Build
+    metadata: Mapping[str, Any]
+    rejected: int
+
+    @classmethod
+    def of(cls, version: Version) -> "Outline":
+        return cls(version.build, version.metadata, len(version.table(layout.REJECTED, ["row"])))
+
+
 def diff(old: Location, new: Location) -> tuple[Difference, ...]:
     """Compare two `DATASET[@REF]`, of one dataset or of two. No data file is read."""
-    return with_retries(lambda: compare(open_version(old), open_version(new)))
+    return with_retries(lambda: compare(*(Outline.of(open_version(at)) for at in (old, new))))
 
 
-def compare(old: Version, new: Version) -> tuple[Difference, ...]:
+def compare(old: Outline, new: Outline) -> tuple[Difference, ...]:
     # A partition that only one has is one line, not one for each of its shards and settings.
     common = {p.name for p in old.build.partitions} & {p.name for p in new.build.partitions}
     splits = old.build.split_map.keys() & new.build.split_map.keys()
@@ -42,19 +56,32 @@ def compare(old: Version, new: Version) -> tuple[Difference, ...]:
     )
 
 
+def change_text(difference: Difference) -> str:
+    def text(value: object) -> str:
+        if isinstance(value, dict):
+            return ", ".join(f"{name} {text(item)}" for name, item in value.items())
+        return figure(value)
+
+    old, new, counted = difference.old, difference.new, difference.topic != "settings"
+    if counted and type(old or 0) is type(new or 0) is int:
+        return f"{old or 0:,} -> {new or 0:,} ({(new or 0) - (old or 0):+,})"
+    if counted and None in (old, new):
+        return f"added: {text(new)}" if old is None else f"removed: {text(old)}"
+    return f"{text(old)} -> {text(new)}"
+
+
 def _changed(topic: str, old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[Difference]:
     for name in sorted({*old, *new}, key=natural_order):
         if old.get(name) != new.get(name):
             yield Difference(topic, name, old.get(name), new.get(name))
 
 
-def _rows(version: Version) -> dict[str, int]:
+def _rows(version: Outline) -> dict[str, int]:
     clicks = {f"{split} clicks": n for split, n in version.metadata.get("clicks", {}).items()}
-    rejected = len(version.table(layout.REJECTED, ["row"]))
-    return {**version.entry.rows, **clicks, "rejected rows": rejected}
+    return {**version.metadata["splits"], **clicks, "rejected rows": version.rejected}
 
 
-def _classes(version: Version) -> dict[str, Any]:
+def _classes(version: Outline) -> dict[str, Any]:
     counts = version.metadata.get("class_counts", {})
     names = version.metadata.get("class_names", [])
     found: dict[str, Any] = {f"class {label}": name for label, name in enumerate(names)}
@@ -64,7 +91,7 @@ def _classes(version: Version) -> dict[str, Any]:
     return found
 
 
-def _partitions(version: Version, common: set[str]) -> dict[str, Any]:
+def _partitions(version: Outline, common: set[str]) -> dict[str, Any]:
     return {
         p.name or "(unnamed)": {"shards": len(p.shards), "rows": sum(s.rows for s in p.shards)}
         for p in version.build.partitions
@@ -72,7 +99,7 @@ def _partitions(version: Version, common: set[str]) -> dict[str, Any]:
     }
 
 
-def _shards(version: Version, common: set[str]) -> dict[str, Any]:
+def _shards(version: Outline, common: set[str]) -> dict[str, Any]:
     return {
         f"{partition.name} {shard.name}".strip(): {"rows": shard.rows, "content": _content(shard)}
         for partition in version.build.partitions
@@ -85,7 +112,7 @@ def _content(shard: Shard) -> str:
     return digest([file.fingerprint for file in shard.files])[:12]
 
 
-def _settings(version: Version, common: set[str], splits: set[str]) -> dict[str, Any]:
+def _settings(version: Outline, common: set[str], splits: set[str]) -> dict[str, Any]:
     build = version.build
     found: dict[str, Any] = {"kind": build.kind, "layout": build.layout}
     found |= {f"split {split}": build.split_map[split] for split in splits}

@@ -1,36 +1,51 @@
 """Copying a version out as a plain folder."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 
 from shardmill._errors import DatasetError, UsageError
 from shardmill._threads import ordered_map
 from shardmill.store import layout
 from shardmill.store.locations import key_inside
-from shardmill.store.storage import FileInfo, MissingFileError, Storage
+from shardmill.store.records import sha256
+from shardmill.store.storage import Append, FileInfo, MissingFileError, Storage
 from shardmill.store.verify import stored_sha256, transfer_threads
 from shardmill.store.versions import Version
 
+Indexer = Callable[[Append], Append]  # Takes a file's bytes, and writes its index to the argument.
 
-def export(version: Version, target: Storage, advance: Callable[[int], None]) -> int:
+
+def export(
+    version: Version,
+    target: Storage,
+    advance: Callable[[int], None],
+    documents: Mapping[str, bytes],
+    indexer: Indexer | None,
+) -> int:
     """Copy the data files and metadata.json, checking each hash; return the count of data files.
 
-    Nothing is overwritten. An interrupted export of the same version continues.
+    `documents` are written too. Nothing of another origin is overwritten, and an interrupted
+    export of the same version continues.
     """
     check_target(version, target)
     manifest = version.table(layout.MANIFEST, ["name", "path", "size", "sha256"]).to_pydict()
     metadata = version.document(layout.METADATA)
     hashes = dict(zip(manifest["name"], manifest["sha256"], strict=True))
-    hashes |= {
-        name: version.expected_sha256(name) for name in (layout.METADATA, *version.own_documents)
-    }
+    indexes = {_index_name(name) for name in hashes} if indexer else set()
+    hashes |= {name: version.expected_sha256(name) for name in (layout.METADATA, *_own(version))}
+    hashes |= {name: sha256(data) for name, data in documents.items()}
     threads = transfer_threads(version.storage, target)
-    present = _already_exported(target, hashes, threads)
+    present = _already_exported(target, hashes, indexes, threads)
 
     def copy(file: tuple[str, str, int]) -> int:
         name, path, size = file
-        if name not in present:
-            _copy_checked(version, FileInfo(path, size, ""), hashes[name], target, name)
+        with ExitStack() as stack:
+            sinks = [] if name in present else [stack.enter_context(target.writer(name))]
+            if indexer:
+                sinks.append(indexer(stack.enter_context(target.writer(_index_name(name)))))
+            if sinks:
+                _copy_checked(version, FileInfo(path, size, ""), hashes[name], sinks)
         return size
 
     files = zip(manifest["name"], manifest["path"], manifest["size"], strict=True)
@@ -38,6 +53,8 @@ def export(version: Version, target: Storage, advance: Callable[[int], None]) ->
         advance(size)
     target.make_folders(version.build.empty_folders)
     copy_documents(version, target)
+    for name, data in documents.items():
+        target.write(name, data)
     target.write(layout.METADATA, metadata)  # Last, so that it marks a whole export.
     target.sync()
     target.delete_folder(layout.TEMPORARY)
@@ -50,11 +67,22 @@ def check_target(version: Version, target: Storage) -> None:
 
 
 def copy_documents(version: Version, target: Storage) -> None:
-    for name in version.own_documents:
+    for name in _own(version):
         target.write(name, version.document(name))
 
 
-def _already_exported(target: Storage, hashes: dict[str, str], threads: int) -> set[str]:
+def _own(version: Version) -> list[str]:
+    """The documents that belong to the data, and not to its checks."""
+    return [name for name in version.own_documents if name != layout.DUPLICATES]
+
+
+def _index_name(name: str) -> str:
+    return f"{name.rpartition('.')[0]}.idx"
+
+
+def _already_exported(
+    target: Storage, hashes: dict[str, str], remade: set[str], threads: int
+) -> set[str]:
     def check(file: FileInfo) -> str:
         if file.key not in hashes or stored_sha256(target, file) != hashes[file.key]:
             raise DatasetError(
@@ -64,21 +92,19 @@ def _already_exported(target: Storage, hashes: dict[str, str], threads: int) -> 
         return file.key
 
     files = (file for file in target.walk() if not file.key.startswith(f"{layout.TEMPORARY}/"))
-    return set(ordered_map(check, files, threads))
+    return set(ordered_map(check, (file for file in files if file.key not in remade), threads))
 
 
-def _copy_checked(
-    version: Version, file: FileInfo, expected: str, target: Storage, name: str
-) -> None:
+def _copy_checked(version: Version, file: FileInfo, expected: str, sinks: Sequence[Append]) -> None:
     url = version.storage.url(file.key)
     remedy = f"See what else is affected with: shardmill verify {version.ref}"
     total = hashlib.sha256()
     try:
-        with target.writer(name) as append:
-            for block in version.storage.read_blocks(file):
-                total.update(block)
+        for block in version.storage.read_blocks(file):
+            total.update(block)
+            for append in sinks:
                 append(block)
-            if total.hexdigest() != expected:
-                raise DatasetError(f"{url} was altered after it was published. {remedy}")
+        if total.hexdigest() != expected:
+            raise DatasetError(f"{url} was altered after it was published. {remedy}")
     except MissingFileError as error:
         raise DatasetError(f"{url} is missing. {remedy}") from error

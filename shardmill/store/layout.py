@@ -4,6 +4,7 @@ LOG = "_log"
 VERSIONS = "versions"
 SHARDS = "shards"
 REPORTS = "reports"
+CONVERT = ".shardmill"  # In a tree that `convert` wrote: its own log and reports.
 
 # Nothing under these is part of a version. They may be deleted while no publish runs.
 TEMPORARY = ".shardmill-tmp"
@@ -18,8 +19,11 @@ MANIFEST = "manifest.parquet"
 METADATA = "metadata.json"
 QUALITY = "quality.json"
 REJECTED = "rejected.parquet"
-DOCUMENTS = (BUILD, MANIFEST, METADATA, QUALITY, REJECTED)
+REPORT = "report.html"
+STATISTICS = "statistics.parquet"
+DOCUMENTS = (BUILD, MANIFEST, METADATA, QUALITY, REJECTED, REPORT, STATISTICS)
 VOCABULARY = "vocabulary.parquet"  # Only where shardmill numbered the ids.
+DUPLICATES = "duplicates.parquet"  # Only where some picture is there twice.
 
 
 def version_folder(build: str) -> str:

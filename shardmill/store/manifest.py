@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -34,6 +35,10 @@ REJECTED_SCHEMA = pa.schema(
 )
 
 
+# The `check` of a row that --drop-leaked left out. Such a row is sound, and no limit applies.
+DROPPED = "dropped_as_leaked"
+
+
 def encode_table(table: pa.Table, *, plain: bool = False) -> bytes:
     """`plain` is quicker where values seldom repeat."""
     sink = pa.BufferOutputStream()
@@ -44,6 +49,26 @@ def encode_table(table: pa.Table, *, plain: bool = False) -> bytes:
 def decode_table(data: bytes, columns: Sequence[str] | None = None) -> pa.Table:
     # pq.read_table would import pyarrow.dataset, and pandas with it.
     return pq.ParquetFile(pa.BufferReader(data)).read(columns, use_threads=False)
+
+
+def read_files(version: Version) -> pa.Table:
+    """The manifest, with each file's statistics beside it."""
+    files, statistics = version.table(layout.MANIFEST), version.table(layout.STATISTICS)
+    for name in statistics.column_names:
+        files = files.append_column(name, statistics[name])
+    return files
+
+
+def row_ranges(table: pa.Table, *keys: str) -> dict[tuple[str, ...], tuple[int, int]]:
+    """The first row and the number of rows of each combination, whose rows must lie together."""
+    groups = (
+        table.select(keys)
+        .append_column("at", pa.array(np.arange(len(table))))
+        .group_by(keys)
+        .aggregate([("at", "min"), ("at", "count")])
+        .sort_by("at_min")
+    )
+    return {tuple(g[k] for k in keys): (g["at_min"], g["at_count"]) for g in groups.to_pylist()}
 
 
 def read_split(version: Version, split: str, columns: Sequence[str]) -> pa.Table:

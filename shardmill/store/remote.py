@@ -85,10 +85,11 @@ class FsspecStorage(Storage):
         return f"{self._path}/{key}".rstrip("/")
 
     def _info(self, key: str, details: dict[str, Any]) -> FileInfo:
+        # A listing may give as a number the time that `info` gives as a datetime.
+        details = {k: v.timestamp() if isinstance(v, datetime) else v for k, v in details.items()}
         field = next((name for name in (*_CONTENT_FIELDS, *_TIME_FIELDS) if details.get(name)), "")
         stamp, is_etag = str(details.get(field, "")), field in _CONTENT_FIELDS
         when = details.get("mtime") or details.get("last_modified") or details.get("created")
-        when = when.timestamp() if isinstance(when, datetime) else when
         changed_at = when if isinstance(when, int | float) else None
         return FileInfo(key, details["size"], stamp, is_etag, changed_at)
 

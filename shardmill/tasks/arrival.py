@@ -111,7 +111,8 @@ def _still_written(source: Source, sign: str) -> StillWrittenError:
 def unattended(options: Options) -> Options:
     if options.allow_shrink:
         return options
-    return replace(options, fail_on=[*options.fail_on, *SIGNS_OF_A_PARTIAL_DAY])
+    signs = [name for name in SIGNS_OF_A_PARTIAL_DAY if name not in options.silence]
+    return replace(options, fail_on=[*options.fail_on, *signs])
 
 
 def publish_on_arrival(

@@ -2,14 +2,15 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import pyarrow as pa
 
-from shardmill.store.manifest import ORIGIN_FIELDS, REJECTED_SCHEMA
-from shardmill.store.versions import Version
-from shardmill.tasks.engine import Engine
-from shardmill.tasks.history import rows_by_key
+from shardmill.store import layout
+from shardmill.store.manifest import ORIGIN_FIELDS, REJECTED_SCHEMA, encode_table
+from shardmill.tasks.engine import Engine, Task, run_all
+from shardmill.tasks.history import History
 from shardmill.tasks.jobs import Job
 from shardmill.tasks.kind import Output, PartRows, Plan, Span
 from shardmill.tasks.metadata import describe
@@ -25,14 +26,27 @@ class Work:
     jobs: list[Job]
 
 
-def lay_out(plan: Plan, head: Version | None) -> Work:
-    history = rows_by_key(head, plan.kind.schema) if head else {}
-    by_reference = head is not None and head.build.layout == plan.layout == "shared"
+def with_drops(plan: Plan, history: History, engine: Engine, progress: Progress) -> Plan:
+    def run(tasks: Sequence[Task]) -> list[Any]:
+        return run_all(tasks, engine, plan.options.workers, progress, "Looking for leaks")
+
+    return replace(plan, dropped=plan.kind.drop(plan, history, run))
+
+
+def lay_out(plan: Plan, history: History) -> Work:
+    is_shared = plan.head is not None and plan.head.build.layout == plan.layout == "shared"
+    before = {placed.place: history(placed) for placed in plan.shards}
+    # A shared folder holds just the files of its shard, so other drops need another.
+    same_drops = {
+        place: rows is not None and rows.dropped == list(plan.dropped.get(place, ()))
+        for place, rows in before.items()
+    }
     work = Work([], {}, [])
-    for part in plan.kind.parts(plan, lambda shard: history.get(shard.key)):
+    for part in plan.kind.parts(plan, history):
         span = part.span
-        from_source = plan.is_from_source(span)
-        earlier = history[span.key].between(span.start, span.stop) if span.key in history else None
+        from_source, place = plan.is_from_source(span), (span.partition, span.shard)
+        by_reference, rows = is_shared and same_drops[place], before[place]
+        earlier = rows and rows.between(span.start, span.stop).dropping(plan.dropped_from(span))
         work.spans.append(span)
         # A rebuild looks at the kept parts too, since an earlier one may have remade some.
         if earlier and by_reference and not from_source and not plan.options.rebuild:
@@ -69,28 +83,33 @@ def run_parts(
 
 def assemble(plan: Plan, parts: Sequence[tuple[Span, PartRows]]) -> Output:
     schema = pa.schema([*ORIGIN_FIELDS, *plan.kind.schema])
-    tables, rejected = [schema.empty_table()], []
+    pieces, rejected = [schema.empty_table()], []
     counts: Counter[tuple[str, str, str]] = Counter()
     for span, rows in parts:
         origin = {"split": span.split, "partition": span.partition, "shard": span.shard}
         repeated = [pa.repeat(value, len(rows.files)) for value in origin.values()]
-        tables.append(pa.Table.from_arrays([*repeated, *rows.files.columns], schema=schema))
+        pieces.append(pa.Table.from_arrays([*repeated, *rows.files.columns], schema=schema))
         rejected += [origin | item._asdict() for item in rows.rejected]
         by_check = Counter(item.check for item in rows.rejected) + Counter(rows.unlisted)
         counts.update({(span.partition, span.shard, check): n for check, n in by_check.items()})
 
-    manifest = pa.concat_tables(tables).combine_chunks()
+    manifest = pa.concat_tables(pieces).combine_chunks()
     left_out = pa.Table.from_pylist(rejected, REJECTED_SCHEMA)
     manifest = manifest.append_column("name", plan.kind.file_names(plan, manifest, left_out))
     metadata = describe(plan, manifest)
     empty_folders = plan.kind.empty_folders(metadata)
     if plan.layout == "tree":
         plan.dataset.make_folders(f"{plan.folder}/{folder}" for folder in empty_folders)
+    tables = plan.kind.study(plan, manifest, metadata)
+    documents = plan.kind.documents(plan, manifest)
+    if len(duplicates := tables.get("duplicates", ())):
+        documents[layout.DUPLICATES] = encode_table(duplicates)
     return Output(
         manifest=manifest,
         rejected=left_out,
         rejected_counts=counts,
         metadata=metadata,
         empty_folders=empty_folders,
-        documents=plan.kind.documents(plan, manifest),
+        documents=documents,
+        tables=tables,
     )

@@ -6,11 +6,11 @@ from shardmill._errors import DatasetError
 from shardmill.store import layout
 from shardmill.store.log import CommitLog
 from shardmill.store.manifest import encode_table
-from shardmill.store.records import Build, DatasetState, VersionEntry, encode_json, now, sha256
+from shardmill.store.records import DatasetState, VersionEntry, encode_json, now, sha256
 from shardmill.store.rollback import as_holds
 from shardmill.store.versions import Version
 from shardmill.tasks.kind import Output, Plan
-from shardmill.tasks.libraries import libraries
+from shardmill.tasks.page.render import render
 from shardmill.tasks.plan import Parent
 from shardmill.tasks.quality.report import Report
 
@@ -64,22 +64,18 @@ def _write_documents(plan: Plan, output: Output, report: Report) -> str:
             )
         return sha256(stored)
 
+    manifest = encode_table(output.manifest.drop_columns(list(plan.kind.statistics)))
+    statistics = encode_table(output.manifest.select(plan.kind.statistics), plain=True)
     hashes = {
-        layout.MANIFEST: put(layout.MANIFEST, encode_table(output.manifest), must_match=True),
+        layout.MANIFEST: put(layout.MANIFEST, manifest, must_match=True),
+        layout.STATISTICS: put(layout.STATISTICS, statistics, must_match=True),
         layout.REJECTED: put(layout.REJECTED, encode_table(output.rejected), must_match=True),
         layout.METADATA: put(layout.METADATA, encode_json(output.metadata), must_match=True),
         **{name: put(name, data, must_match=True) for name, data in output.documents.items()},
         **plan.documents,
-        # These two also record gate options. Whichever run wrote them, this content passed.
+        # These three also record gate options. Whichever run wrote them, this content passed.
         layout.QUALITY: put(layout.QUALITY, report.encode(), must_match=False),
+        layout.REPORT: put(layout.REPORT, render(plan, report, output), must_match=False),
     }
-    build = Build(
-        kind=plan.kind.name,
-        layout=plan.layout,
-        split_map=plan.split_map,
-        partitions=list(plan.partitions),
-        empty_folders=list(output.empty_folders),
-        libraries=libraries(),
-        sha256=hashes,
-    )
+    build = plan.as_build(output.empty_folders, hashes)
     return put(layout.BUILD, build.encode(), must_match=False)

@@ -10,6 +10,7 @@ from typing import Any, Protocol, TypeVar
 from shardmill._threads import usable_cores
 from shardmill.store.retries import with_retries
 from shardmill.store.storage import FileInfo, Storage
+from shardmill.tasks.progress import Progress
 
 T = TypeVar("T")
 
@@ -95,6 +96,20 @@ def run_bounded(
             with suppress(Exception):  # The first failure is the one reported.
                 next_finished()
         raise
+
+
+def run_all(
+    tasks: Sequence[Task], engine: Engine, workers: int | None, progress: Progress, stage: str
+) -> list[Any]:
+    """The results, in order, of tasks that planning needs."""
+    results = {}
+    if tasks:
+        progress.stage(stage, len(tasks), "pieces")
+        for index, result in engine.parts(tasks, workers):
+            results[index] = result
+            progress.advance(1)
+        progress.stage("Planning")
+    return [results[index] for index in range(len(tasks))]
 
 
 class DirectEngine:

@@ -2,39 +2,33 @@
 
 from collections import defaultdict
 
-import numpy as np
 import pyarrow as pa
 
 from shardmill.store import layout
-from shardmill.store.records import Shard
+from shardmill.store.manifest import read_files, row_ranges
 from shardmill.store.versions import Version
-from shardmill.tasks.kind import PartRows, Rejection
+from shardmill.tasks.kind import PartRows, PlacedShard, Rejection
 
 
-def rows_by_key(head: Version, schema: pa.Schema) -> dict[str, PartRows]:
-    manifest = head.table(layout.MANIFEST)
-    files = manifest.select(schema.names).cast(schema)
-    groups = (
-        manifest.select(["partition", "shard"])
-        .append_column("at", pa.array(np.arange(len(manifest))))
-        .group_by(["partition", "shard"])
-        .aggregate([("at", "min"), ("at", "count")])
-    )
-    ranges = {
-        (g["partition"], g["shard"]): (g["at_min"], g["at_count"]) for g in groups.to_pylist()
-    }
+class History:
+    def __init__(self, head: Version | None, schema: pa.Schema) -> None:
+        self._rows: dict[str, dict[tuple[str, str], PartRows]] = defaultdict(dict)
+        if head is None:
+            return
+        manifest = read_files(head)
+        files = manifest.select(schema.names).cast(schema)
+        ranges = row_ranges(manifest, "partition", "shard")
+        rejected = defaultdict(list)
+        for item in head.table(layout.REJECTED).to_pylist():
+            fields = (item[name] for name in Rejection._fields)
+            rejected[item["partition"], item["shard"]].append(Rejection(*fields))
+        for partition in head.build.partitions:
+            for shard in partition.shards:
+                place = (partition.name, shard.name)
+                own = files.slice(*ranges.get(place, (0, 0)))
+                self._rows[shard.key][place] = PartRows(own, rejected[place])
 
-    rejected = defaultdict(list)
-    for item in head.table(layout.REJECTED).to_pylist():
-        fields = (item[name] for name in Rejection._fields)
-        rejected[item["partition"], item["shard"]].append(Rejection(*fields))
-
-    def rows(partition: str, shard: Shard) -> PartRows:
-        place = (partition, shard.name)
-        return PartRows(files.slice(*ranges.get(place, (0, 0))), rejected[place])
-
-    return {
-        shard.key: rows(partition.name, shard)
-        for partition in head.build.partitions
-        for shard in partition.shards
-    }
+    def __call__(self, placed: PlacedShard) -> PartRows | None:
+        """Its own rows, or else those of a shard with the same content."""
+        twins = self._rows.get(placed.shard.key, {})
+        return twins.get(placed.place) or next(reversed(twins.values()), None)

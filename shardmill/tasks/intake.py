@@ -13,12 +13,14 @@ from shardmill.store.locations import open_storage
 from shardmill.store.records import Partition, Shard, SourceFile, digest
 from shardmill.store.storage import Storage
 from shardmill.store.versions import Version
-from shardmill.tasks.engine import Engine
+from shardmill.tasks.engine import Engine, run_all
 from shardmill.tasks.kind import Kind, Scan, Survey
 from shardmill.tasks.options import Options
 from shardmill.tasks.progress import Progress
 from shardmill.tasks.quality.common import SIGNS_OF_A_PARTIAL_DAY, WARNINGS
 from shardmill.tasks.quality.expect import Expected, read_expected
+from shardmill.tasks.quality.own import check_own, own_expectations
+from shardmill.tasks.quality.tables import COMMON_TABLES
 from shardmill.tasks.source import Source, SourceShard, list_source
 
 # Raise this when a converter's bytes change, so that old and new bytes never share a key.
@@ -64,10 +66,10 @@ class Intake:
         return digest(
             self.expected and self.expected.fields,
             str(options.max_rejected),
-            sorted(
-                {*options.fail_on} - {*SIGNS_OF_A_PARTIAL_DAY}
-            ),  # They ask only if it is whole yet.
+            # Those ask only if it is whole yet.
+            sorted({*options.fail_on} - {*SIGNS_OF_A_PARTIAL_DAY}),
             options.check_with_tensorflow,
+            [own.content for own in own_expectations(options.suite)],
         )
 
     @cached_property
@@ -142,15 +144,10 @@ def scanned(
     shards = [(number, shard) for number, intake in enumerate(intakes) for shard in intake.shards]
     found = ordered_map(scans_of, shards, intakes[0].source.storage.concurrency if intakes else 1)
     scans = [(*at, scan) for at, some in zip(shards, found, strict=True) for scan in some]
-    answers = {}
-    if scans:
-        progress.stage("Scanning", len(scans), "pieces")
-        for index, answer in engine.parts([scan for *_, scan in scans], intakes[0].options.workers):
-            answers[index] = answer
-            progress.advance(1)
-        progress.stage("Planning")
-    for index, (number, shard, scan) in enumerate(scans):
-        results[number].setdefault(shard.name, []).append(answers[index])
+    workers = intakes[0].options.workers if intakes else None
+    answers = run_all([scan for *_, scan in scans], engine, workers, progress, "Scanning")
+    for (number, shard, scan), answer in zip(scans, answers, strict=True):
+        results[number].setdefault(shard.name, []).append(answer)
         keys[number] += filter(None, [scan.key])
     return [
         replace(intake, scanned=found, scan_keys=own) if any(found.values()) else intake
@@ -160,9 +157,15 @@ def scanned(
 
 def check_options(options: Options, kinds: Sequence[Kind]) -> None:
     """What `Options` cannot check alone: that they suit one of `kinds`."""
-    known = sorted({*WARNINGS, *(name for kind in kinds for name in kind.warnings)})
-    for name in set(options.fail_on).difference(known):
-        raise UsageError(f"--fail-on names {name!r}. Give one of: {', '.join(known)}.")
+    built_in = {*WARNINGS, *(name for kind in kinds for name in kind.warnings)}
+    own = own_expectations(options.suite)
+    check_own(own, [*COMMON_TABLES, *(name for kind in kinds for name in kind.tables)])
+    known = sorted({*built_in, *(item.name for item in own if item.warning)})
+    for flag, names in (("--fail-on", options.fail_on), ("--silence", options.silence)):
+        for name in sorted(set(names).difference(known)):
+            raise UsageError(
+                f"{flag} names {name!r}. Give one of the warnings: {', '.join(known)}."
+            )
     if options.layout and not any(options.layout in kind.layouts for kind in kinds):
         raise UsageError(
             f"--layout {options.layout} does not apply to a dataset of kind {kinds[0].name}. "

@@ -11,12 +11,16 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill.store.layout import SHARDS, version_folder
-from shardmill.store.records import Layout, Partition, Shard, digest
+from shardmill.store.manifest import DROPPED
+from shardmill.store.records import Build, Layout, Partition, Shard, digest
 from shardmill.store.storage import FileInfo, Storage
 from shardmill.store.versions import Version
 from shardmill.tasks.engine import Task
+from shardmill.tasks.libraries import libraries
 from shardmill.tasks.options import Options
+from shardmill.tasks.page.exhibits import Section
 from shardmill.tasks.quality.checks import Check
+from shardmill.tasks.quality.drift import Comparison
 from shardmill.tasks.source import Source, SourceShard
 from shardmill.tasks.splits import split_order
 
@@ -46,6 +50,21 @@ class PartRows:
         rejected = [item for item in self.rejected if start <= item.row < stop]
         return PartRows(self.files.slice(first, last - first), rejected)
 
+    @property
+    def dropped(self) -> list[Rejection]:
+        return [item for item in self.rejected if item.check == DROPPED]
+
+    def dropping(self, dropped: Sequence[Rejection]) -> "PartRows | None":
+        """With just these rows dropped; None if it has no file for one that is now wanted."""
+        rows = {item.row for item in dropped}
+        if any(item.row not in rows for item in self.dropped):
+            return None
+        if not rows:
+            return self
+        files = self.files.filter(~np.isin(self.files["row"].to_numpy(), list(rows)))
+        others = [item for item in self.rejected if item.check != DROPPED]
+        return PartRows(files, sorted([*others, *dropped]))
+
     def __getstate__(self) -> dict[str, Any]:
         # A pickled slice would carry the whole manifest that it was cut from.
         return vars(self) | {"files": self.files.take(np.arange(len(self.files)))}
@@ -70,11 +89,20 @@ class PlacedShard:
     partition: str
     shard: Shard
 
+    @property
+    def place(self) -> tuple[str, str]:
+        return self.partition, self.shard.name
+
     def spans(self) -> list[Span]:
         return [
             Span(self.split, self.partition, self.shard.name, self.shard.key, index, start, stop)
             for index, (start, stop) in enumerate(pairwise(self.shard.bounds))
         ]
+
+
+Earlier = Callable[[PlacedShard], PartRows | None]  # A shard's rows in the newest version.
+Dropped = Mapping[tuple[str, str], Sequence[Rejection]]  # By partition and shard.
+RunTasks = Callable[[Sequence[Task]], list[Any]]
 
 
 @dataclass(frozen=True)
@@ -116,6 +144,8 @@ class Plan:
     head: Version | None
     carried: Any = None  # What `Kind.carry` gave.
     documents: Mapping[str, str] = field(default_factory=dict)  # What `Kind.prepare` gave.
+    dropped: Dropped = field(default_factory=dict)  # What `Kind.drop` gave.
+    is_versioned: bool = True  # False where `convert` builds it, for a plain tree.
 
     @property
     def folder(self) -> str:
@@ -147,6 +177,21 @@ class Plan:
         shards = self.incoming[partition].partition.shards
         return self.options.rejections_allowed(sum(shard.rows for shard in shards))
 
+    def as_build(self, empty_folders: Sequence[str], hashes: Mapping[str, str]) -> Build:
+        return Build(
+            kind=self.kind.name,
+            layout=self.layout,
+            split_map=self.split_map,
+            partitions=list(self.partitions),
+            empty_folders=list(empty_folders),
+            libraries=libraries(),
+            sha256=dict(hashes),
+        )
+
+    def dropped_from(self, span: Span) -> list[Rejection]:
+        of_shard = self.dropped.get((span.partition, span.shard), ())
+        return [item for item in of_shard if span.start <= item.row < span.stop]
+
     def is_from_source(self, item: PlacedShard | Span) -> bool:
         return item.partition in self.incoming
 
@@ -160,12 +205,13 @@ class Plan:
 class Output:
     """A built version, before the gate."""
 
-    manifest: pa.Table
+    manifest: pa.Table  # With the statistics.
     rejected: pa.Table
     rejected_counts: Counter[tuple[str, str, str]]  # By partition, shard and check.
     metadata: dict[str, Any]
     empty_folders: Sequence[str]
     documents: Mapping[str, bytes]
+    tables: Mapping[str, pa.Table]  # Those that `Kind.study` gave.
 
 
 class Cost(NamedTuple):
@@ -216,6 +262,8 @@ class Kind(Protocol):
     name: str
     looks_like: str  # Its source, for messages.
     schema: pa.Schema  # Of `PartRows.files`.
+    statistics: tuple[str, ...]  # Its columns that readers do not need, which are stored apart.
+    tables: tuple[str, ...]  # The names of those that `study` gives.
     layouts: tuple[Layout, ...]  # The first is the default.
     metadata_keys: tuple[str, ...]  # Of `describe`.
     warnings: tuple[str, ...]
@@ -260,7 +308,11 @@ class Kind(Protocol):
     def plan_checks(self, plan: Plan) -> list[Check]:
         """That the partitions fit together."""
 
-    def parts(self, plan: Plan, earlier: Callable[[Shard], PartRows | None]) -> list[Part]:
+    def drop(self, plan: Plan, earlier: Earlier, run: RunTasks) -> Dropped:
+        """The sound rows that the version leaves out, found before any file is written."""
+        return {}
+
+    def parts(self, plan: Plan, earlier: Earlier) -> list[Part]:
         """One for each span of `plan.shards`, in order."""
 
     def file_names(self, plan: Plan, manifest: pa.Table, rejected: pa.Table) -> pa.Array:
@@ -281,4 +333,17 @@ class Kind(Protocol):
         """Those of its keys that rejected rows would lower, as the source has them."""
         return {}
 
+    def study(
+        self, plan: Plan, manifest: pa.Table, metadata: dict[str, Any]
+    ) -> dict[str, pa.Table]:
+        """Tables of the whole version: for its checks, its report and the user's suites."""
+        return {}
+
     def output_checks(self, plan: Plan, output: Output) -> list[Check]: ...
+
+    def drift_checks(self, plan: Plan, output: Output, pairs: Sequence[Comparison]) -> list[Check]:
+        return []
+
+    def sections(self, plan: Plan, output: Output) -> list[Section]:
+        """What the report shows of the data."""
+        return []

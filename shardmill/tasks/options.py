@@ -11,8 +11,13 @@ from typing import Any, Literal
 from shardmill._errors import UsageError
 from shardmill.store.locations import open_storage
 from shardmill.store.records import Layout
+from shardmill.tasks.quality.own import read_suites
 
 MAX_VOCABULARY_MODULO = 200_000_000  # Its bitmaps and tables grow with it.
+IMAGE_OPTIONS = (
+    *("resize", "validate", "drop_leaked"),
+    *("image_column", "label_column", "text_column", "unlabelled"),
+)
 SPLIT_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]*")
 _LIMIT = re.compile(r"[0-9]+|([0-9]+\.?[0-9]*|\.[0-9]+)%")
 _ADDRESS = re.compile(r"([a-z]+://)?[^\s@?/]+(:[0-9]+|(/[0-9]+){2})")
@@ -42,7 +47,10 @@ class Options:
     dense_add: int = 1
     clip_dense: bool = False
     allow_shrink: bool = False
+    drop_leaked: bool = False
+    suite: Sequence[Mapping[str, Any]] = ()  # Each as Great Expectations writes it.
     fail_on: Sequence[str] = ()
+    silence: Sequence[str] = ()
     check_with_tensorflow: bool = False
     rebuild: bool = False
     workers: int | None = None
@@ -55,8 +63,11 @@ class Options:
         given = {f.name: arguments.get(f.name) for f in fields(cls)}
         if given["expect"] is not None:
             given["expect"] = open_storage(given["expect"]).root
-        if (names := given["fail_on"]) is not None:
-            given["fail_on"] = [names] if isinstance(names, str) else list(names)
+        for name in ("fail_on", "silence"):
+            if (names := given[name]) is not None:
+                given[name] = [names] if isinstance(names, str) else list(names)
+        if given["suite"] is not None:
+            given["suite"] = read_suites(given["suite"])
         for name in ("train", "test"):
             if isinstance(days := given[name], int):
                 given[name] = str(days)
@@ -77,6 +88,13 @@ class Options:
             raise UsageError(f"--layout is {self.layout!r}. Give tree or shared.")
         if sum((bool(self.label_column), bool(self.text_column), self.unlabelled)) > 1:
             raise UsageError("Give only one of --label-column, --text-column and --unlabelled.")
+        for name in sorted({*self.fail_on} & {*self.silence}):
+            raise UsageError(f"{name} is in --fail-on and in --silence. Put it in only one.")
+        if self.drop_leaked and self.validate == "header":
+            raise UsageError(
+                "--drop-leaked must decode the images to find resized copies. "
+                "Leave out --validate header."
+            )
         self._check_raw_rules()
         if self.dask is not None:
             _check_cluster_address(self.dask)

@@ -16,10 +16,11 @@ from shardmill.store.log import CommitLog, races
 from shardmill.store.records import DatasetState, Hold
 from shardmill.store.storage import Storage
 from shardmill.store.versions import Version, open_for_writing, published
-from shardmill.tasks.build import Work, assemble, lay_out, run_parts
+from shardmill.tasks.build import Work, assemble, lay_out, run_parts, with_drops
 from shardmill.tasks.commit import commit
 from shardmill.tasks.engine import Engine
 from shardmill.tasks.estimate import estimate
+from shardmill.tasks.history import History
 from shardmill.tasks.intake import Intake, check_unchanged, scanned, take_in
 from shardmill.tasks.jobs import discard_receipts
 from shardmill.tasks.kind import Kind, Output, PartRows, Plan, Span
@@ -28,7 +29,6 @@ from shardmill.tasks.options import Options
 from shardmill.tasks.plan import Parent, check_fits, make_plan, split_map_for
 from shardmill.tasks.progress import Progress
 from shardmill.tasks.quality import gate
-from shardmill.tasks.quality.common import rejected_from_sources
 from shardmill.tasks.quality.expect import Expected
 from shardmill.tasks.quality.report import Report
 from shardmill.tasks.results import PublishResult
@@ -131,7 +131,8 @@ class Run:
             return None
         scans = (key for item in step.plan.incoming.values() for key in item.scan_keys)
         discard_receipts(self._dataset, step.work.jobs, scans)
-        rejected = sum(c.total() for c in rejected_from_sources(step.plan, output).values())
+        counts = output.rejected_counts.items()
+        rejected = sum(rows for (name, *_), rows in counts if name in step.plan.incoming)
         return self._result(version, report.warnings, rejected, changed=True)
 
     def _was_vacuumed(self) -> bool:
@@ -151,11 +152,14 @@ class Run:
         kind = intakes[0].kind if intakes else kind_of(self._version_to_drop_from(parent))
         plan = self._make_plan(kind, [*self.fresh, *unchecked], parent)
         gate.check_source(plan, self.progress)
+        history = History(parent.head, kind.schema)
         if self.options.dry_run:
-            return self._forecast(parent, plan, lay_out(plan, parent.head))
+            plan = with_drops(plan, history, self.engine, self.progress)
+            return self._forecast(parent, plan, lay_out(plan, history))
         self._log.check_storage()
         plan = replace(plan, documents=kind.prepare(plan))
-        work = lay_out(plan, parent.head)
+        plan = with_drops(plan, history, self.engine, self.progress)
+        work = lay_out(plan, history)
         gate.start_loading()
         return _Next(parent, plan, work)
 
@@ -192,13 +196,17 @@ class Run:
     def _unchanged(self, parent: Parent, head: Version, unchecked: list[Intake]) -> PublishResult:
         names = {intake.name for intake in self.intakes} - {h.partition for h in self._holds}
         # Stored warnings are about the partition that made the version.
-        warnings = head.quality["warnings"] if names == {head.entry.partition or ""} else []
-        if unchecked:  # Unchanged data must still pass today's gate.
-            plan = self._make_plan(unchecked[0].kind, unchecked, parent)
-            plan = replace(plan, build=head.entry.build, documents=head.build.sha256)
-            warnings = gate.check_published(plan, head, self._expected, self.progress).warnings
+        made_it = names == {head.entry.partition or ""}
+        warnings = Report.decode(head.quality, self.options.silence).warnings if made_it else []
         rejected = head.table(layout.REJECTED, ["partition"])["partition"].to_pylist()
-        return self._result(head, warnings, sum(name in names for name in rejected), changed=False)
+        result = self._result(head, warnings, sum(n in names for n in rejected), changed=False)
+        if not unchecked:
+            return result
+        # Unchanged data must still pass today's gate.
+        plan = self._make_plan(unchecked[0].kind, unchecked, parent)
+        plan = replace(plan, build=head.entry.build, documents=head.build.sha256)
+        report, location = gate.check_published(plan, head, self._expected, self.progress)
+        return replace(result, **self._common(report.warnings), report=location or result.report)
 
     def _gate(self, step: _Next, parts: list[tuple[Span, PartRows]]) -> tuple[Output, Report]:
         output = assemble(step.plan, parts)
@@ -229,6 +237,7 @@ class Run:
             rows=rows,
             bytes=figures.written_bytes + figures.copied_bytes + figures.referenced_bytes,
             rejected=0,
+            report=None,
             estimate=figures,
             **self._common([]),
         )
@@ -243,6 +252,7 @@ class Run:
             rows=version.entry.rows,
             bytes=version.entry.bytes,
             rejected=rejected,
+            report=f"{version.url}/{layout.REPORT}",
             **self._common(warnings),
         )
 

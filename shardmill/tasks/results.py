@@ -29,6 +29,7 @@ class _Result:
     rejected: int
     warnings: tuple[str, ...]
     seconds: float
+    report: str | None  # Where the gate's HTML report is; None if no gate has run.
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "rows", _FrozenCounts(self.rows))

@@ -46,6 +46,7 @@ def _fields(result: PublishResult | ConvertResult, **more: str) -> dict[str, obj
         **({"shards": shards} if result.converted or result.reused else {}),
         "time": f"{result.seconds:.1f} s",
         "warnings": len(result.warnings),
+        **({"report": result.report} if result.report else {}),
     }
 
 

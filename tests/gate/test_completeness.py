@@ -10,6 +10,7 @@ import pytest
 import shardmill
 from shardmill import publish
 from shardmill.tasks.quality import checks, gate
+from shardmill.tasks.quality.meanings import MEANINGS
 from tests.support.logs import write_logs
 from tests.support.sources import (
     write_criteo,
@@ -53,7 +54,7 @@ def test_it_stops_a_publish(source, data, monkeypatch):
 def test_every_check_is_tested_and_documented(disk):
     names = set()
     for write, options in (
-        (write_images, {}),
+        (write_images, {"drop_leaked": True, "fail_on": ["notes"]}),
         (write_criteo, {"check_with_tensorflow": True}),
         (write_logs, {}),
     ):
@@ -70,4 +71,5 @@ def test_every_check_is_tested_and_documented(disk):
     root = Path(__file__).parents[2]
     tests = "".join(path.read_text() for path in root.glob("tests/*/test_*.py"))
     assert names <= set(re.findall(r'"(\w+)"', tests))
+    assert names == set(MEANINGS)
     assert names == set(re.findall(r"^\| `(\w+)` \|", (root / "docs/quality.md").read_text(), re.M))

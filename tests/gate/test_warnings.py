@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from shardmill import UsageError, publish
-from tests.support.reading import gate_failure, warned
+from tests.support.reading import beside, gate_failure, warned
 from tests.support.sources import (
     VOCAB_SIZES,
     criteo_rows,
@@ -42,6 +42,8 @@ def _oddities(source, data, warning):
         publish(source, data, partition="a", resize=8)
     if warning == "no_repeated_shards":
         (source / "test.parquet").write(shard(rows))
+        (source / "train.parquet").write(shard(rows))
+        return {"silence": ["no_leaked_images"]}
     rows = rows[:2] if warning == "no_empty_class" else rows + extra.get(warning, [])
     (source / "train.parquet").write(shard(rows))
     return {"partition": "b", "max_rejected": 1}
@@ -67,7 +69,34 @@ def test_an_oddity_warns_and_can_be_promoted_to_a_failure(source, data, warning)
     assert warned(publish(source, data, **options)) == [warning]
 
 
-def test_an_unknown_warning_cannot_be_promoted(source, data):
+@pytest.mark.parametrize("warning", WARNINGS)
+def test_a_silenced_warning_stays_in_the_results_and_comes_back_when_asked(source, data, warning):
+    options = _oddities(source, data, warning)
+    silenced = options | {"silence": [warning, *options.get("silence", ())]}
+    result = publish(source, data, **silenced)
+    assert result.warnings == ()
+    results = beside(data, result.report, "quality.json").json()["results"]
+    assert [r["name"] for r in results if not r["success"]] == silenced["silence"]
+    assert warned(publish(source, data, **options)) == [warning]
+    assert warned(publish(source, data, **silenced)) == []
+
+
+def test_a_remark_on_the_source_can_be_promoted_or_silenced_too(source, data):
+    write_images(source, others=["validation"])
+    assert "published as test" in gate_failure(source, data, "notes", fail_on="notes")
+    assert publish(source, data, silence="notes").warnings == ()
+    assert "published as test" in publish(source, data).warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"fail_on": ["no_empty_clas"]}, "--fail-on names 'no_empty_clas'.*no_empty_class"),
+        ({"silence": ["rows_accounted_for"]}, "--silence names 'rows_accounted_for'"),
+        ({"silence": "one_resize", "fail_on": "one_resize"}, "in only one"),
+    ],
+)
+def test_only_a_warning_can_be_promoted_or_silenced(source, data, options, message):
     write_images(source)
-    with pytest.raises(UsageError, match="no_empty_class"):
-        publish(source, data, fail_on=["no_empty_clas"])
+    with pytest.raises(UsageError, match=message):
+        publish(source, data, **options)

@@ -5,9 +5,11 @@ import json
 import os
 import re
 import threading
+import uuid
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlsplit
 
+import fsspec
 import pyarrow as pa
 import pytest
 
@@ -196,3 +198,9 @@ def test_an_hf_url_through_the_real_client(tmp_path):
         expected_tree(ROWS),
         False,
     )
+
+
+def test_a_filesystem_that_lists_times_in_another_form_is_not_taken_for_changing():
+    memory = Place(f"memory://{uuid.uuid4().hex}", fsspec.filesystem("memory"))
+    write_images(memory / "source")
+    assert publish(memory / "source", memory / "data").rows == {"train": 18, "test": 3}

@@ -48,6 +48,10 @@ def assert_same_rows(parsed, rows):
     np.testing.assert_array_max_ulp(parsed["den_fea"], expected, 1)
 
 
+def beside(dataset, report, name):
+    return dataset.at(report.removesuffix("report.html") + name)
+
+
 def gate_failure(source, dataset, check, **options):
     """Publish, and return the message of a gate failure that includes `check`."""
     log_before = (dataset / "_log").names()
@@ -56,7 +60,8 @@ def gate_failure(source, dataset, check, **options):
     assert check in caught.value.checks
     assert "every_expectation_ran" not in caught.value.checks
     assert (dataset / "_log").names() == log_before
-    report = dataset.at(caught.value.report).json()
+    assert check.encode() in dataset.at(caught.value.report).read()
+    report = beside(dataset, caught.value.report, "quality.json").json()
     assert not report["passed"]
     assert check in [result["name"] for result in report["results"] if not result["success"]]
     return str(caught.value)

@@ -115,3 +115,26 @@ def with_bad_images(source):
     (source / train_name(1)).write(shard(broken))
     rows["train"][7], rows["train"][10] = (None, broken[1][1]), (None, broken[4][1])
     return rows
+
+
+def photo(seed, size=(320, 240)):
+    """Large enough for the 1/8-scale decode, with detail at several scales."""
+    random = np.random.default_rng(seed)
+    layers = (
+        np.asarray(
+            Image.fromarray(random.integers(0, 256, (n, n, 3), np.uint8)).resize(size, 3), float
+        )
+        for n in (3, 8, 40)
+    )
+    return encoded(Image.fromarray((sum(layers) / 3).astype(np.uint8)), quality=90)
+
+
+def copy_of(data, size=None, format="JPEG", **save):
+    image = Image.open(io.BytesIO(data)).convert("RGB")
+    return encoded(image.resize(size) if size else image, format, **save)
+
+
+def encoded(image, format="JPEG", **save):
+    buffer = io.BytesIO()
+    image.save(buffer, format, **save)
+    return buffer.getvalue()

@@ -11,6 +11,7 @@ from shardmill.tasks.convert.ledger import Ledger
 from shardmill.tasks.convert.selection import select
 from shardmill.tasks.convert.target import Tree
 from shardmill.tasks.engine import DirectEngine
+from shardmill.tasks.history import History
 from shardmill.tasks.images import tree
 from shardmill.tasks.images.survey import with_links
 from shardmill.tasks.intake import take_in
@@ -47,11 +48,11 @@ def convert(
     with target.turn():
         missing, left_out = target.missing(intake, test_was_named=val_file is not None)
         intake, warnings = replace(intake, shards=missing, expected=None), warnings + left_out
-        rejected = 0
+        rejected, report = 0, None
         if intake.shards:
-            plan = make_plan(kind, [intake], options, target.hidden)
+            plan = replace(make_plan(kind, [intake], options, target.hidden), is_versioned=False)
             _check_numbered(plan)
-            output, gate_warnings = _stage(plan, target, progress)
+            output, gate_warnings, report = _stage(plan, target, progress)
             target.add(intake, plan, output, progress)
             warnings += gate_warnings
             rejected = len(output.rejected)
@@ -66,6 +67,7 @@ def convert(
         converted=len(intake.shards),
         reused=len(shards) - len(intake.shards),
         rejected=rejected,
+        report=report,
         warnings=tuple(warnings + _empty_class_warnings(ledger)),
         seconds=round(time.monotonic() - started, 3),
     )
@@ -79,10 +81,10 @@ def _check_numbered(plan: Plan) -> None:
         )
 
 
-def _stage(plan: Plan, target: Tree, progress: Progress) -> tuple[Output, list[str]]:
+def _stage(plan: Plan, target: Tree, progress: Progress) -> tuple[Output, list[str], str | None]:
     gate.check_source(plan, progress)
     target.log.check_storage()
-    work = lay_out(plan, None)
+    work = lay_out(plan, History(None, plan.kind.schema))
     gate.start_loading()
     parts, _ = run_parts(plan, work, DirectEngine(), progress)
     progress.stage("Checking")
@@ -92,10 +94,10 @@ def _stage(plan: Plan, target: Tree, progress: Progress) -> tuple[Output, list[s
     except QualityError:
         target.clear_staging()
         raise
-    gate.keep_report(plan, report, output)
     # A range of shards is part of a series, and may well lack a class. What matters is the tree.
     results = [r for r in report.results if r.name not in ("no_empty_class", PARTIAL_SERIES)]
-    return output, replace(report, results=results).warnings
+    report = replace(report, results=results)
+    return output, report.warnings, gate.keep_report(plan, report, output)
 
 
 def _empty_class_warnings(ledger: Ledger) -> list[str]:

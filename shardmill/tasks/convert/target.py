@@ -23,13 +23,11 @@ from shardmill.tasks.kind import Output, Plan
 from shardmill.tasks.progress import Progress
 from shardmill.tasks.source import SourceShard
 
-_HIDDEN = ".shardmill"
-
 
 class Tree:
     def __init__(self, storage: Storage) -> None:
         self.storage = storage
-        self.hidden = open_storage(storage.url(_HIDDEN))
+        self.hidden = open_storage(storage.url(layout.CONVERT))
         self.log = CommitLog(self.hidden, Ledger)
         self._identities: dict[str, str] = {}
 
@@ -94,7 +92,7 @@ class Tree:
                 raise DatasetError(
                     f"{self.storage.url(split)} holds {found:,} of the {sum(counts.values()):,} "
                     f"images that convert put there. To start again, delete {self.storage.root} "
-                    f"whole, with its {_HIDDEN} folder."
+                    f"whole, with its {layout.CONVERT} folder."
                 )
 
     def add(self, intake: Intake, plan: Plan, output: Output, progress: Progress) -> None:
@@ -127,7 +125,7 @@ class Tree:
             if shard in numbers:
                 number, extension = int(numbers[shard][row]), path.rpartition(".")[2]
                 name = tree.Names(ledger.num_classes).of(split, label, number, extension)
-                with_retries(partial(self.storage.copy, f"{_HIDDEN}/{path}", name))
+                with_retries(partial(self.storage.copy, f"{layout.CONVERT}/{path}", name))
             return shard, label
 
         progress.stage("Adding to the tree", len(output.manifest), "rows")
@@ -160,8 +158,5 @@ class Tree:
         self.storage.delete_folder(layout.TEMPORARY)
 
     def _update(self, change: Callable[[Ledger], Ledger]) -> Ledger:
-        while True:
-            number, ledger = self.log.head()
-            changed = change(ledger or Ledger())
-            if self.log.append(number + 1, changed):
-                return changed
+        self.log.amend(lambda ledger: change(ledger or Ledger()))
+        return self.log.head()[1] or Ledger()

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
+import pyarrow.compute as pc
 
 from shardmill._words import count
 from shardmill.tasks.kind import Output, Plan
@@ -29,7 +29,7 @@ def agreement(
     return Check(
         name,
         Table.of("declared", rows),
-        equal("value", "first"),
+        equal("first", "value"),
         lambda row: (
             f"{row['where']} has {row['key']} {row['value']}, but {first_place} has {row['first']}."
         ),
@@ -145,17 +145,13 @@ def output_checks(plan: Plan, output: Output) -> list[Check]:
 
 
 def _published_ids(output: Output) -> Check:
-    vocab_sizes = np.array(output.metadata["vocab_sizes"])
+    columns = output.tables["id_columns"]
     highest = np.array(output.manifest["highest_ids"].to_pylist())  # [parts, columns]
-    columns = {
-        "column": np.arange(len(vocab_sizes)),
-        "highest_id": highest.max(axis=0),
-        "last_id": vocab_sizes - 1,
-        "path": output.manifest["path"].take(highest.argmax(axis=0)),
-    }
+    columns = columns.append_column("path", output.manifest["path"].take(highest.argmax(axis=0)))
+    columns = columns.append_column("last_id", pc.subtract(columns["vocab_size"], 1))
     return Check(
         "published_ids_in_vocabulary",
-        Table("id_columns", pa.table(columns)),
+        Table("id_columns", columns),
         at_most("highest_id", "last_id"),
         lambda row: (
             f"{row['path']} has id {row['highest_id']} in column {row['column']}, "

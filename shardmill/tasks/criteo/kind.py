@@ -1,7 +1,7 @@
 """The `criteo` kind."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import TYPE_CHECKING, Any
@@ -12,18 +12,21 @@ import pyarrow.compute as pc
 
 from shardmill._threads import ordered_map
 from shardmill.store import layout
-from shardmill.store.records import Layout, Partition, Shard, digest
+from shardmill.store.records import Layout, Partition, digest
 from shardmill.store.storage import Storage
-from shardmill.tasks.criteo import checks, files, source_checks
+from shardmill.tasks.criteo import checks, columns, drift, files, sections, source_checks
 from shardmill.tasks.criteo.logs import Log
 from shardmill.tasks.criteo.rules import DENSE_COLUMNS, ID_COLUMNS, Piece, Reader, Rules
 from shardmill.tasks.criteo.scan import Scan, result_key
 from shardmill.tasks.criteo.schema import REJECTIONS, SCHEMA
 from shardmill.tasks.criteo.source_checks import sizes_fit
-from shardmill.tasks.kind import Kind, Output, Part, PartRows, Plan, Survey
+from shardmill.tasks.criteo.statistics import FIELDS
+from shardmill.tasks.kind import Earlier, Kind, Output, Part, Plan, Survey
 from shardmill.tasks.metadata import totals
-from shardmill.tasks.options import Options
+from shardmill.tasks.options import IMAGE_OPTIONS, Options
+from shardmill.tasks.page.exhibits import Section
 from shardmill.tasks.quality.checks import Check
+from shardmill.tasks.quality.drift import Comparison
 from shardmill.tasks.source import Source, SourceShard
 
 if TYPE_CHECKING:
@@ -31,7 +34,6 @@ if TYPE_CHECKING:
     from shardmill.tasks.criteo.vocabulary import Vocabulary
 
 _ALWAYS_LISTED = 100
-_IMAGE_OPTIONS = ("resize", "validate", "image_column", "label_column", "text_column", "unlabelled")
 _RECORDED_RULES = ("ids", "modulo", "dense_missing", "dense_add", "clip_dense")
 
 
@@ -45,13 +47,15 @@ class Criteo(Kind):
     name = "criteo"
     looks_like = "Criteo click logs or binaries"
     schema = SCHEMA
+    statistics: tuple[str, ...] = tuple(field.name for field in FIELDS)
+    tables: tuple[str, ...] = ("dense_columns", "id_columns")
     layouts: tuple[Layout, ...] = ("shared",)
     expects_from_source = False
     metadata_keys: tuple[str, ...] = (
         *("clicks", "vocab_sizes", "dense_log", "hotness_per_table", "features", "rules"),
         "clipped_values",
     )
-    warnings: tuple[str, ...] = (*checks.WARNINGS, *source_checks.WARNINGS)
+    warnings: tuple[str, ...] = (*checks.WARNINGS, *source_checks.WARNINGS, *drift.WARNINGS)
     rejections = REJECTIONS
 
     def data_keys(self, source: Source, options: Options) -> list[str]:
@@ -61,7 +65,7 @@ class Criteo(Kind):
         files.explain_text(source)
 
     def settings(self, options: Options) -> dict[str, Any]:
-        options.refuse_for(f"a dataset of kind {self.name}", *_IMAGE_OPTIONS)
+        options.refuse_for(f"a dataset of kind {self.name}", *IMAGE_OPTIONS)
         return {name: getattr(options, name) for name in files.RAW_OPTIONS}
 
     def find_shards(self, source: Source, options: Options) -> list[SourceShard]:
@@ -123,7 +127,7 @@ class Criteo(Kind):
         content = extend(_inherited(plan), scans, plan.dataset, plan.folder, rules.modulo or 0)
         return {layout.VOCABULARY: content}
 
-    def parts(self, plan: Plan, earlier: Callable[[Shard], PartRows | None]) -> list[Part]:
+    def parts(self, plan: Plan, earlier: Earlier) -> list[Part]:
         return list(_parts(plan))
 
     def file_names(self, plan: Plan, manifest: pa.Table, rejected: pa.Table) -> pa.Array:
@@ -151,6 +155,20 @@ class Criteo(Kind):
             },
         }
 
+    def study(
+        self, plan: Plan, manifest: pa.Table, metadata: dict[str, Any]
+    ) -> dict[str, pa.Table]:
+        return {
+            "dense_columns": columns.dense_columns(manifest),
+            "id_columns": columns.id_columns(manifest, metadata["vocab_sizes"]),
+        }
+
+    def drift_checks(self, plan: Plan, output: Output, pairs: Sequence[Comparison]) -> list[Check]:
+        return drift.drift_checks(pairs, _unlabelled_splits(plan))
+
+    def sections(self, plan: Plan, output: Output) -> list[Section]:
+        return sections.sections(output, _unlabelled_splits(plan))
+
     def output_checks(self, plan: Plan, output: Output) -> list[Check]:
         found = checks.output_checks(plan, output)
         if plan.options.check_with_tensorflow and plan.incoming:
@@ -158,6 +176,11 @@ class Criteo(Kind):
 
             found.append(tensorflow_check(_parts(plan), output))
         return found
+
+
+def _unlabelled_splits(plan: Plan) -> set[str]:
+    found = (item for partition in plan.partitions for item in partition.facts["labelled"].items())
+    return {plan.split_map[split] for split, is_labelled in found if not is_labelled}
 
 
 def _rules(partition: Partition) -> Rules:

@@ -16,6 +16,7 @@ from shardmill.formats.machine import Bytes
 from shardmill.formats.tfrecord import RecordError
 from shardmill.store.storage import FileInfo, MissingFileError, Storage
 from shardmill.tasks.criteo import screen
+from shardmill.tasks.criteo.counting import Counting
 from shardmill.tasks.criteo.rules import (
     DENSE_COLUMNS,
     ID_COLUMNS,
@@ -97,7 +98,8 @@ class CriteoPart:
         sieve, entries = Sieve(rules, reading.vocabulary, self.most_listed), []
         for number, pieces in groupby(_by_file(reading.chunks(), sieve, cuts), itemgetter(0)):
             more = f"-{number:05d}" if len(cuts) > 2 else ""
-            path, tally = f"{self.folder}/part-{self.span.index:05d}{more}.tfrecord", _Tally(rules)
+            path = f"{self.folder}/part-{self.span.index:05d}{more}.tfrecord"
+            tally = _Tally(rules, cuts[number + 1] - cuts[number])
             with self.dataset.writer(path) as append:
                 for _, rows, clipped in pieces:
                     records, starts = encode(rows)
@@ -141,13 +143,14 @@ def load_kernels() -> None:
     rules = Rules(dense_log=True)
     raw = [np.zeros(shape, np.int32) for shape in (1, (1, DENSE_COLUMNS), (1, ID_COLUMNS))]
     rows, _, _ = Sieve(rules, None, 0).good_rows(Chunk(0, raw[0], raw[1], raw[2], lambda *_: ""))
-    _Tally(rules).add(rows, *encode(rows), 0)
+    _Tally(rules, 1).add(rows, *encode(rows), 0)
 
 
 class _Tally:
     """A file's manifest entry. Its statistics come from decoding the very bytes that are stored."""
 
-    def __init__(self, rules: Rules) -> None:
+    def __init__(self, rules: Rules, expected_rows: int) -> None:
+        self._counting = Counting(rules.hotness_per_table, expected_rows)
         self._hash, self._hotness = hashlib.sha256(), rules.hotness_per_table
         self._rows = self._size = self._clicks = self._clipped = self._mismatched = 0
         self._offsets: list[int] = []
@@ -163,6 +166,7 @@ class _Tally:
             self._mismatched += screen.differing_rows(*decoded, *rows)
             self._clicks += int(np.count_nonzero(decoded.labels == 1))
             screen.raise_maxima(decoded.ids, self._highest_ids)
+            self._counting.add(decoded)
         self._hash.update(records.data)
         self._offsets += (starts[-self._rows % BLOCK_ROWS :: BLOCK_ROWS] + self._size).tolist()
         self._rows += len(starts)
@@ -181,4 +185,5 @@ class _Tally:
             "clipped_values": self._clipped,
             "highest_ids": np.maximum.reduceat(self._highest_ids, tables).tolist(),
             "mismatched_rows": self._mismatched,
+            **self._counting.entry(),
         }

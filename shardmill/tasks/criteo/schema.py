@@ -3,6 +3,7 @@
 import pyarrow as pa
 
 from shardmill.store.manifest import FILE_FIELDS
+from shardmill.tasks.criteo import statistics
 
 BLOCK_ROWS = 1024
 PART_ROWS = 1_150_000  # At most; records are 155 to 220 bytes.
@@ -16,6 +17,7 @@ SCHEMA = pa.schema(
         ("clipped_values", pa.int64()),
         ("highest_ids", pa.list_(pa.int64())),
         ("mismatched_rows", pa.int64()),  # Those that did not decode to the source's values.
+        *statistics.FIELDS,
     ]
 )
 

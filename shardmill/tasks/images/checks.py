@@ -101,7 +101,7 @@ def class_names_agree(declared: Mapping[str, Sequence[str] | None], *, may_grow:
     return Check(
         "class_names_agree",
         Table.of("class_lists", rows),
-        equal("found", "wanted"),
+        equal("wanted", "found"),
         lambda row: f"{row['where']} has {row['found']}, but {owner} has {row['wanted']}.",
         "Write them all with one class list.",
     )
@@ -141,7 +141,7 @@ def partition_checks(plan: Plan) -> list[Check]:
         Check(
             "one_resize",
             Table.of("partitions", sizes),
-            equal("resize", "own"),
+            equal("own", "resize"),
             lambda row: f"Partition {row['name']!r} has --resize {row['resize']}, not {own}.",
             "Publish every partition with the same --resize if that is not meant.",
             warning=True,
@@ -241,7 +241,8 @@ def _class_warnings(output: Output) -> list[Check]:
             splits,
             between("empty", 0, 0),
             explain_empty,
-            "torchvision's ImageFolder needs allow_empty=True for empty class folders.",
+            "torchvision's ImageFolder needs allow_empty=True for empty class folders, "
+            "and Hugging Face's imagefolder needs their names as features.",
             warning=True,
         ),
         Check(

@@ -4,11 +4,24 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
+
 from shardmill._errors import SourceError
 from shardmill.store.records import Partition
 from shardmill.store.versions import Version
 from shardmill.tasks.images.shards import MAX_CLASSES
 from shardmill.tasks.kind import Plan
+
+_CLASS_SCHEMA = pa.schema(
+    {
+        "split": "string",
+        "label": "int64",
+        "class_name": "string",
+        "rows": "int64",
+        "share": "double",
+    }
+)
 
 
 def longest(lists: Iterable[Sequence[str] | None]) -> list[str]:
@@ -80,3 +93,15 @@ def nested(counts: Mapping[tuple[Any, ...], int], splits: Iterable[str]) -> dict
     for (split, label), rows in sorted(counts.items()):
         by_split[split][str(label)] = rows
     return by_split
+
+
+def class_table(metadata: Mapping[str, Any]) -> pa.Table:
+    """Every class of every labelled split, the empty ones too."""
+    names = pa.array(metadata["class_names"], pa.string())
+    tables = [_CLASS_SCHEMA.empty_table()]
+    for split, counts in metadata["class_counts"].items():
+        rows = np.array([counts.get(str(label), 0) for label in range(len(names))], np.int64)
+        if rows.any():
+            columns = [pa.repeat(split, len(rows)), np.arange(len(rows)), names, rows]
+            tables.append(pa.table([*columns, rows / rows.sum()], _CLASS_SCHEMA))
+    return pa.concat_tables(tables)

@@ -1,7 +1,7 @@
 """The `images` kind."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,18 +10,40 @@ import pyarrow.compute as pc
 
 from shardmill._threads import usable_cores
 from shardmill.formats.images import load_decoders
-from shardmill.store.records import Layout, Shard, digest
-from shardmill.tasks.images import captions, checks, classes, files, survey, tree
+from shardmill.store.records import Layout, digest
+from shardmill.tasks.images import (
+    captions,
+    checks,
+    classes,
+    drift,
+    duplicates,
+    files,
+    leaks,
+    sections,
+    survey,
+    tree,
+)
 from shardmill.tasks.images.keys import SharedKeys, TreeKeys
 from shardmill.tasks.images.part import REJECTIONS, SCHEMA, ImagePart, Reading
 from shardmill.tasks.images.shards import Labels
-from shardmill.tasks.kind import Kind, Output, Part, PartRows, Plan, Survey
+from shardmill.tasks.kind import (
+    Dropped,
+    Earlier,
+    Kind,
+    Output,
+    Part,
+    PlacedShard,
+    Plan,
+    RunTasks,
+    Survey,
+)
 from shardmill.tasks.metadata import totals
-from shardmill.tasks.options import Options
+from shardmill.tasks.options import IMAGE_OPTIONS, Options
+from shardmill.tasks.page.exhibits import Section
 from shardmill.tasks.quality.checks import Check
+from shardmill.tasks.quality.drift import Comparison
 from shardmill.tasks.source import Source, SourceShard
 
-_SETTINGS = ("resize", "validate", "image_column", "label_column", "text_column", "unlabelled")
 _CRITEO_OPTIONS = (
     *("check_with_tensorflow", "train", "test"),
     *("ids", "modulo", "dense_missing", "dense_add", "clip_dense"),
@@ -32,10 +54,17 @@ class Images(Kind):
     name = "images"
     looks_like = "Parquet files or CSVs of images"
     schema = SCHEMA
+    statistics: tuple[str, ...] = ("likeness",)
+    tables: tuple[str, ...] = ("classes", "duplicates")
     layouts: tuple[Layout, ...] = ("tree", "shared")
     expects_from_source = True
     metadata_keys: tuple[str, ...] = ("num_classes", "class_counts", "class_names", "captioned")
-    warnings: tuple[str, ...] = checks.WARNINGS
+    warnings: tuple[str, ...] = (
+        *checks.WARNINGS,
+        *duplicates.WARNINGS,
+        *drift.WARNINGS,
+        *leaks.WARNINGS,
+    )
     rejections = REJECTIONS
 
     def data_keys(self, source: Source, options: Options) -> list[str]:
@@ -43,7 +72,7 @@ class Images(Kind):
 
     def settings(self, options: Options) -> dict[str, Any]:
         options.refuse_for(f"a dataset of kind {self.name}", *_CRITEO_OPTIONS)
-        return {name: getattr(options, name) for name in _SETTINGS}
+        return {name: getattr(options, name) for name in IMAGE_OPTIONS}
 
     def find_shards(self, source: Source, options: Options) -> list[SourceShard]:
         return survey.with_links(source, files.find_shards(source, options), options)
@@ -63,7 +92,15 @@ class Images(Kind):
     def plan_checks(self, plan: Plan) -> list[Check]:
         return checks.partition_checks(plan)
 
-    def parts(self, plan: Plan, earlier: Callable[[Shard], PartRows | None]) -> list[Part]:
+    def drop(self, plan: Plan, earlier: Earlier, run: RunTasks) -> Dropped:
+        if not plan.options.drop_leaked or plan.options.dry_run:
+            return leaks.dropped_before(plan, earlier)
+        return leaks.to_drop(plan, self._parts(plan, earlier), earlier, run)
+
+    def parts(self, plan: Plan, earlier: Earlier) -> list[Part]:
+        return list(self._parts(plan, earlier))
+
+    def _parts(self, plan: Plan, earlier: Earlier) -> list[ImagePart]:
         if plan.options.validate == "decode":
             load_decoders()
         names, numbers_by_name = _tree_names(plan), classes.class_numbers(plan)
@@ -71,14 +108,13 @@ class Images(Kind):
         source_parts = sum(len(p.shard.bounds) - 1 for p in plan.shards if plan.is_from_source(p))
         cores = min(plan.options.workers or usable_cores(), usable_cores())
         taken: dict[str, Counter[int]] = defaultdict(Counter)
-        parts: list[Part] = []
+        parts: list[ImagePart] = []
         for placed in plan.shards:
             found = plan.details(placed.partition, placed.shard.name)
+            drops = digest(plan.dropped[placed.place]) if placed.place in plan.dropped else ""
             if plan.layout == "tree":
                 labels = (
-                    found.numbers(numbers_by_name)
-                    if found
-                    else _stored_labels(placed.shard, earlier)
+                    found.numbers(numbers_by_name) if found else _stored_labels(placed, earlier)
                 )
                 numbers = tree.number_rows(labels, taken[placed.split])
             parts += [
@@ -88,13 +124,14 @@ class Images(Kind):
                     keys=(
                         TreeKeys(plan.folder, span, names, numbers[span.start : span.stop])
                         if plan.layout == "tree"
-                        else SharedKeys(f"{plan.shared_folder(span)}/{span.index:05d}")
+                        else SharedKeys(f"{plan.shared_folder(span, drops)}/{span.index:05d}")
                     ),
-                    variant=variant,
+                    variant=variant + drops,
                     reading=Reading.of(found, span, numbers_by_name) if found else None,
                     decode=plan.options.validate == "decode",
                     resize=plan.options.resize,
                     decoders=-(-cores // max(source_parts, 1)),
+                    dropped={item.row: item for item in plan.dropped_from(span)},
                 )
                 for span in placed.spans()
             ]
@@ -103,7 +140,7 @@ class Images(Kind):
     def file_names(self, plan: Plan, manifest: pa.Table, rejected: pa.Table) -> pa.Array:
         if plan.layout == "tree":
             return pc.utf8_slice_codeunits(manifest["path"], len(plan.folder) + 1)
-        shards = [(placed.partition, placed.shard.name) for placed in plan.shards]
+        shards = [placed.place for placed in plan.shards]
         return _tree_names(plan).of_all(manifest, rejected, shards)
 
     def documents(self, plan: Plan, manifest: pa.Table) -> dict[str, bytes]:
@@ -124,18 +161,36 @@ class Images(Kind):
     def source_counts(self, plan: Plan) -> dict[str, Any]:
         return {"class_counts": classes.nested(classes.source_class_counts(plan), plan.splits)}
 
+    def study(
+        self, plan: Plan, manifest: pa.Table, metadata: dict[str, Any]
+    ) -> dict[str, pa.Table]:
+        return {
+            "classes": classes.class_table(metadata),
+            "duplicates": duplicates.find_duplicates(manifest),
+        }
+
     def output_checks(self, plan: Plan, output: Output) -> list[Check]:
-        return checks.output_checks(plan, output)
+        return [
+            *checks.output_checks(plan, output),
+            *duplicates.duplicate_checks(output.tables["duplicates"], plan.splits),
+            *leaks.dropped_check(plan, output),
+        ]
+
+    def drift_checks(self, plan: Plan, output: Output, pairs: Sequence[Comparison]) -> list[Check]:
+        return drift.class_share_checks(pairs, output.metadata["class_names"])
+
+    def sections(self, plan: Plan, output: Output) -> list[Section]:
+        return sections.sections(plan, output)
 
 
 def _tree_names(plan: Plan) -> tree.Names:
     return tree.Names(len(classes.class_names(plan)), plan.reference.facts["captioned"])
 
 
-def _stored_labels(shard: Shard, earlier: Callable[[Shard], PartRows | None]) -> Labels:
-    rows = earlier(shard)
+def _stored_labels(placed: PlacedShard, earlier: Earlier) -> Labels:
+    rows = earlier(placed)
     assert rows is not None, "A kept shard is in the version that it is kept from."
-    labels = np.empty(shard.rows, np.int64)
+    labels = np.empty(placed.shard.rows, np.int64)
     labels[rows.files["row"].to_numpy()] = rows.files["label"].to_numpy()
     labels[[item.row for item in rows.rejected]] = np.array([item.label for item in rows.rejected])
     return labels

@@ -1,6 +1,6 @@
 """One part of an image shard: check each image, and store it under its final name."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -42,6 +42,7 @@ SCHEMA = pa.schema(
         # Where a shard's cells are lists, `row` counts images. These give its own row, and which.
         ("list_row", pa.int64()),
         ("list_item", pa.int32()),
+        ("likeness", pa.binary(64)),  # The perceptual hash.
     ]
 )
 
@@ -109,12 +110,20 @@ class ImagePart:
     decode: bool
     resize: int | None
     decoders: int  # Threads; more than one when there are too few parts to fill the cores.
+    dropped: Mapping[int, Rejection]  # By row.
 
     @property
     def source_file(self) -> tuple[Storage, FileInfo] | None:
         return (self.reading.storage, self.reading.file) if self.reading else None
 
     def convert(self) -> PartRows:
+        return self._read(lambda upload: self.dataset.write(*upload))
+
+    def look(self) -> PartRows:
+        """What `convert` would give, with nothing stored."""
+        return self._read(len)
+
+    def _read(self, store: Callable[[tuple[str, bytes]], object]) -> PartRows:
         reading = self.reading
         assert reading is not None, "Kept parts are copied, never converted."
         # Linked files are fetched by the threads that check them.
@@ -131,7 +140,7 @@ class ImagePart:
                         files.append(checked[0])
                         yield checked[0]["path"], checked[1]
 
-        for_each(lambda upload: self.dataset.write(*upload), uploads(), self._transfers)
+        for_each(store, uploads(), self._transfers)
         return PartRows(pa.Table.from_pylist(files, SCHEMA), rejected)
 
     def adopt(self, earlier: PartRows) -> PartRows | None:
@@ -167,7 +176,7 @@ class ImagePart:
         ]
 
     def _check_batch(self, reading: Reading, batch: list[Sample]) -> list[_Checked]:
-        return [self._check(reading, sample) for sample in batch]
+        return [self.dropped.get(sample.row) or self._check(reading, sample) for sample in batch]
 
     def _check(self, reading: Reading, sample: Sample) -> _Checked:
         row, label = sample.row, label_of(sample.label, reading.classes)
@@ -196,6 +205,7 @@ class ImagePart:
             "text": text,
             "list_row": list_row,
             "list_item": list_item,
+            "likeness": image.likeness,
         }
         return entry, image.data
 

@@ -6,10 +6,14 @@ Checks are plain data, so that stating them does not wait for that library's imp
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+
+from shardmill._words import figure
 
 Row = dict[str, Any]
 
@@ -29,13 +33,25 @@ class Rule:
     expectation: str
     arguments: dict[str, Any]
     holds: pc.Expression  # The same condition, for a quick look before converting.
+    values: Callable[[pa.Table], tuple[str, str]]  # Expected and observed, of some rows.
 
 
-def equal(first: str, second: str) -> Rule:
+def equal(expected: str, observed: str) -> Rule:
+    def values(rows: pa.Table) -> tuple[str, str]:
+        wrong = rows.filter(pc.field(expected) != pc.field(observed))
+        if len(wrong) or len(rows) == 1:
+            first = wrong if len(wrong) else rows
+            return figure(first[expected][0].as_py()), figure(first[observed][0].as_py())
+        if pa.types.is_integer(rows[expected].type):
+            a, b = (f"{pc.sum(rows[name]).as_py():,} in all" for name in (expected, observed))
+            return a, b
+        return f"{len(rows):,} matches", f"{len(rows):,} matches"
+
     return Rule(
         "expect_column_pair_values_to_be_equal",
-        {"column_A": first, "column_B": second},
-        pc.field(first) == pc.field(second),
+        {"column_A": expected, "column_B": observed},
+        pc.field(expected) == pc.field(observed),
+        values,
     )
 
 
@@ -44,16 +60,42 @@ def at_most(column: str, limit_column: str) -> Rule:
         "expect_column_pair_values_a_to_be_greater_than_b",
         {"column_A": limit_column, "column_B": column, "or_equal": True},
         pc.field(column) <= pc.field(limit_column),
+        partial(_closest, column, limit_column, "at most", np.argmax),
     )
+
+
+def at_least(column: str, limit_column: str) -> Rule:
+    values = partial(_closest, column, limit_column, "at least", np.argmin)
+    return replace(at_most(limit_column, column), values=values)
+
+
+def _closest(column: str, limit: str, word: str, pick: Any, rows: pa.Table) -> tuple[str, str]:
+    at = int(pick(rows[column].to_numpy() - rows[limit].to_numpy()))
+    return f"{word} {figure(rows[limit][at].as_py())}", figure(rows[column][at].as_py())
 
 
 def between(column: str, low: int, high: int | None = None) -> Rule:
+    def values(rows: pa.Table) -> tuple[str, str]:
+        if low == high == 0:  # The column counts faults.
+            return "none", figure(pc.sum(rows[column]).as_py() or None)
+        if low == high:
+            return f"all {len(rows):,}", f"{len(rows.filter(holds)):,} of {len(rows):,}"
+        found = pc.min_max(rows[column]).as_py()
+        wanted = f"at least {low:,}" if high is None else _span(low, high)
+        return wanted, _span(found["min"], found["max"])
+
     holds = pc.field(column) >= low
+    holds = holds if high is None else holds & (pc.field(column) <= high)
     return Rule(
         "expect_column_values_to_be_between",
         {"column": column, "min_value": low, "max_value": high},
-        holds if high is None else holds & (pc.field(column) <= high),
+        holds,
+        values,
     )
+
+
+def _span(low: Any, high: Any) -> str:
+    return figure(low) if low == high else f"{figure(low)} to {figure(high)}"
 
 
 @dataclass(frozen=True)

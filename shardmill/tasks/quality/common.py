@@ -9,18 +9,28 @@ import pyarrow.compute as pc
 
 from shardmill._words import count, some
 from shardmill.store import layout
+from shardmill.store.manifest import DROPPED
 from shardmill.store.verify import stored_sizes
 from shardmill.store.versions import Version
 from shardmill.tasks.kind import Output, Plan
 from shardmill.tasks.metadata import totals
-from shardmill.tasks.quality.checks import Check, Row, Table, at_most, between, equal, place
-from shardmill.tasks.quality.report import SHOWN_ROWS
+from shardmill.tasks.quality.checks import (
+    Check,
+    Row,
+    Table,
+    at_least,
+    at_most,
+    between,
+    equal,
+    place,
+)
+from shardmill.tasks.quality.report import NOTES, SHOWN_ROWS
 
 USUAL_SPLITS = "partition_has_usual_splits"
 PARTIAL_SERIES = "pattern_takes_whole_series"
 # Nobody reads a warning in time, so these fail a run that is unattended.
 SIGNS_OF_A_PARTIAL_DAY = ("partition_keeps_its_rows", USUAL_SPLITS, PARTIAL_SERIES)
-WARNINGS = ("no_repeated_shards", "no_rejected_rows", *SIGNS_OF_A_PARTIAL_DAY)
+WARNINGS = ("no_repeated_shards", "no_rejected_rows", NOTES, *SIGNS_OF_A_PARTIAL_DAY)
 
 _ABSENT = -1
 _MOST_RELISTED = 100_000  # Shared files of kept partitions: 100 requests. `verify` checks them all.
@@ -46,11 +56,24 @@ def notes(plan: Plan) -> list[str]:
     return told
 
 
+def notes_check(plan: Plan) -> list[Check]:
+    """Only for a run that asks to fail on them."""
+    rows = [{"note": note, "notes": 1} for note in notes(plan)] or [{"note": "", "notes": 0}]
+    check = Check(
+        NOTES,
+        Table.of(NOTES, rows),
+        between("notes", 0, 0),
+        lambda row: str(row["note"]),
+        f"If that is meant, leave out --fail-on {NOTES}.",
+    )
+    return [check] if NOTES in plan.options.fail_on else []
+
+
 def rejected_from_sources(plan: Plan, output: Output) -> dict[str, Counter[str]]:
-    """By incoming partition and check."""
+    """The faulty rows, by incoming partition and check."""
     found = {name: Counter[str]() for name in plan.incoming}
     for (partition, _, check), rows in output.rejected_counts.items():
-        if partition in found:
+        if partition in found and check != DROPPED:
             found[partition][check] += rows
     return found
 
@@ -102,7 +125,7 @@ def _usual_splits(plan: Plan) -> list[Check]:
     check = Check(
         USUAL_SPLITS,
         Table.of("partition_splits", rows),
-        between("present", 1),
+        between("present", 1, 1),
         lambda row: f"Partition {row['name']} has no {row['split']} split, as those beside it do.",
         "Check that its source is complete. If that is meant, give --allow-shrink.",
         warning=True,
@@ -113,7 +136,8 @@ def _usual_splits(plan: Plan) -> list[Check]:
 def rejection_checks(plan: Plan, output: Output, name: str, by_check: Counter[str]) -> list[Check]:
     """Of the incoming partition `name`."""
     total, allowed = by_check.total(), plan.rejections_allowed(name)
-    own = output.rejected.filter(pc.field("partition") == name) if total else output.rejected
+    faulty = (pc.field("partition") == name) & (pc.field("check") != DROPPED)
+    own = output.rejected.filter(faulty) if total else output.rejected
     source, of = plan.incoming[name].source, f" of partition {name}" if name else ""
 
     def examples(rows: pa.Table, found: int, joint: str) -> str:
@@ -262,7 +286,7 @@ def shrink_checks(plan: Plan, output: Output, head: Version) -> list[Check]:
         found = Check(
             name,
             Table.of("changes", rows_by_split),
-            at_most("least", "rows"),
+            at_least("rows", "least"),
             lambda row: (
                 f"{row['split']} had {count(row['before'], 'row')} "
                 f"in version {head.number}, and now has {row['rows']:,}."

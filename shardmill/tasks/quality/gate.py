@@ -13,14 +13,18 @@ import pyarrow.compute as pc
 from shardmill._errors import QualityError, StorageError
 from shardmill._words import count
 from shardmill.store import layout
-from shardmill.store.manifest import encode_table
+from shardmill.store.manifest import encode_table, read_files
 from shardmill.store.versions import Version
 from shardmill.tasks.kind import Output, Plan
+from shardmill.tasks.page.render import render
 from shardmill.tasks.progress import Progress
 from shardmill.tasks.quality import common
 from shardmill.tasks.quality.checks import Check, Table, between, merged
+from shardmill.tasks.quality.drift import comparisons
 from shardmill.tasks.quality.expect import Expected, expectation_checks
+from shardmill.tasks.quality.own import own_expectations
 from shardmill.tasks.quality.report import CheckResult, Report
+from shardmill.tasks.quality.tables import tables_for_suites
 
 _SUITES = "shardmill.tasks.quality.suites"
 
@@ -42,6 +46,10 @@ def check_source(plan: Plan, progress: Progress) -> None:
     checks = _prepared(plan, _source_checks(plan))
     if any(check.looks_failed() and not check.warning for check in checks):
         _enforce(plan, checks, None, progress)
+    if plan.options.suite:
+        from shardmill.tasks.quality.own_suites import compile_all
+
+        compile_all(own_expectations(plan.options.suite))
 
 
 def check_output(
@@ -52,7 +60,7 @@ def check_output(
     progress: Progress,
 ) -> Report:
     """`expected` is by partition."""
-    checks, within_limit = _source_checks(plan), True
+    checks, within_limit, own = _source_checks(plan), True, []
     for name, by_check in common.rejected_from_sources(plan, output).items():
         checks += common.rejection_checks(plan, output, name, by_check)
         within_limit &= by_check.total() <= plan.rejections_allowed(name)
@@ -60,31 +68,55 @@ def check_output(
     checks += common.shrink_checks(plan, output, head) if head else []
     for name in filter(expected.__contains__, plan.incoming):
         checks += expectation_checks(plan, output, name, expected[name])
-    # Later checks would only repeat, less clearly, that too many rows were left out.
-    if within_limit and len(output.manifest):
-        checks += plan.kind.output_checks(plan, output)
-    return _enforce(plan, _prepared(plan, checks), output, progress)
+    if len(output.manifest):
+        pairs = comparisons(output.manifest, plan.incoming, head)
+        later = [
+            *plan.kind.output_checks(plan, output),
+            *plan.kind.drift_checks(plan, output, pairs),
+        ]
+        # Other failures would only repeat, less clearly, that too many rows were left out.
+        checks += [check for check in later if within_limit or check.warning]
+        own = _own_results(plan, output) if within_limit else []
+    return _enforce(plan, _prepared(plan, checks), output, progress, own)
+
+
+def _own_results(plan: Plan, output: Output) -> list[CheckResult]:
+    if not plan.options.suite:
+        return []
+    from shardmill.tasks.quality.own_suites import evaluate_own
+
+    own = own_expectations(plan.options.suite)
+    results = evaluate_own(own, tables_for_suites(plan, output))
+    return [replace(r, warning=False) if r.name in plan.options.fail_on else r for r in results]
 
 
 def check_published(
     plan: Plan, version: Version, expected: Mapping[str, Expected], progress: Progress
-) -> Report:
-    rejected = version.table(layout.REJECTED)
+) -> tuple[Report, str | None]:
+    """Also return where the report was stored."""
+    manifest, rejected = read_files(version), version.table(layout.REJECTED)
     places = (rejected[name].to_pylist() for name in ("partition", "shard", "check"))
     output = Output(
-        manifest=version.table(layout.MANIFEST),
+        manifest=manifest,
         rejected=rejected,
         rejected_counts=Counter(zip(*places, strict=True)),
         metadata=version.metadata,
         empty_folders=version.build.empty_folders,
         documents={},
+        tables=plan.kind.study(plan, manifest, version.metadata),
     )
-    return check_output(plan, output, None, expected, progress)
+    report = check_output(plan, output, None, expected, progress)
+    return report, keep_report(plan, report, output)
 
 
 def _source_checks(plan: Plan) -> list[Check]:
     surveyed = (check for item in plan.incoming.values() for check in item.survey.checks)
-    return [*surveyed, *plan.kind.plan_checks(plan), *common.source_checks(plan)]
+    return [
+        *surveyed,
+        *plan.kind.plan_checks(plan),
+        *common.source_checks(plan),
+        *common.notes_check(plan),
+    ]
 
 
 def _prepared(plan: Plan, checks: Sequence[Check]) -> list[Check]:
@@ -102,7 +134,7 @@ def run_checks(checks: Sequence[Check]) -> list[CheckResult]:
     all_ran = Check(
         "every_expectation_ran",
         Table.of("expectations", ran or [{"name": "The empty suite", "ran": 0, "rows": 0}]),
-        between("ran", 1),
+        between("ran", 1, 1),
         lambda row: f"{row['name']} did not examine its whole table ({count(row['rows'], 'row')}).",
         "This is a fault in shardmill or Great Expectations: please report it.",
     )
@@ -111,11 +143,15 @@ def run_checks(checks: Sequence[Check]) -> list[CheckResult]:
 
 
 def _enforce(
-    plan: Plan, checks: Sequence[Check], output: Output | None, progress: Progress
+    plan: Plan,
+    checks: Sequence[Check],
+    output: Output | None,
+    progress: Progress,
+    own: Sequence[CheckResult] = (),
 ) -> Report:
     options = plan.options
     report = Report(
-        results=run_checks(checks),
+        results=[*run_checks(checks), *own],
         notes=common.notes(plan),
         options={
             "partitions": [name for name in plan.incoming if name],
@@ -123,13 +159,14 @@ def _enforce(
             "max_rejected": str(options.max_rejected),
             "allow_shrink": options.allow_shrink,
             "fail_on": sorted(options.fail_on),
+            "silence": sorted(options.silence),
         },
     )
     from_sources = pc.field("partition").isin(pa.array(plan.incoming, pa.string()))
     progress.checked(report, output.rejected.filter(from_sources) if output else None)
     if not report.failures:
         return report
-    location = None if options.dry_run else keep_report(plan, report, output)
+    location = keep_report(plan, report, output)
     lines = ["The quality gate failed, so nothing was published."]
     for failure in report.failures:
         lines += ["", f"{failure.name}:", *(f"  {line}" for line in failure.lines())]
@@ -140,11 +177,17 @@ def _enforce(
 
 def keep_report(plan: Plan, report: Report, output: Output | None) -> str | None:
     """Store a report that no version holds, and return its location."""
+    if plan.options.dry_run:
+        return None
     folder = f"{layout.REPORTS}/{plan.build}"
+    tables = {layout.REJECTED: output.rejected} if output else {}
+    tables |= {layout.DUPLICATES: output.tables.get("duplicates")} if output else {}
     try:
-        if output is not None and len(output.rejected):
-            plan.dataset.write(f"{folder}/{layout.REJECTED}", encode_table(output.rejected))
+        for name, table in tables.items():
+            if table is not None and len(table):
+                plan.dataset.write(f"{folder}/{name}", encode_table(table))
         plan.dataset.write(f"{folder}/{layout.QUALITY}", report.encode())
+        plan.dataset.write(f"{folder}/{layout.REPORT}", render(plan, report, output))
     except StorageError:
         return None  # The failed checks matter more than where their report went.
-    return plan.dataset.url(f"{folder}/{layout.QUALITY}")
+    return plan.dataset.url(f"{folder}/{layout.REPORT}")

@@ -1,11 +1,14 @@
 """The results of a gate, as stored in quality.json and as told to people."""
 
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, fields
 from typing import Any
 
 from shardmill.store.records import FORMAT_VERSION, encode_json
 
 SHOWN_ROWS = 5
+STATES = ("failed", "warning", "silenced", "passed")
+NOTES = "notes"  # For --fail-on and --silence: the remarks on how a source was read.
 
 
 @dataclass(frozen=True)
@@ -21,10 +24,21 @@ class CheckResult:
     failing_rows: int
     details: list[str]
     remedy: str
+    expected: str
+    observed: str
+    description: str = ""  # Of a user's own; ours are in `meanings`.
+
+    @property
+    def is_broken(self) -> bool:
+        return self.ran and not self.success
 
     def lines(self) -> list[str]:
         more = self.failing_rows - len(self.details)
-        return [*self.details, *([f"And {more:,} more like that."] if more else []), self.remedy]
+        return [
+            *self.details,
+            *([f"And {more:,} more like that."] if more > 0 else []),
+            self.remedy,
+        ]
 
 
 @dataclass(frozen=True)
@@ -33,14 +47,34 @@ class Report:
     notes: list[str]
     options: dict[str, Any]
 
+    @classmethod
+    def decode(cls, stored: Mapping[str, Any], silence: Sequence[str] | None = None) -> "Report":
+        """With `silence` in place of the stored one."""
+        known = [field.name for field in fields(CheckResult)]
+        results = [CheckResult(**{k: r[k] for k in known if k in r}) for r in stored["results"]]
+        other = {} if silence is None else {"silence": sorted(silence)}
+        return cls(results, stored["notes"], stored["options"] | other)
+
+    def is_silenced(self, name: str) -> bool:
+        return name in self.options["silence"]
+
     @property
     def failures(self) -> list[CheckResult]:
-        return [r for r in self.results if r.ran and not r.success and not r.warning]
+        return [r for r in self.results if r.is_broken and not r.warning]
 
     @property
     def warnings(self) -> list[str]:
-        odd = (r for r in self.results if r.ran and not r.success and r.warning)
-        return [*self.notes, *(f"{r.name}: {' '.join(r.lines())}" for r in odd)]
+        odd = (r for r in self.results if self.state_of(r) == "warning")
+        notes = [] if self.is_silenced(NOTES) else self.notes
+        return [*notes, *(f"{r.name}: {' '.join(r.lines())}" for r in odd)]
+
+    def state_of(self, result: CheckResult) -> str:
+        if result.success or not (result.ran and result.warning):
+            return "passed" if result.success else "failed"
+        return "silenced" if self.is_silenced(result.name) else "warning"
+
+    def worst_first(self) -> list[CheckResult]:
+        return sorted(self.results, key=lambda result: STATES.index(self.state_of(result)))
 
     def encode(self) -> bytes:
         return encode_json(
@@ -49,6 +83,7 @@ class Report:
                 "passed": not self.failures,
                 "options": self.options,
                 "warnings": self.warnings,
+                "notes": self.notes,
                 "results": [asdict(result) for result in self.results],
             }
         )

@@ -17,7 +17,8 @@ from shardmill.tasks.quality.checks import Check, Table
 from shardmill.tasks.quality.report import SHOWN_ROWS, CheckResult
 
 # Making a context replaces the library's process-wide current one.
-_ONE_AT_A_TIME = threading.Lock()
+ONE_AT_A_TIME = threading.Lock()
+RESULT_FORMAT = {"result_format": "SUMMARY", "partial_unexpected_count": SHOWN_ROWS}
 
 
 def evaluate(checks: Sequence[Check]) -> list[CheckResult]:
@@ -26,15 +27,19 @@ def evaluate(checks: Sequence[Check]) -> list[CheckResult]:
         by_table[id(check.table)][number] = check
 
     answers: dict[int, Any] = {}
-    with _ONE_AT_A_TIME:
-        asset = _context().data_sources.add_pandas("shardmill").add_dataframe_asset("tables")
-        whole_table = asset.add_batch_definition_whole_dataframe("whole")
+    with ONE_AT_A_TIME:
+        whole_table = batch_definition()
         for numbered in by_table.values():
             answers |= _validate(whole_table, next(iter(numbered.values())).table, numbered)
     return [_result(check, answers.get(number)) for number, check in enumerate(checks)]
 
 
-def _context() -> Any:
+def batch_definition() -> Any:
+    asset = new_context().data_sources.add_pandas("shardmill").add_dataframe_asset("tables")
+    return asset.add_batch_definition_whole_dataframe("whole")
+
+
+def new_context() -> Any:
     config = DataContextConfig(
         store_backend_defaults=InMemoryStoreBackendDefaults(),
         analytics_enabled=False,
@@ -57,9 +62,7 @@ def _validate(whole_table: Any, table: Table, checks: dict[int, Check]) -> dict[
     named = {value for check in checks.values() for value in check.rule.arguments.values()}
     frame = table.rows.select([c for c in table.rows.column_names if c in named]).to_pandas()
     batch = whole_table.get_batch({"dataframe": frame})
-    outcome = batch.validate(
-        suite, result_format={"result_format": "SUMMARY", "partial_unexpected_count": SHOWN_ROWS}
-    )
+    outcome = batch.validate(suite, result_format=dict(RESULT_FORMAT))
     return {answer.expectation_config.meta["n"]: answer for answer in outcome.results}
 
 
@@ -70,6 +73,7 @@ def _result(check: Check, answer: Any) -> CheckResult:
     examined = int(found.get("element_count", 0)) - int(found.get("missing_count") or 0)
     ran = examined == len(rows) > 0
     failing = found.get("partial_unexpected_index_list") or []
+    expected, observed = check.rule.values(rows) if ran else ("", "not examined")
     return CheckResult(
         name=check.name,
         table=check.table.name,
@@ -82,4 +86,6 @@ def _result(check: Check, answer: Any) -> CheckResult:
         failing_rows=int(found.get("unexpected_count", 0)),
         details=[check.explain(rows.slice(index, 1).to_pylist()[0]) for index in failing],
         remedy=check.remedy,
+        expected=expected,
+        observed=observed,
     )

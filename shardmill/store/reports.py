@@ -1,0 +1,109 @@
+"""Finding the reports of a dataset's runs."""
+
+import json
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+from shardmill._errors import DatasetError
+from shardmill._threads import ordered_map
+from shardmill.store import layout
+from shardmill.store.locations import Location, open_storage
+from shardmill.store.log import CommitLog
+from shardmill.store.records import DatasetState, Document, decode
+from shardmill.store.storage import FileInfo, MissingFileError, Storage
+from shardmill.store.versions import Version, open_version, published, split_ref
+
+
+@dataclass(frozen=True)
+class StoredReport:
+    storage: Storage
+    folder: str
+    written_at: datetime
+    passed: bool
+    version: Version | None = None  # None for a run that made none.
+
+    @property
+    def url(self) -> str:
+        return self.storage.url(f"{self.folder}/{layout.REPORT}")
+
+    def read(self, name: str = layout.REPORT) -> bytes:
+        return (
+            self.version.document(name)
+            if self.version
+            else self.storage.read(f"{self.folder}/{name}")
+        )
+
+    def results(self) -> dict[str, Any]:
+        return dict(json.loads(self.read(layout.QUALITY)))
+
+
+class _Verdict(Document):
+    passed: bool
+
+
+def of_version(version: Version) -> StoredReport:
+    # The log has only whole seconds, which cannot order a failed run and the one that mended it.
+    file = version.storage.stat(f"{version.folder}/{layout.REPORT}")
+    if file is None:
+        version.document(layout.REPORT)  # It says what to do.
+    return StoredReport(
+        version.storage, version.folder, max(version.entry.created_at, _time(file)), True, version
+    )
+
+
+def without_version(storage: Storage) -> list[StoredReport]:
+    """Of failed gates, of versions checked again, and of `convert`; oldest first."""
+
+    def open_report(file: FileInfo) -> StoredReport | None:
+        folder = file.key.rpartition("/")[0]
+        key = f"{folder}/{layout.QUALITY}"
+        try:
+            passed = decode(_Verdict, storage.read(key), storage.url(key)).passed
+        except MissingFileError:  # A vacuum is taking it.
+            return None
+        return StoredReport(storage, folder, _time(file), passed)
+
+    files = [f for f in storage.walk(layout.REPORTS) if f.key.endswith(f"/{layout.REPORT}")]
+    found = filter(None, ordered_map(open_report, files, storage.concurrency))
+    return sorted(found, key=lambda report: report.written_at)
+
+
+def every_report(dataset: Location) -> list[StoredReport]:
+    storage, state = _open(dataset)
+    versions = [Version(storage, entry) for entry in state.versions] if state else []
+    found = [*ordered_map(of_version, versions, storage.concurrency), *without_version(storage)]
+    if not found:
+        published(storage, None)
+    return sorted(found, key=lambda report: report.written_at)
+
+
+def find_report(location: Location, *, failed: bool) -> tuple[StoredReport, StoredReport | None]:
+    """The version's, or the newest run's if there is no version; and a later one that failed."""
+    dataset, ref = split_ref(location)
+    if ref is not None:
+        return of_version(open_version(location)), None
+    storage, state = _open(dataset)
+    others = without_version(storage)
+    failures = [report for report in others if not report.passed]
+    if failed and not failures:
+        raise DatasetError(
+            f"{storage.root} has no report of a failed run. A vacuum deletes them after its grace "
+            "period, and a run that stops before the gate leaves none."
+        )
+    if failed or (others and not (state and state.versions)):
+        return (failures if failed else others)[-1], None
+    own = of_version(Version(storage, published(storage, state).versions[-1]))
+    return own, next((r for r in failures[-1:] if r.written_at > own.written_at), None)
+
+
+def _open(dataset: Location) -> tuple[Storage, DatasetState | None]:
+    storage = open_storage(dataset)
+    state = CommitLog(storage, DatasetState).head()[1]
+    if state is None and storage.stat(f"{layout.CONVERT}/{layout.PROBE}"):
+        return open_storage(storage.url(layout.CONVERT)), None
+    return storage, state
+
+
+def _time(file: FileInfo | None) -> datetime:
+    return datetime.fromtimestamp((file and file.changed_at) or 0, UTC)

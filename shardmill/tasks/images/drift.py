@@ -1,0 +1,54 @@
+"""Whether new images fall into the classes as the earlier ones did."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from shardmill._words import percent
+from shardmill.tasks.images.shards import UNLABELLED
+from shardmill.tasks.quality import drift
+from shardmill.tasks.quality.checks import Check
+from shardmill.tasks.quality.drift import Comparison, Shift
+
+WARNINGS = ("class_shares_are_steady",)
+
+_MOVED_IN_ALL = 0.1  # The share of the images that would have to change class.
+
+
+def class_share_checks(pairs: Sequence[Comparison], names: Sequence[str]) -> list[Check]:
+    shifts = (shift for pair in pairs for shift in _shifts(pair, names))
+    return drift.drift_check("class_shares_are_steady", shifts)
+
+
+def _shifts(pair: Comparison, names: Sequence[str]) -> Iterator[Shift]:
+    """Of the classes together; and if those pass, of the one that moved most."""
+    labels = [files["label"].to_numpy() for files in (pair.old, pair.new)]
+    labels = [found[found != UNLABELLED] for found in labels]
+    sizes = len(labels[0]), len(labels[1])
+    if not all(sizes):
+        return
+    classes = 1 + max(int(found.max()) for found in labels)
+    counts = [np.bincount(found, minlength=classes) for found in labels]
+    old, new, both = counts[0] / sizes[0], counts[1] / sizes[1], sum(counts) / sum(sizes)
+    gaps = np.abs(new - old)
+
+    def change(label: int) -> str:
+        name = f"class {label}" + (f" ({names[label]!r})" if label < len(names) else "")
+        return (
+            f"{name} is {percent(new[label])} of {pair.where}, "
+            f"and {percent(old[label])} in {pair.against}."
+        )
+
+    # With many classes and few images, two draws from one source are far apart by chance.
+    by_chance = np.sqrt(both * (1 - both) * sum(1 / n for n in sizes)).sum() / 2
+    limit = by_chance + max(_MOVED_IN_ALL, drift.noise_in_distance(sizes, 2))
+    moved = gaps.sum() / 2
+    problem = f"The class shares moved by {percent(moved)} in all: {change(int(gaps.argmax()))}"
+    yield Shift(moved, limit, f"moved {percent(limit)} at most", f"moved {percent(moved)}", problem)
+    if moved <= limit:
+        # One class counts when its share has more than doubled or halved.
+        limits = np.maximum(np.minimum(old, new), drift.noise_in_share(both, sizes, 2 * classes))
+        label = int((gaps / limits).argmax())
+        problem = f"One share more than doubled or halved: {change(label)}"
+        expected = f"class {label}: {drift.around(old[label], limits[label])}"
+        yield Shift(gaps[label], limits[label], expected, percent(new[label]), problem)

@@ -1,0 +1,144 @@
+"""Running the user's own expectations."""
+
+from collections.abc import Mapping, Sequence
+from difflib import get_close_matches
+from typing import Any
+
+import great_expectations as gx
+import pyarrow as pa
+from great_expectations.expectations.expectation_configuration import ExpectationConfiguration
+from great_expectations.expectations.registry import list_registered_expectation_implementations
+from great_expectations.util import convert_to_json_serializable
+
+from shardmill._errors import UsageError
+from shardmill._words import count, cut_short, figure, some
+from shardmill.tasks.quality.own import OwnExpectation
+from shardmill.tasks.quality.report import CheckResult
+from shardmill.tasks.quality.suites import ONE_AT_A_TIME, RESULT_FORMAT, batch_definition
+
+_MAY_BE_EMPTY = ("rejected", "duplicates")  # Any other has rows, or the expectation cannot fail.
+_IDENTIFYING = ("name", "split", "partition", "shard", "row", "label", "column")
+_COLUMN_ARGUMENTS = ("column", "column_A", "column_B")
+_NOT_EXPECTED = (*_COLUMN_ARGUMENTS, "batch_id", "condition_parser", "row_condition")
+_LONGEST_TEXT = 300
+
+
+def compile_all(own: Sequence[OwnExpectation]) -> list[Any]:
+    """One by one, since a suite would only log an invalid one and go on without it."""
+    return [_compiled(item) for item in own]
+
+
+def _compiled(item: OwnExpectation) -> Any:
+    known = list_registered_expectation_implementations()
+    if item.type not in known:
+        close = get_close_matches(item.type, known, n=1)
+        hint = f"Did you mean {close[0]}?" if close else "See Great Expectations' gallery."
+        raise UsageError(f"{item.where} has the unknown type {item.type!r}. {hint}")
+    # How much is returned is the gate's affair.
+    arguments = {k: v for k, v in item.arguments.items() if k != "result_format"}
+    try:
+        return ExpectationConfiguration(type=item.type, kwargs=arguments).to_domain_obj()
+    except Exception as error:  # Its validators raise many types.
+        problem = " ".join(str(error).split())
+        raise UsageError(f"{item.where} is not valid: {problem}. Correct its kwargs.") from error
+
+
+def evaluate_own(
+    own: Sequence[OwnExpectation], tables: Mapping[str, pa.Table]
+) -> list[CheckResult]:
+    results, frames = [], {name: tables[name].to_pandas() for name in {i.table for i in own}}
+    with ONE_AT_A_TIME:
+        whole_table = batch_definition()
+        for item, expectation in zip(own, compile_all(own), strict=True):
+            batch = whole_table.get_batch({"dataframe": frames[item.table]})
+            try:
+                [answer] = batch.validate(
+                    gx.ExpectationSuite(name="own", expectations=[expectation]),
+                    result_format=dict(RESULT_FORMAT),
+                    expectation_parameters=item.parameters,
+                ).results
+                found, success, error = answer.result, bool(answer.success), _error_in(answer)
+            except Exception as raised:  # Custom expectations may raise anything.
+                found, success, error = {}, False, str(raised) or type(raised).__name__
+            results.append(_result(item, tables[item.table], found, success, error))
+    return results
+
+
+def _error_in(answer: Any) -> str | None:
+    info = answer.exception_info or {}
+    for raised in [info] if "raised_exception" in info else info.values():
+        if raised["raised_exception"]:
+            return str(raised["exception_message"])
+    return None
+
+
+def _result(
+    item: OwnExpectation,
+    table: pa.Table,
+    found: Mapping[str, Any],
+    success: bool,
+    error: str | None,
+) -> CheckResult:
+    examined = int(found.get("element_count", len(table))) - int(found.get("missing_count") or 0)
+    failing = int(found.get("unexpected_count") or 0)
+    columns = [str(item.arguments[key]) for key in _COLUMN_ARGUMENTS if key in item.arguments]
+    subject = f"{' and '.join(columns)} in {item.table}" if columns else item.table
+    expected = cut_short(_expected(item), _LONGEST_TEXT)
+
+    if error is not None:
+        problem = f"could not run: {cut_short(error, _LONGEST_TEXT).rstrip('.')}"
+    elif success and not examined and item.table not in _MAY_BE_EMPTY:
+        problem = "met no value, so it could not fail"
+    else:
+        problem = ""
+    if problem:
+        observed = "not examined"
+        details = [f"{item.where} {problem}. {item.table} has: {', '.join(table.column_names)}."]
+    elif "observed_value" in found or "unexpected_count" not in found:
+        observed = cut_short(_text(found.get("observed_value", success)), _LONGEST_TEXT)
+        details = [] if success else [f"{item.type} on {subject}: {expected}, found {observed}."]
+        failing = len(details)
+    else:
+        observed = f"{failing:,} of {count(examined, 'value')} outside"
+        details = [] if success else _failing_rows(table, found, columns, expected)
+    return CheckResult(
+        name=item.name,
+        table=item.table,
+        expectation=item.type,
+        arguments=item.arguments,
+        warning=item.warning and not problem,
+        ran=True,
+        success=success and not problem,
+        rows=examined,
+        failing_rows=failing,
+        details=details,
+        remedy=f"Correct the data, or {item.where.removesuffix(',').replace('The s', 'the s', 1)}.",
+        expected=expected,
+        observed=observed,
+        description=item.description or f"{item.type.replace('_', ' ').capitalize()}: {subject}",
+    )
+
+
+def _expected(item: OwnExpectation) -> str:
+    given = {k: v for k, v in item.arguments.items() if k not in _NOT_EXPECTED and v is not None}
+    said = ", ".join(f"{key} {_text(value)}" for key, value in given.items())
+    return said or item.type.removeprefix("expect_").replace("_", " ")
+
+
+def _failing_rows(
+    table: pa.Table, found: Mapping[str, Any], columns: Sequence[str], expected: str
+) -> list[str]:
+    lines = []
+    for index in found.get("partial_unexpected_index_list") or []:
+        row = table.slice(index, 1).to_pylist()[0]
+        which = row.get("name") or ", ".join(
+            f"{k} {row[k]}" for k in _IDENTIFYING if row.get(k, "") != ""
+        )
+        values = " and ".join(f"{name} {cut_short(repr(row[name]), 80)}" for name in columns)
+        lines.append(f"{which} has {values or 'other values'}, against {expected}.")
+    return lines
+
+
+def _text(value: Any) -> str:
+    value = convert_to_json_serializable(value)
+    return f"[{some([*map(figure, value)], shown=8)}]" if isinstance(value, list) else figure(value)
