@@ -1,0 +1,88 @@
+"""The README's commands and code, and the manual's, run as written but for the bucket's name."""
+
+import math
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import shardmill
+from tests.support import logs, sources
+from tests.support.manual import ROOT, blocks, example
+
+pytestmark = pytest.mark.slow
+
+
+def shell(line, folder):
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    done = subprocess.run(
+        ["bash", "-c", line],
+        cwd=folder,
+        env=os.environ | {"PATH": path},
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert done.returncode == 0, f"{line}\n{done.stderr}"
+    return done.stdout
+
+
+def commands(page, bucket):
+    return "".join(blocks(page, "sh")).replace("s3://bucket", bucket).splitlines()
+
+
+def test_the_readme_from_top_to_bottom(disk, s3):
+    sources.write_images(disk / "photos-parquet")
+    (disk / "one.jpg").write(sources.picture(0))
+    (disk / "captions.csv").write(b"image_path,txt\none.jpg,A picture\n")
+    for day in range(24):
+        (disk / f"terabyte-logs/day_{day}").write(logs.log_text(logs.log_rows(day, 20)))
+    for day in range(1, 5):
+        sources.write_criteo(s3 / f"raw/2026-01-0{day}", day)
+    (disk / "deploy").copy_from(ROOT / "deploy")
+
+    printed = {}
+    for line in commands("README.md", s3):
+        command = line.partition("#")[0].strip()
+        if command.startswith("make"):  # CI runs these; here they would run this test again.
+            assert re.search(f"^{command.split()[1]}:", (ROOT / "Makefile").read_text(), re.M)
+        else:  # `serve` never returns, and has tests of its own.
+            printed[command.split()[1]] = shell(command + " --check" * ("serve" in command), disk)
+    assert "train 460, test 20" in printed["versions"]
+    assert "is whole" in printed["verify"]
+    assert b"<h1>Passed</h1>" in (disk / "report.html").read()
+    assert shardmill.diff(s3 / "clicks@1", s3 / "clicks@3") == ()
+
+    [code] = blocks("README.md", "python")
+    exec(code.replace("s3://bucket", s3), trained := {})
+    assert math.isfinite(trained["loss"].item())
+    assert (trained["images"].shape, trained["state"]["epoch"]) == ((18, 3, 224, 224), 2)
+
+
+def test_the_page_on_migrating(disk, s3):
+    sources.write_images(disk / "data", shards=17, others=["validation"])
+    sources.write_criteo(disk / "criteo-binaries")
+    *_, files = (shell(line, disk) for line in commands("docs/migrating.md", s3))
+    assert s3.at(files.strip()).exists()
+    shardmill.publish(disk / "data", disk / "photos")
+    assert len(example("docs/migrating.md", "torch", dataset=disk / "photos")["batch"]) == 4
+    batches = example("docs/migrating.md", "grain", folder=disk / "imagenet100")["batches"]
+    assert [images.shape for images, _ in batches] == [(4, 224, 224, 3)] * 25
+
+
+def test_every_link_leads_to_a_file_and_a_heading():
+    links = [
+        (page, *found)
+        for page in (ROOT / "README.md", *ROOT.glob("docs/*.md"))
+        for found in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text())
+    ]
+    assert len(links) > 50
+    for page, name, anchor in links:
+        target = page.parent / name if name else page
+        assert target.exists(), (page.name, name)
+        titles = re.findall(r"^#+ (.*)", target.read_text(), re.M) if anchor else [""]
+        anchors = [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
+        assert anchor in anchors, (page.name, name, anchor)
