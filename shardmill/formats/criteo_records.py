@@ -36,7 +36,13 @@ from shardmill.formats.tfrecord import (
     RecordError,
     check_record,
 )
-from shardmill.formats.varint import LONGEST_VARINT, read_varint, varint_size, write_varint
+from shardmill.formats.varint import (
+    LONGEST_VARINT,
+    read_varint,
+    read_varints,
+    varint_size,
+    write_varint,
+)
 
 DENSE_COLUMNS = 13
 ID_COLUMNS = 26
@@ -235,8 +241,7 @@ def _decode_record(
     at = _enter_last_field(buffer, at + _IDS_KEY_BYTES, _FIELD_2, end)
     at = _enter_last_field(buffer, at, _FIELD_3, end)
     at = _enter_last_field(buffer, at, _FIELD_1, end)
-    for column in range(ids.shape[1]):
-        ids[row, column], at = read_varint(buffer, at)
+    at = read_varints(buffer, at, ids[row])
     return end + TAIL_BYTES, 0 if at == end else OTHER_LAYOUT
 
 

@@ -16,6 +16,7 @@ __all__ = [
     "Bytes",
     "bytes_at",
     "count_ones",
+    "high_bits",
     "intrinsic",
     "kernel",
     "leading_zeros",
@@ -89,6 +90,19 @@ def _storer(bits: int) -> Callable[[Bytes, int, int], None]:
 load32, load64 = _loader(32), _loader(64)
 store32, store64 = _storer(32), _storer(64)
 load64_big_endian = _loader(64, swap=True)
+
+
+@intrinsic
+def high_bits(_: Any, buffer: Any, at: Any) -> Any:
+    """The top bit of each of 64 bytes, the first byte's lowest."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        vector = ir.VectorType(ir.IntType(8), 64)
+        address = _address(context, builder, signature, arguments, 512)
+        values = builder.load(builder.bitcast(address, vector.as_pointer()), align=1)
+        return builder.bitcast(builder.icmp_signed("<", values, vector(None)), ir.IntType(64))
+
+    return types.int64(buffer, types.int64), emit
 
 
 @intrinsic

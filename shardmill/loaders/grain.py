@@ -12,8 +12,9 @@ import numpy as np
 
 from shardmill._errors import UsageError
 from shardmill._threads import usable_cores
-from shardmill.loaders.engine.batches import BatchMaker, Operation, Step
+from shardmill.loaders.engine.batches import BatchMaker, Operation, Step, sample_operations
 from shardmill.loaders.engine.core import Batches, Failed
+from shardmill.loaders.engine.first_steps import with_first_steps
 from shardmill.loaders.loader import make_engine
 from shardmill.loaders.order.permutation import Indices
 from shardmill.loaders.order.shuffle import ORDER_VERSION
@@ -130,11 +131,13 @@ class DataLoader:
             None,
         )
         self._batch = None if at is None else operations[at]
+        collate_fn = getattr(self._batch, "batch_fn", None) if self._batch else itemgetter(0)
+        reading, steps = with_first_steps(data_source, operations[:at])
         self._maker = BatchMaker(
-            source=data_source,
+            source=reading,
             seed=int(self._sampler.seed or 0),
-            operations=[*map(Operation.of, operations[:at])],
-            collate_fn=getattr(self._batch, "batch_fn", None) if self._batch else itemgetter(0),
+            operations=sample_operations(steps, collated_by_us=collate_fn is None),
+            collate_fn=collate_fn,
             batch_operations=[] if at is None else [*map(Operation.of, operations[at + 1 :])],
             text_as_array=True,
         )

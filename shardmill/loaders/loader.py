@@ -13,8 +13,9 @@ import numpy as np
 
 from shardmill._errors import UsageError
 from shardmill._threads import usable_cores
-from shardmill.loaders.engine.batches import BatchMaker, Operation, Step
+from shardmill.loaders.engine.batches import BatchMaker, Step, sample_operations
 from shardmill.loaders.engine.core import Batches, Engine, Failed
+from shardmill.loaders.engine.first_steps import with_first_steps
 from shardmill.loaders.order.permutation import Indices
 from shardmill.loaders.order.shuffle import ORDER_VERSION
 from shardmill.loaders.order.steps import LAST_BATCH, Steps
@@ -52,6 +53,8 @@ class Loader:
         timeout: Seconds to wait for one batch; 0 for no limit. With workers the default is 1800.
         last_batch: "keep" gives every sample once, "drop" gives only full batches, and "pad"
             gives full batches as `(batch, mask)`.
+        cache_decoded: Keep decoded and resized images for later epochs and runs, in a file that
+            the host's ranks share: True, a limit such as "50GB", a folder, or (folder, limit).
     """
 
     def __init__(
@@ -70,6 +73,7 @@ class Loader:
         prefetch: int | None = None,
         timeout: float | None = None,
         last_batch: Literal["keep", "drop", "pad"] = "keep",
+        cache_decoded: Any = None,
     ) -> None:
         if not (hasattr(source, "__len__") and hasattr(source, "__getitem__")) or isinstance(
             source, str
@@ -86,7 +90,9 @@ class Loader:
         self.rank, self.world_size = group.rank, group.size
         self._size = len(source)
         self._whole_epoch = self._steps(0)
-        self._maker = BatchMaker(source, self.seed, [*map(Operation.of, operations)], collate_fn)
+        reading, operations = with_first_steps(source, operations, cache_decoded)
+        steps = sample_operations(operations, collated_by_us=collate_fn is None)
+        self._maker = BatchMaker(reading, self.seed, steps, collate_fn)
         self._engine = make_engine(source, workers, processes, prefetch, timeout)
         if not len(self):
             warnings.warn(

@@ -15,6 +15,7 @@ from fsspec.asyn import sync
 
 from shardmill._errors import StorageError, UsageError
 from shardmill._threads import for_each
+from shardmill.store.s3_direct import DirectClient
 from shardmill.store.s3_errors import (
     ConflictError,
     PreconditionError,
@@ -26,6 +27,8 @@ from shardmill.store.storage import Append, Data, FileInfo, MissingFileError, St
 _UPLOAD_PART_BYTES = 16 * 2**20
 _CONFLICT_ATTEMPTS = 8
 _BODY_ATTEMPTS = 3
+_CONNECTIONS, _READ_TIMEOUT = 128, 60
+_HEADERS = {"Range": "Range", "IfMatch": "If-Match"}
 
 
 class S3Storage(Storage):
@@ -46,6 +49,15 @@ class S3Storage(Storage):
         if (process := os.getpid()) not in self._clients:
             self._clients[process] = _connect(_aws_environment())
         return self._clients[process]
+
+    @property
+    def _direct(self) -> DirectClient:
+        with self._explained("open", ""):
+            fs = self._fs
+        if (identity := (id(fs), self._bucket)) not in _direct_clients:
+            client = DirectClient(fs, self._bucket, _CONNECTIONS, _READ_TIMEOUT)
+            _direct_clients.setdefault(identity, client)
+        return _direct_clients[identity]
 
     def stat(self, key: str) -> FileInfo | None:
         if not self._object(key):
@@ -101,6 +113,10 @@ class S3Storage(Storage):
             raise self.changed_while_read(key) from error
 
     def _get(self, key: str, **arguments: str) -> bytes:
+        headers = {_HEADERS[name]: value for name, value in arguments.items()}
+        if (found := self._direct.get(self._object(key), headers)) is not None:
+            return found
+
         async def fetch(fs: Any) -> bytes:
             attempts_left = _BODY_ATTEMPTS
             while True:
@@ -121,7 +137,8 @@ class S3Storage(Storage):
         return data
 
     def write(self, key: str, data: Data) -> None:
-        self._request("put_object", "write", key, Body=bytes(data))
+        if not self._direct.put(self._object(key), body := bytes(data)):
+            self._request("put_object", "write", key, Body=body)
 
     @contextmanager
     def writer(self, key: str) -> Iterator[Append]:
@@ -255,6 +272,7 @@ def _aws_environment() -> tuple[tuple[str, str], ...]:
 
 
 _connections: dict[tuple[int, tuple[tuple[str, str], ...]], Any] = {}
+_direct_clients: dict[tuple[int, str], DirectClient] = {}  # By one of those, and bucket.
 
 
 def _connect(environment: tuple[tuple[str, str], ...]) -> Any:
@@ -265,9 +283,9 @@ def _connect(environment: tuple[tuple[str, str], ...]) -> Any:
             use_listings_cache=False,
             skip_instance_cache=True,
             config_kwargs={
-                "max_pool_connections": 128,
+                "max_pool_connections": _CONNECTIONS,
                 "retries": {"mode": "standard", "total_max_attempts": 3},
-                "read_timeout": 60,
+                "read_timeout": _READ_TIMEOUT,
             },
         )
         fs.retries = 1  # botocore retries each request and we retry each part: enough layers.

@@ -43,6 +43,13 @@ class Operation:
         return cls(operation, is_random=False)
 
 
+def sample_operations(operations: Sequence[Any], *, collated_by_us: bool) -> list[Operation]:
+    found = [*map(Operation.of, operations)]
+    if collated_by_us and found and hasattr(operations[-1], "_random_map_for_collating"):
+        found[-1] = Operation(operations[-1]._random_map_for_collating, is_random=True)
+    return found
+
+
 @dataclass
 class BatchMaker:
     source: Any

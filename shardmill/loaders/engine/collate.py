@@ -1,5 +1,6 @@
 """Samples to a batch of NumPy arrays with the samples' structure."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -7,10 +8,25 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardmill.loaders.engine.buffers import batch_array
+from shardmill.loaders.engine.timing import Stage
 
 
 class MismatchError(ValueError):
     """A sample does not fit the batch's first."""
+
+
+class Unwritten(ABC):
+    """A float32 array whose last pass is still to come, so that it can go straight into a batch."""
+
+    shape: tuple[int, ...]
+
+    @abstractmethod
+    def write(self, out: NDArray[np.float32]) -> None:
+        """`out` is contiguous, and has that shape."""
+
+    def array(self) -> NDArray[np.float32]:
+        self.write(out := np.empty(self.shape, np.float32))
+        return out
 
 
 def collate(samples: Iterable[Any], count: int, *, text_as_array: bool = False) -> Any:
@@ -28,6 +44,8 @@ def collate(samples: Iterable[Any], count: int, *, text_as_array: bool = False) 
 
 
 def _column_for(first: Any, count: int, text_as_array: bool) -> "_Column":
+    if isinstance(first, Unwritten):
+        return _Written(first, count)
     if isinstance(first, Mapping | tuple | list):
         return _Fields(first, count, text_as_array)
     if isinstance(first, str | bytes):
@@ -71,6 +89,20 @@ class _Arrays(_Column):
         if dtype != self._array.dtype:
             filled, self._array = self._array[:rows], np.empty(self._array.shape, dtype)
             self._array[:rows] = filled
+
+    def batch(self) -> Any:
+        return self._array
+
+
+class _Written(_Column):
+    def __init__(self, first: Unwritten, count: int) -> None:
+        self._array = batch_array((count, *first.shape), np.dtype(np.float32))
+
+    def put(self, row: int, value: Any) -> None:
+        if not isinstance(value, Unwritten) or value.shape != self._array.shape[1:]:
+            raise MismatchError("its image is not where the first has its own")
+        with Stage("transform"):
+            value.write(self._array[row])
 
     def batch(self) -> Any:
         return self._array

@@ -21,6 +21,7 @@ from shardmill.loaders.order.permutation import (
 )
 
 LANES = 64
+_REMEMBERED = 16  # Permuted blocks: a lane's neighbouring rows are from the same few.
 
 _GOLDEN, _MIX_1, _MIX_2 = (number - 2**64 for number in (GOLDEN, MIX_1, MIX_2))  # As int64.
 
@@ -39,7 +40,7 @@ def shuffle_in_lanes(
 
     rows, signed_key = positions.astype(np.int64), key - (key >> 63 << 64)
     _through_lanes(rows, size, batch, in_play // min(LANES, batch) * block_rows, signed_key)
-    _through_blocks(rows, size, block_rows, short_at, signed_key)
+    _through_blocks(rows, size, block_rows, short_at, signed_key, np.full((_REMEMBERED, 2), -1))
     return np.asarray(rows + shifts[np.searchsorted(stops, rows, side="right")])
 
 
@@ -98,7 +99,7 @@ def _through_lanes(places: Indices, size: int, batch: int, window_rows: int, key
 
 
 @kernel
-def _through_blocks(places: Indices, size: int, block_rows: int, short_at: int, key: int) -> None:
+def _through_blocks(places: Indices, size: int, block_rows: int, short_at: int, key: int, seen: Indices) -> None:
     whole, short = divmod(size, block_rows)
     for at in range(len(places)):
         place = places[at]
@@ -106,4 +107,7 @@ def _through_blocks(places: Indices, size: int, block_rows: int, short_at: int, 
             places[at] = whole * block_rows + place - short_at
         else:
             block, within = divmod(place - short * (place >= short_at), block_rows)
-            places[at] = _permute(block, whole, key) * block_rows + within
+            slot = block % _REMEMBERED
+            if seen[slot, 0] != block:
+                seen[slot, 0], seen[slot, 1] = block, _permute(block, whole, key)
+            places[at] = seen[slot, 1] * block_rows + within

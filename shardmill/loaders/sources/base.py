@@ -9,6 +9,7 @@ import numpy as np
 
 from shardmill.loaders.order.permutation import Indices
 from shardmill.loaders.order.shuffle import Blocks, Order
+from shardmill.loaders.sources.decoding import Decoding
 from shardmill.store.records import digest
 
 _PROBES = 64
@@ -30,6 +31,7 @@ class Source(ABC):
             slow_ways = {
                 "_is_deterministic": False,
                 "_read_batch": Source._read_batch,
+                "_with_decoding": Source._with_decoding,
                 "__getitems__": vars(cls).get("__getitems__"),
             }
             for name, value in slow_ways.items():
@@ -52,6 +54,10 @@ class Source(ABC):
 
     def _read_batch(self, indices: Indices) -> Any:
         """The samples already collated, if that is faster; else None."""
+        return None
+
+    def _with_decoding(self, decoding: Decoding) -> "Source | None":
+        """A copy whose images are decoded that way; None if it decodes none."""
         return None
 
     def _run_ahead(self, indices: Indices) -> None:  # noqa: B027

@@ -7,6 +7,7 @@ almost at random, which suits epochs: least-recently-used would evict just what 
 
 import fcntl
 import logging
+import math
 import os
 import re
 from contextlib import suppress
@@ -18,16 +19,18 @@ from numpy.typing import NDArray
 from shardmill._errors import UsageError
 from shardmill.store.records import sha256
 
+SIZE = re.compile(r"([0-9]+\.?[0-9]*) ?(?:([kmgt])(i?))?b?")
+
 _FOLDERS = 256
 _UNITS = {"k": 1, "m": 2, "g": 3, "t": 4}
 
 
-def parse_size(size: int | float | str) -> int:
-    text = re.fullmatch(r"([0-9]+\.?[0-9]*) ?(?:([kmgt])(i?))?b?", str(size).strip().lower())
+def parse_size(size: int | float | str, name: str = "cache_limit") -> int:
+    text = SIZE.fullmatch(str(size).strip().lower())
     if isinstance(size, str) and text:
         size = float(text[1]) * ((1024 if text[3] else 1000) ** _UNITS[text[2]] if text[2] else 1)
-    if isinstance(size, str) or not size >= 1:
-        raise UsageError(f'cache_limit is {size!r}. Give bytes, or text such as "50GB".')
+    if isinstance(size, str) or not 1 <= size < math.inf:
+        raise UsageError(f'{name} is {size!r}. Give bytes, or text such as "50GB".')
     return int(size)
 
 

@@ -70,6 +70,16 @@ def _requests(process: int) -> SimpleQueue[Callable[[], None]]:
     return queue
 
 
+class _Coming(Future[V]):
+    """`Future.result` takes a lock, which shows when each batch asks for hundreds."""
+
+    loaded: V | None = None
+
+    def set_result(self, result: V) -> None:
+        self.loaded = result
+        super().set_result(result)
+
+
 class Shelf(Generic[K, V]):
     """The `capacity` values wanted most recently. Each is loaded once, however many threads ask.
 
@@ -78,7 +88,7 @@ class Shelf(Generic[K, V]):
 
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity
-        self._by_process: dict[int, tuple[threading.Lock, OrderedDict[K, Future[V]]]] = {}
+        self._by_process: dict[int, tuple[threading.Lock, OrderedDict[K, _Coming[V]]]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Shelf, (self._capacity,)
@@ -96,7 +106,7 @@ class Shelf(Generic[K, V]):
             for key, future in mine:  # After Ctrl-C, no later caller may wait for these.
                 if not future.done():
                     self._fail(key, future, InterruptedError("The read was interrupted."))
-        return [future.result() for future in futures]
+        return [future.result() if future.loaded is None else future.loaded for future in futures]
 
     def take(self, key: K, load: Callable[[K], V]) -> V:
         """For a value that is wanted only once."""
@@ -105,19 +115,24 @@ class Shelf(Generic[K, V]):
             future = futures.pop(key, None)
         return future.result() if future else load(key)
 
-    def _state(self) -> tuple[threading.Lock, OrderedDict[K, Future[V]]]:
+    def forget(self, key: K) -> None:
+        lock, futures = self._state()
+        with lock:
+            futures.pop(key, None)
+
+    def _state(self) -> tuple[threading.Lock, OrderedDict[K, _Coming[V]]]:
         process = os.getpid()
         return self._by_process.get(process) or self._by_process.setdefault(
             process, (threading.Lock(), OrderedDict())
         )
 
-    def _claim(self, keys: Iterable[K]) -> tuple[list[Future[V]], list[tuple[K, Future[V]]]]:
+    def _claim(self, keys: Iterable[K]) -> tuple[list[_Coming[V]], list[tuple[K, _Coming[V]]]]:
         lock, futures = self._state()
         found, new = [], []
         with lock:
             for key in keys:
                 if (future := futures.get(key)) is None:
-                    future = futures[key] = Future()
+                    future = futures[key] = _Coming()
                     new.append((key, future))
                 futures.move_to_end(key)
                 found.append(future)
@@ -125,14 +140,12 @@ class Shelf(Generic[K, V]):
                 futures.popitem(last=False)
         return found, new
 
-    def _load(self, key: K, future: Future[V], load: Callable[[K], V]) -> None:
+    def _load(self, key: K, future: _Coming[V], load: Callable[[K], V]) -> None:
         try:
             future.set_result(load(key))
         except Exception as error:
             self._fail(key, future, error)
 
-    def _fail(self, key: K, future: Future[V], error: Exception) -> None:
-        lock, futures = self._state()
-        with lock:
-            futures.pop(key, None)  # So that the next to ask tries again.
+    def _fail(self, key: K, future: _Coming[V], error: Exception) -> None:
+        self.forget(key)  # So that the next to ask tries again.
         future.set_exception(error)

@@ -122,6 +122,10 @@ class ImageFolder(ImageSource):
     def _label(self, index: int) -> Any:
         return self.samples[index][1]
 
+    def _content(self, index: int) -> str:
+        file = self._listing._files[index]
+        return f"{self._storage.url(file.key)}:{file.size}:{file.stamp}"
+
     def _fetch(self, index: int) -> bytes:
         storage, file = self._storage, self._listing._files[index]
 
@@ -130,7 +134,7 @@ class ImageFolder(ImageSource):
                 raise ValueError
             return data
 
-        name = f"{storage.url(file.key)}:{file.stamp}"
+        name = self._content(index)
         try:
             return fetch(storage, lambda: storage.read(file.key), accept, self._disk, name)
         except ValueError as error:

@@ -1,31 +1,33 @@
 """Sources whose samples are image files."""
 
+import copy
 import io
 from abc import abstractmethod
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from shardmill.loaders.engine.timing import Stage
 from shardmill.loaders.order.permutation import Indices
 from shardmill.loaders.sources.base import Source
+from shardmill.loaders.sources.decoding import Decoding, Pixels
 from shardmill.loaders.sources.fetching import Shelf
 from shardmill.store.storage import Storage
-
-Pixels = NDArray[np.uint8]
 
 _MOST_FILES_AHEAD = 8192
 _RUN = 16
 
 
-def decode_with_opencv(data: bytes) -> Pixels:
+def decode_with_opencv(data: bytes, shrunk_by: int = 1) -> Pixels:
     import cv2
 
+    # Those for grey are the scale alone.
+    scale = getattr(cv2, f"IMREAD_REDUCED_GRAYSCALE_{shrunk_by}") if shrunk_by > 1 else 0
+    flags = cv2.IMREAD_COLOR_RGB | scale
     with Stage("decode"):
         # Not imread, which returns part of a truncated JPEG.
-        image = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR_RGB) if data else None
+        image = cv2.imdecode(np.frombuffer(data, np.uint8), flags) if data else None
     if image is None:
         raise ValueError("it is truncated, or is not an image that OpenCV reads")
     return np.asarray(image, np.uint8)
@@ -46,6 +48,8 @@ def decode_with_pillow(data: bytes) -> Pixels:
 
 
 class ImageSource(Source):
+    _decoding = Decoding()
+
     def __init__(self, storage: Storage) -> None:
         self._storage = storage
         self._ahead: Shelf[int, bytes] = Shelf(_MOST_FILES_AHEAD)
@@ -59,28 +63,50 @@ class ImageSource(Source):
     @abstractmethod
     def _undecodable(self, index: int, error: ValueError) -> Exception: ...
 
-    def _decode(self, data: bytes) -> Pixels:
-        return decode_with_opencv(data)
+    @abstractmethod
+    def _content(self, index: int) -> str:
+        """A name that changes whenever the file's bytes do."""
+
+    def _decode(self, index: int, data: bytes) -> Pixels:
+        from shardmill.formats.jpeg import plain_header
+
+        header = plain_header(data) if self._decoding.resizing else None
+        factor = self._decoding.shrinkable_by(min(header.width, header.height)) if header else 1
+        return decode_with_opencv(data, factor)
+
+    def _with_decoding(self, decoding: Decoding) -> Source:
+        other = copy.copy(self)
+        other._decoding = decoding
+        return other
 
     def _run_ahead(self, indices: Indices) -> None:
         if not self._storage.is_local:
-            self._ahead.start(indices.tolist(), self._fetch)
+            wanted = (i for i in indices.tolist() if not self._decoding.has(self._content(i)))
+            self._ahead.start(wanted, self._fetch)
 
     def _samples(self, indices: Indices) -> Iterator[tuple[Pixels, Any]]:
         # Read in runs: Python is several times slower just after a decode has swept the caches.
         for start in range(0, len(indices), _RUN):
-            run = indices[start : start + _RUN].tolist()
-            for index, data, label in [(i, self._attempt(i), self._label(i)) for i in run]:
-                if isinstance(data, Exception):
-                    raise data
-                try:
-                    image = self._decode(data)
-                except ValueError as error:
-                    raise self._undecodable(index, error) from error
-                yield image, label
+            for index, content, found, label in [
+                *map(self._attempt, indices[start : start + _RUN].tolist())
+            ]:
+                if isinstance(found, Exception):
+                    raise found
+                if isinstance(found, bytes):
+                    try:
+                        found = self._decoding.finish(content, self._decode(index, found))  # noqa: PLW2901
+                    except ValueError as error:
+                        raise self._undecodable(index, error) from error
+                yield found, label
 
-    def _attempt(self, index: int) -> bytes | Exception:
+    def _attempt(self, index: int) -> tuple[int, str, bytes | Pixels | Exception, Any]:
+        content = self._content(index) if self._decoding.cache else ""
+        found: bytes | Pixels | Exception | None
         try:
-            return self._ahead.take(index, self._fetch)
+            if (found := self._decoding.kept(content)) is None:
+                found = self._ahead.take(index, self._fetch)
+            else:
+                self._ahead.forget(index)  # It may have been asked for before another rank kept it.
         except Exception as error:  # Raised in its sample's turn, so that the right one is named.
-            return error
+            found = error
+        return index, content, found, self._label(index)

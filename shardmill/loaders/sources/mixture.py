@@ -11,6 +11,7 @@ import numpy as np
 from shardmill._errors import UsageError
 from shardmill.loaders.order.permutation import Indices, key_of
 from shardmill.loaders.sources.base import Ordering, Source, content_id, order_for
+from shardmill.loaders.sources.decoding import Decoding
 from shardmill.store.records import digest
 
 _SHARES = 2**30  # Weights are rounded to so many parts.
@@ -66,6 +67,11 @@ class Mixture(Source):
     def _where(self, index: int) -> str:
         [(number, source, [own])] = self._by_source(np.array([index]))
         return source._where(own) if isinstance(source, Source) else f"{own} of source {number}"
+
+    def _with_decoding(self, decoding: Decoding) -> Source | None:
+        own = [s._with_decoding(decoding) if isinstance(s, Source) else None for s in self._sources]
+        sources = [old if new is None else new for old, new in zip(self._sources, own, strict=True)]
+        return Mixture(sources, self._shares) if any(own) else None
 
     def _run_ahead(self, indices: Indices) -> None:
         for _, source, own in self._by_source(indices):

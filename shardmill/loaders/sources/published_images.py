@@ -8,9 +8,10 @@ import numpy as np
 import simplejpeg
 
 from shardmill.loaders.engine.timing import Stage
+from shardmill.loaders.sources.decoding import Pixels
 from shardmill.loaders.sources.disk_cache import DiskCache
 from shardmill.loaders.sources.fetching import fetch
-from shardmill.loaders.sources.images import ImageSource, Pixels
+from shardmill.loaders.sources.images import ImageSource
 from shardmill.loaders.sources.published import Origin, PublishedSource
 from shardmill.store.records import sha256
 from shardmill.store.storage import MissingFileError
@@ -48,12 +49,18 @@ class PublishedImages(PublishedSource, ImageSource):
         except ValueError as error:
             raise self._damaged(index, "was altered after it was published") from error
 
-    def _decode(self, data: bytes) -> Pixels:
+    def _content(self, index: int) -> str:
+        return str(self._cell("sha256", index))
+
+    def _decode(self, index: int, data: bytes) -> Pixels:
         # A published JPEG is upright and not CMYK, so this gives OpenCV's pixels, a little sooner.
         if data.startswith(b"\xff\xd8"):
             with suppress(ValueError), Stage("decode"):
-                return np.asarray(simplejpeg.decode_jpeg(data))
-        return super()._decode(data)
+                height, width, *_ = simplejpeg.decode_jpeg_header(data)
+                factor = self._decoding.shrinkable_by(min(height, width))
+                size = {"min_height": -(-height // factor), "min_width": -(-width // factor)}
+                return np.asarray(simplejpeg.decode_jpeg(data, **size if factor > 1 else {}))
+        return super()._decode(index, data)
 
     def _label(self, index: int) -> Any:
         return self._cell(self._target, index)

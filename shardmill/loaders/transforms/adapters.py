@@ -36,6 +36,11 @@ class AlbumentationsTransform(GrainCompatible):
         self.transforms = transforms
         self._copies = _PerThread(transforms)
 
+    @property
+    def _resizing(self) -> Any:
+        is_plain = type(self).random_map is AlbumentationsTransform.random_map
+        return getattr(self.transforms, "_resizing", None) if is_plain else None
+
     def random_map(self, element: Any, rng: np.random.Generator) -> Any:
         transforms: Any = self.transforms
         if hasattr(transforms, "random_map"):

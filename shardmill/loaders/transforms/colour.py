@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardmill.formats.machine import kernel, piece
-from shardmill.loaders.sources.images import Pixels
+from shardmill.loaders.engine.collate import Unwritten
+from shardmill.loaders.sources.decoding import Pixels
 
 Floats = NDArray[np.float32]
 
@@ -38,12 +39,15 @@ def random_jitter(image: Pixels, rng: np.random.Generator) -> Floats:
     return matrix
 
 
-def normalise(image: Pixels, colour: Floats, *, channels_first: bool) -> Floats:
-    height, width, _ = image.shape
-    result = np.empty((3, height, width) if channels_first else image.shape, np.float32)
-    pixels = np.ascontiguousarray(image).reshape(-1)
-    (_to_planes if channels_first else _to_pixels)(pixels, colour, result.reshape(-1))
-    return result
+class Normalised(Unwritten):
+    def __init__(self, image: Pixels, colour: Floats, *, channels_first: bool) -> None:
+        height, width, _ = image.shape
+        self.shape = (3, height, width) if channels_first else image.shape
+        self._pixels, self._colour = np.ascontiguousarray(image).reshape(-1), colour
+        self._kernel = _to_planes if channels_first else _to_pixels
+
+    def write(self, out: Floats) -> None:
+        self._kernel(self._pixels, self._colour, out.reshape(-1))
 
 
 @piece

@@ -5,14 +5,18 @@ import math
 import cv2
 import numpy as np
 
-from shardmill.loaders.sources.images import Pixels
+from shardmill.loaders.sources.decoding import Pixels
 
 _CROP_ATTEMPTS = 10
 _MOST_DEGREES = 30
+_IMAGENET_CROP = 0.08, (3 / 4, 4 / 3)  # The least area, and the range of width over height.
+SMALLEST_CROP = math.sqrt(_IMAGENET_CROP[0] * _IMAGENET_CROP[1][0])  # Of the shorter side.
 _FLIP_CODES = {(True, False): 1, (False, True): 0, (True, True): -1}
 
 
 def resize(image: Pixels, width: int, height: int) -> Pixels:
+    if image.shape[:2] == (height, width):
+        return image
     return np.asarray(cv2.resize(image, (width, height), interpolation=cv2.INTER_LINEAR), np.uint8)
 
 
@@ -55,13 +59,17 @@ def flip_rotate_crop(image: Pixels, rng: np.random.Generator) -> Pixels:
 
 
 def crop_and_flip(image: Pixels, size: int, rng: np.random.Generator) -> Pixels:
-    left, top, w, h = random_box(image.shape[1], image.shape[0], 0.08, (3 / 4, 4 / 3), rng)
+    left, top, w, h = random_box(image.shape[1], image.shape[0], *_IMAGENET_CROP, rng)
     cropped = resize(image[top : top + h, left : left + w], size, size)
     return np.asarray(cv2.flip(cropped, 1), np.uint8) if rng.random() < 0.5 else cropped
 
 
+def side_for_centre_crop(size: int) -> int:
+    return round(size * 256 / 224)
+
+
 def resize_for_centre_crop(image: Pixels, size: int) -> Pixels:
-    scale = round(size * 256 / 224) / min(image.shape[:2])
+    scale = side_for_centre_crop(size) / min(image.shape[:2])
     return resize(image, round(image.shape[1] * scale), round(image.shape[0] * scale))
 
 

@@ -1,35 +1,56 @@
 """From a sample's path to its pixels."""
 
+import copy
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from shardmill._errors import SourceError
 from shardmill.loaders.engine.timing import Stage
-from shardmill.loaders.sources.images import Pixels, decode_with_opencv, decode_with_pillow
+from shardmill.loaders.sources.decoding import Decoding, Pixels
+from shardmill.loaders.sources.images import decode_with_opencv, decode_with_pillow
 from shardmill.loaders.transforms.base import GrainCompatible, on_image
 from shardmill.store.locations import Location, open_storage
 from shardmill.store.retries import with_retries
 
 
-def _load(decode: Callable[[bytes], Pixels], path: Location) -> Pixels:
-    with Stage("read"):
-        data = with_retries(partial(open_storage(path).read, ""))
-    try:
-        return decode(data)
-    except ValueError as error:
-        raise SourceError(f"Cannot decode {path}: {error}. Replace or remove it.") from error
+class _LoadImage(GrainCompatible):
+    _decode: Callable[[bytes], Pixels]
+    _decoding = Decoding()
+
+    def map(self, element: Any) -> Any:
+        return on_image(element, self._load)
+
+    def _with_decoding(self, decoding: Decoding) -> Any:
+        if decoding.cache is None or type(self).map is not _LoadImage.map:
+            return self
+        other = copy.copy(self)
+        other._decoding = decoding
+        return other
+
+    def _load(self, path: Location) -> Pixels:
+        storage, content = open_storage(path), ""
+        with Stage("read"):
+            if self._decoding.cache and (file := with_retries(partial(storage.stat, ""))):
+                # A file's decoder is in the name, since these never decode at a reduced scale.
+                content = f"{type(self).__name__} {storage.root}:{file.size}:{file.stamp}"
+                if (image := self._decoding.kept(content)) is not None:
+                    return image
+            data = with_retries(partial(storage.read, ""))
+        try:
+            image = self._decode(data)
+        except ValueError as error:
+            raise SourceError(f"Cannot decode {path}: {error}. Replace or remove it.") from error
+        return self._decoding.finish(content, image) if content else image
 
 
-class OpenCVLoadImageMap(GrainCompatible):
+class OpenCVLoadImageMap(_LoadImage):
     """`(path or URL, anything)` to `(upright RGB uint8 array, anything)`."""
 
-    def map(self, element: Any) -> Any:
-        return on_image(element, partial(_load, decode_with_opencv))
+    _decode = staticmethod(decode_with_opencv)
 
 
-class PILoadImageMap(GrainCompatible):
+class PILoadImageMap(_LoadImage):
     """As `OpenCVLoadImageMap`, decoding with Pillow."""
 
-    def map(self, element: Any) -> Any:
-        return on_image(element, partial(_load, decode_with_pillow))
+    _decode = staticmethod(decode_with_pillow)

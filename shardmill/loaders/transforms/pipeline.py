@@ -1,11 +1,12 @@
 """The usual augmentations, in few passes over the pixels."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from shardmill.loaders.sources.images import Pixels
+from shardmill.loaders.sources.decoding import Pixels, Resizing
 from shardmill.loaders.transforms import colour, geometry
 from shardmill.loaders.transforms.base import GrainCompatible, on_image
 
@@ -18,7 +19,19 @@ class ImagePipeline(GrainCompatible):
     channels_first: bool
 
     def random_map(self, element: Any, rng: np.random.Generator) -> Any:
+        return on_image(element, lambda image: self._augment(self.resize(image), rng).array())
+
+    def _random_map_for_collating(self, element: Any, rng: np.random.Generator) -> Any:
         return on_image(element, lambda image: self._augment(self.resize(image), rng))
+
+    @property
+    def _resizing(self) -> Resizing:
+        if self.recipe == "default":
+            return Resizing(f"square {self.size}", self.size, self.resize)
+        if self.is_training:
+            return Resizing("none", math.ceil(self.size / geometry.SMALLEST_CROP), self.resize)
+        side = geometry.side_for_centre_crop(self.size)
+        return Resizing(f"shorter side {side}", side, self.resize)
 
     def __call__(self, *, image: Any, **others: Any) -> dict[str, Any]:
         """Draws from NumPy's global generator, which worker processes seed."""
@@ -37,7 +50,7 @@ class ImagePipeline(GrainCompatible):
             return geometry.resize(pixels, self.size, self.size)
         return pixels if self.is_training else geometry.resize_for_centre_crop(pixels, self.size)
 
-    def _augment(self, image: Pixels, rng: np.random.Generator) -> Any:
+    def _augment(self, image: Pixels, rng: np.random.Generator) -> colour.Normalised:
         matrix = colour.UNCHANGED
         if not self.is_training:
             image = geometry.centre_crop(image, self.size)
@@ -47,4 +60,4 @@ class ImagePipeline(GrainCompatible):
             image = geometry.flip_rotate_crop(image, rng)
             if rng.random() < 0.5:
                 matrix = colour.random_jitter(image, rng)
-        return colour.normalise(image, matrix, channels_first=self.channels_first)
+        return colour.Normalised(image, matrix, channels_first=self.channels_first)
