@@ -25,9 +25,9 @@ format: $(VENV)/.dev
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 
-bench: $(VENV)/.dev
-	$(BIN)/python benchmarks/publish.py $(if $(PHOTOS),--photos "$(PHOTOS)")
-	$(BIN)/python benchmarks/load.py $(if $(PHOTOS),--photos "$(PHOTOS)")
+bench: $(VENV)/.bench
+	for job in publish load growth gil duplicates; do \
+	  $(BIN)/python benchmarks/$$job.py $(if $(PHOTOS),--photos "$(PHOTOS)") || exit; done
 	$(BIN)/python benchmarks/memory.py
 	$(BIN)/python benchmarks/logs.py
 	$(BIN)/python benchmarks/scale.py
@@ -48,3 +48,8 @@ $(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/python
 	@echo "Installing shardmill and its test tools into $(VENV), which takes a few minutes"
 	$(INSTALL) --editable ".[dev]"
 	@touch $@ $(VENV)/.base
+
+$(VENV)/.bench: $(VENV)/.dev
+	$(INSTALL) --editable ".[dev,bench]"
+	$(INSTALL) --no-deps litdata
+	@touch $@

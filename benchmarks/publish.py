@@ -3,73 +3,111 @@
 import os
 import shutil
 import tempfile
-from collections.abc import Callable
+import uuid
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import data
+import s3_server
 import writers
-from measure import Measurement, in_new_process, parse_arguments, print_comparison, timed
+from measure import (
+    Measurement,
+    Results,
+    in_new_process,
+    interleaved,
+    parse_arguments,
+    print_comparison,
+    timed,
+)
+from writers import shardmill_publish
 
-Writer = Callable[[Path, Path], int]
+Case = tuple[Callable[[Path, Any], int], str]  # A writer, and the name of its source.
 
 
 def main() -> None:
-    arguments = parse_arguments(__doc__, images=10_000, rows=20_000_000)
-    with tempfile.TemporaryDirectory(dir=arguments.scratch) as scratch:
-        if arguments.photos:
-            images(Path(scratch, "images"), arguments.photos, arguments.images, arguments.repeats)
-        if arguments.rows:
-            criteo(Path(scratch, "criteo"), arguments.rows, arguments.repeats)
+    parts = {"images": images, "s3": images_to_s3, "criteo": criteo}
+    arguments = parse_arguments(__doc__, images=10_000, rows=20_000_000, parts=list(parts))
+    for name in arguments.only:
+        size = arguments.rows if name == "criteo" else arguments.photos and arguments.images
+        with tempfile.TemporaryDirectory(dir=arguments.scratch) as scratch:
+            if size:
+                parts[name](Path(scratch), arguments.photos, size, arguments.repeats)
+
+
+def write_photos(photos: Path, folder: Path, count: int) -> None:
+    for name, size in {"all": count, "all-tiny": 10}.items():
+        # `datasets` writes images in row groups of 100.
+        in_new_process(data.write_photos, photos, folder / name, size, -(-size // 1000), 100)
+
+
+def publish_for_copying(folder: Path) -> None:
+    for end in ("", "-tiny"):
+        in_new_process(shardmill_publish, folder / f"all{end}", folder / f"published{end}")
+    for part in folder.glob(
+        "published/shards/*/*"
+    ):  # Publishing leaves them out of the page cache.
+        part.read_bytes()
 
 
 def images(folder: Path, photos: Path, count: int, repeats: int) -> None:
-    # `datasets` writes images in row groups of 100.
-    for name, layout in {
-        "tiny": (10, 1, 100),
-        "shards": (count, 10, 100),
-        "one shard": (count, 1, 100),
-        "one group": (count, 1, count),
-    }.items():
-        in_new_process(data.write_photos, photos, folder / name, *layout)
+    write_photos(photos, folder, count)
+    publish_for_copying(folder)
     cases = {
-        "Decode-and-re-encode script": (writers.reencode_script, "shards"),
-        "shardmill, 10 shards": (writers.shardmill_publish, "shards"),
-        "shardmill, 1 shard": (writers.shardmill_publish, "one shard"),
-        "shardmill, 1 row group": (writers.shardmill_publish, "one group"),
+        "Decode-and-re-encode script": (writers.reencode_script, "all"),
+        "`datasets`": (writers.with_datasets, "all"),
+        "A bare copy of the output": (writers.bare_copy, "published"),
+        "shardmill": (shardmill_publish, "all"),
+        "shardmill, `--validate header`": (partial(shardmill_publish, validate="header"), "all"),
     }
-    compare(f"{count:,} photos", folder, cases, repeats)
+    print_comparison(f"{count:,} photos", run_all(folder, cases, repeats))
 
 
-def criteo(folder: Path, rows: int, repeats: int) -> None:
-    for name, size in {"tiny": 100, "all": rows, "quarter": rows // 4}.items():
+def images_to_s3(folder: Path, photos: Path, count: int, repeats: int) -> None:
+    write_photos(photos, folder, count := count // 2)
+    cases = {
+        "The script, with s3fs uploads": (writers.reencode_script_to_s3, "all"),
+        "shardmill": (shardmill_publish, "all"),
+    }
+    with s3_server.s3(folder / "s3"):
+        print_comparison(f"{count:,} photos to S3", run_all(folder, cases, repeats, s3_server.ROOT))
+
+
+def criteo(folder: Path, _: Path, rows: int, repeats: int) -> None:
+    for name, size in {"all": rows, "tenth": rows // 10, "few": rows // 2000}.items():
         in_new_process(data.write_criteo, folder / name, size)
+        in_new_process(data.write_criteo, folder / f"{name}-tiny", 100)
+    publish_for_copying(folder)
     cases = {
         "Tuned `tf.train.Example` writer": (writers.example_writer, "all"),
-        "shardmill": (writers.shardmill_publish, "all"),
-        "shardmill, a quarter of the rows": (writers.shardmill_publish, "quarter"),
+        "That on all cores, a tenth of the rows": (writers.example_writer_on_all_cores, "tenth"),
+        f"Row-by-row script, {rows // 2000:,} rows": (writers.row_by_row_script, "few"),
+        "A bare copy of the output": (writers.bare_copy, "published"),
+        "shardmill": (shardmill_publish, "all"),
     }
-    compare(f"{rows:,} Criteo rows", folder, cases, repeats)
+    print_comparison(f"{rows:,} Criteo rows", run_all(folder, cases, repeats))
 
 
-def compare(title: str, folder: Path, cases: dict[str, tuple[Writer, str]], repeats: int) -> None:
-    results: dict[str, list[Measurement]] = {name: [] for name in cases}
-    for _ in range(repeats):  # Interleaved, so that a noisy minute falls on all alike.
-        for name, (writer, source) in cases.items():
-            (folder / "out").mkdir()
-            os.sync()
-            results[name].append(in_new_process(run_once, writer, folder, source))
+def run_all(folder: Path, cases: Mapping[str, Case], repeats: int, remote: str = "") -> Results:
+    def run(case: Case) -> Measurement:
+        (folder / "out").mkdir()
+        try:
+            return in_new_process(run_once, case, folder, remote)
+        finally:
             shutil.rmtree(folder / "out")
-    shutil.rmtree(folder)
 
-    print_comparison(title, results)
+    return interleaved({name: partial(run, case) for name, case in cases.items()}, repeats)
 
 
-def run_once(writer: Writer, folder: Path, source: str) -> Measurement:
+def run_once(case: Case, folder: Path, remote: str) -> Measurement:
     os.environ["XDG_CACHE_HOME"] = str(folder / "out/cache")  # So the source is hashed each time.
-    return timed(
-        lambda: writer(folder / "tiny", folder / "out/tiny"),
-        lambda: writer(folder / source, folder / "out/result"),
-    )
+
+    def write(source: str) -> int:
+        name = uuid.uuid4().hex
+        return case[0](folder / source, f"{remote}/{name}" if remote else folder / "out" / name)
+
+    return timed(partial(write, f"{case[1]}-tiny"), partial(write, case[1]))
 
 
 if __name__ == "__main__":

@@ -1,90 +1,224 @@
-"""shardmill's loader and its peers. Each reads one shuffled epoch, and returns the rows it saw."""
+"""shardmill's loader and its peers. Each reads one shuffled epoch, and gives each batch's size."""
 
 import os
+import tempfile
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from pathlib import Path
 from typing import Any
 
+from measure import CORES
+
 SIZE, IMAGE_BATCH, CRITEO_BATCH = 224, 64, 8192
-CORES = os.cpu_count() or 1
 
 
-def shardmill_images(dataset: Path, processes: int = 0) -> int:
+def _sizes(batches: Iterable[Any]) -> Iterator[int]:
+    return (len(labels) for _, labels in batches)
+
+
+def _image_loader(dataset: Path | str, **options: Any) -> Any:
     from shardmill.loaders import Loader, create_transforms, open_dataset
 
-    loader = Loader(
-        open_dataset(dataset),
-        IMAGE_BATCH,
-        shuffle=True,
-        operations=[create_transforms(SIZE, channels_first=True)],
-        processes=processes,
+    operations = [create_transforms(SIZE, channels_first=True)]
+    return Loader(
+        open_dataset(dataset), IMAGE_BATCH, shuffle=True, operations=operations, **options
     )
-    return sum(len(labels) for _, labels in loader)
 
 
-def shardmill_images_in_processes(dataset: Path) -> int:
-    return shardmill_images(dataset, CORES)
+def shardmill_images(dataset: Path | str, **options: Any) -> Iterator[int]:
+    return _sizes(_image_loader(dataset, **options))
 
 
-class _AlbumentationsFolder:
-    def __init__(self, dataset: Path) -> None:
-        import albumentations as a
+def shardmill_second_epoch(dataset: Path) -> Iterator[int]:
+    """From an empty cache, so the first epoch is in its start-up."""
+    with tempfile.TemporaryDirectory(dir=dataset.parent) as folder:
+        loader = _image_loader(dataset, cache_decoded=folder)
+        sum(_sizes(loader))
+        yield from _sizes(loader)
 
-        self.files = sorted(dataset.glob("versions/*/train/*/*.jpg"))
-        self.transforms = a.Compose(
-            [
-                a.Resize(SIZE, SIZE),
-                a.HorizontalFlip(p=0.5),
-                a.VerticalFlip(p=0.5),
-                a.Rotate(limit=30, p=0.5),
-                a.ColorJitter(0.2, 0.2, 0.2, 0.05, p=0.5),
-                a.RandomResizedCrop((SIZE, SIZE), (0.8, 1.0), (0.75, 1.33), p=0.5),
-                a.Normalize(),
-                a.ToTensorV2(),
-            ]
-        )
+
+def _files(dataset: Path | str) -> list[str]:
+    if isinstance(dataset, str):
+        return [name for name in _s3(os.getpid()).find(dataset) if name.endswith(".jpg")]
+    return [str(path) for path in sorted(dataset.glob("versions/*/train/*/*.jpg"))]
+
+
+def _label(file: str) -> int:
+    return int(file.split("/")[-2].removeprefix("class_"))
+
+
+@cache
+def _s3(process: int) -> Any:
+    import s3fs
+
+    return s3fs.S3FileSystem(skip_instance_cache=True)
+
+
+def decoding_alone(dataset: Path) -> Iterator[int]:
+    """Reading and decoding with libjpeg-turbo on every core, and nothing else."""
+    import simplejpeg
+
+    def decode(files: list[str]) -> int:
+        return sum(simplejpeg.decode_jpeg(Path(file).read_bytes()).size > 0 for file in files)
+
+    files = _files(dataset)
+    with ThreadPoolExecutor(CORES) as pool:
+        starts = range(0, len(files), IMAGE_BATCH)
+        yield from pool.map(decode, (files[at : at + IMAGE_BATCH] for at in starts))
+
+
+@cache
+def _albumentations() -> Any:
+    """With OpenCV's own threads off, as albumentations' docs advise for workers."""
+    import albumentations as a
+    import cv2
+
+    cv2.setNumThreads(0)
+    return a.Compose(
+        [
+            a.Resize(SIZE, SIZE),
+            a.HorizontalFlip(p=0.5),
+            a.VerticalFlip(p=0.5),
+            a.Rotate(limit=30, p=0.5),
+            a.ColorJitter(0.2, 0.2, 0.2, 0.05, p=0.5),
+            a.RandomResizedCrop((SIZE, SIZE), (0.8, 1.0), (0.75, 1.33), p=0.5),
+            a.Normalize(),
+        ]
+    )
+
+
+def _augmented(jpeg: bytes) -> Any:
+    """Channels last, which spares the peers a transpose."""
+    import cv2
+    import numpy as np
+
+    image = cv2.imdecode(np.frombuffer(jpeg, np.uint8), cv2.IMREAD_COLOR_RGB)
+    return _albumentations()(image=image)["image"]
+
+
+class _AugmentedFolder:
+    def __init__(self, dataset: Path | str) -> None:
+        self.files, self.is_remote = _files(dataset), isinstance(dataset, str)
+        _albumentations()
 
     def __len__(self) -> int:
         return len(self.files)
 
     def __getitem__(self, index: int) -> Any:
-        import cv2
+        file = self.files[index]
+        jpeg = _s3(os.getpid()).cat_file(file) if self.is_remote else Path(file).read_bytes()
+        return _augmented(jpeg), _label(file)
 
-        image = cv2.imread(str(self.files[index]), cv2.IMREAD_COLOR_RGB)
-        return self.transforms(image=image)["image"], int(self.files[index].parent.name[6:])
 
-
-def torch_with_albumentations(dataset: Path) -> int:
-    """A worker for each core, with OpenCV's own threads off, as albumentations' docs advise."""
-    import cv2
+def with_torch(dataset: Path | str) -> Iterator[int]:
     from torch.utils.data import DataLoader
 
-    cv2.setNumThreads(0)
-    folder: Any = _AlbumentationsFolder(dataset)
-    loader = DataLoader(
-        folder, IMAGE_BATCH, True, num_workers=CORES, multiprocessing_context="fork"
+    folder: Any = _AugmentedFolder(dataset)
+    start = "spawn" if folder.is_remote else "fork"  # s3fs does not survive a fork.
+    return _sizes(
+        DataLoader(folder, IMAGE_BATCH, True, num_workers=CORES, multiprocessing_context=start)
     )
-    return sum(len(labels) for _, labels in loader)
 
 
-def shardmill_criteo(dataset: Path) -> int:
+def with_paddle(dataset: Path) -> Iterator[int]:
+    from paddle.io import DataLoader
+
+    folder = _AugmentedFolder(dataset)
+    return _sizes(DataLoader(folder, batch_size=IMAGE_BATCH, shuffle=True, num_workers=CORES))
+
+
+def with_grain(dataset: Path, workers: int = CORES) -> Iterator[int]:
+    import grain.python as grain
+    from absl import flags
+
+    flags.FLAGS.mark_as_parsed()
+    folder = _AugmentedFolder(dataset)
+    loader = grain.DataLoader(
+        data_source=folder,
+        sampler=grain.IndexSampler(len(folder), grain.NoSharding(), True, 1, seed=0),
+        operations=[grain.Batch(IMAGE_BATCH)],
+        worker_count=workers,
+        worker_buffer_size=2,
+        read_options=grain.ReadOptions(0 if workers else CORES, 0 if workers else 2 * IMAGE_BATCH),
+    )
+    return _sizes(loader)
+
+
+def tf_data_images(dataset: Path) -> Iterator[int]:
+    """The same steps in TensorFlow's own operations, with the crop and rotation as one warp."""
+    import numpy as np
+    import tensorflow as tf
+
+    def coin() -> Any:
+        return tf.random.uniform([]) < 0.5
+
+    def load(file: Any, label: Any) -> Any:
+        image = tf.image.resize(tf.io.decode_jpeg(tf.io.read_file(file), 3), [SIZE, SIZE])
+        image = tf.image.random_flip_up_down(tf.image.random_flip_left_right(image))
+        turns, crops = coin(), coin()
+        if turns or crops:
+            angle = tf.random.uniform([], -0.52, 0.52) * float(turns)
+            scale = 1 - tf.random.uniform([], 0, 0.1) * float(crops)
+            cos, sin, middle = scale * tf.cos(angle), scale * tf.sin(angle), (SIZE - 1) / 2
+            warp = [cos, -sin, middle * (1 - cos + sin), sin, cos, middle * (1 - sin - cos), 0, 0]
+            image = tf.raw_ops.ImageProjectiveTransformV3(
+                images=image[None],
+                transforms=[warp],
+                output_shape=[SIZE, SIZE],
+                fill_value=0.0,
+                interpolation="BILINEAR",
+            )[0]
+        if coin():
+            image = tf.image.random_contrast(image * tf.random.uniform([], 0.8, 1.2), 0.8, 1.2)
+            image = tf.image.random_hue(tf.image.random_saturation(image, 0.8, 1.2), 0.05)
+        return (image - mean) / std, label
+
+    mean, std = np.float32([[123.7, 116.3, 103.5], [58.4, 57.1, 57.4]])
+    files = _files(dataset)
+    listed = tf.data.Dataset.from_tensor_slices((files, [*map(_label, files)]))
+    loaded = listed.shuffle(len(files)).map(load, CORES, deterministic=False)
+    return _sizes(loaded.batch(IMAGE_BATCH).prefetch(2))
+
+
+def _for_litdata(file: str) -> Any:
+    return {"jpeg": Path(file).read_bytes(), "label": _label(file)}
+
+
+def _from_litdata(sample: Any) -> Any:
+    return _augmented(sample["jpeg"]), sample["label"]
+
+
+def prepare_litdata(dataset: Path) -> None:
+    """Its own chunks, with the JPEGs' bytes as they are."""
+    from litdata.streaming import Cache
+
+    chunks = Cache(f"{dataset}-litdata", chunk_bytes="64MB")
+    for index, file in enumerate(_files(dataset)):
+        chunks[index] = _for_litdata(file)
+    chunks.done()
+    chunks.merge()
+
+
+def with_litdata(dataset: Path) -> Iterator[int]:
+    import litdata
+
+    _albumentations()
+    data = litdata.StreamingDataset(f"{dataset}-litdata", shuffle=True, transform=_from_litdata)
+    return _sizes(litdata.StreamingDataLoader(data, batch_size=IMAGE_BATCH, num_workers=CORES))
+
+
+def shardmill_criteo(dataset: Path, **options: Any) -> Iterator[int]:
     from shardmill.loaders import Loader, open_dataset
 
-    return sum(
-        len(labels) for _, labels in Loader(open_dataset(dataset), CRITEO_BATCH, shuffle=True)
-    )
+    return _sizes(Loader(open_dataset(dataset), CRITEO_BATCH, shuffle=True, **options))
 
 
-def tf_data(dataset: Path) -> int:
-    """The usual recipe: interleaved files, a shuffle buffer of rows, and parsing by the batch."""
-    return _tf_data(dataset, 1)
+def tf_data(dataset: Path, run_rows: int = 1) -> Iterator[int]:
+    """Interleaved files, a shuffle buffer, and parsing by the batch.
 
-
-def tf_data_in_runs(dataset: Path) -> int:
-    """Shuffling runs of 32 rows, which are then never parted, spares most of the buffer's cost."""
-    return _tf_data(dataset, 32)
-
-
-def _tf_data(dataset: Path, run_rows: int) -> int:
+    Shuffling runs of several rows, which are then never parted, spares most of the buffer's cost.
+    """
     import tensorflow as tf
 
     features = {
@@ -112,4 +246,4 @@ def _tf_data(dataset: Path, run_rows: int) -> int:
         .prefetch(4)
         .with_options(options)
     )
-    return sum(len(batch["label"]) for batch in batches)
+    return (len(batch["label"]) for batch in batches)

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import statistics
 import sys
 import tempfile
 import time
@@ -11,7 +10,7 @@ from datetime import date, timedelta
 from functools import partial
 from pathlib import Path
 
-from measure import machine
+from measure import machine, spread
 
 import shardmill
 
@@ -53,10 +52,6 @@ def seconds(work: Callable[[], object]) -> float:
     began = time.perf_counter()
     work()
     return time.perf_counter() - began
-
-
-def spread(times: list[float]) -> str:
-    return f"{statistics.median(times):.1f} ({min(times):.1f} to {max(times):.1f})"
 
 
 def write_shard(file: Place, seed: int, images: int) -> None:

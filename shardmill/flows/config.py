@@ -24,6 +24,7 @@ from shardmill.store.versions import open_for_writing
 from shardmill.tasks import days
 from shardmill.tasks.arrival import Arrival
 from shardmill.tasks.kinds import KINDS
+from shardmill.tasks.quality import gate
 from shardmill.tasks.options import Options
 from shardmill.tasks.intake import check_options
 
@@ -228,6 +229,8 @@ def _checked(name: str, dataset: DatasetConfig, folder: str, mistakes: _Mistakes
             }
             options = Options.among(together)
             check_options(options, kinds)
+            if option == "suite":
+                gate.check_suites(options)
             if len(kinds) == 1:
                 kinds[0].settings(options)
             if option == "partition" and days.is_dated(source):
@@ -264,6 +267,8 @@ def _explained(problem: Any) -> str:
             else "keys and values"
         )
         return f"{key}: It must hold {what}."
+    if kind == "list_type":
+        return f"{key}: It must be a {'path' if last == 'suite' else 'name'}, or a list of them."
     return f"{key}: {problem['msg'].replace('Input', 'It')}."
 
 

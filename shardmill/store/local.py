@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 from shardmill._errors import StorageError
 from shardmill.store.layout import TEMPORARY
+from shardmill.store.local_writing import LargeFile, write_all
 from shardmill.store.storage import Append, Data, FileInfo, MissingFileError, Storage, Usage
 
 T = TypeVar("T")
@@ -85,19 +86,21 @@ class LocalStorage(Storage):
 
     def write(self, key: str, data: Data) -> None:
         with self._explained("write", key), self._temporary(key, os.replace) as descriptor:
-            _write_all(descriptor, data)
+            write_all(descriptor, data)
 
     @contextmanager
     def writer(self, key: str) -> Iterator[Append]:
         with self._explained("write", key), self._temporary(key, os.replace) as descriptor:
-            yield lambda data: _write_all(descriptor, data)
+            file = LargeFile(descriptor)
+            yield file.append
+            file.finish()
 
     def create(self, key: str, data: bytes) -> bool:
         # O_EXCL on the final name would show readers a half-written file; a link does not.
         with self._explained("write", key):
             try:
                 with self._temporary(key, _link_and_unlink) as descriptor:
-                    _write_all(descriptor, data)
+                    write_all(descriptor, data)
                     os.fsync(descriptor)
             except FileExistsError:
                 if self.stat(key) is None:
@@ -220,12 +223,6 @@ def _in_folder(path: str, action: Callable[[], T]) -> T:
 def _link_and_unlink(path: str, target: str) -> None:
     os.link(path, target)
     os.unlink(path)
-
-
-def _write_all(descriptor: int, data: Data) -> None:
-    view = memoryview(data)
-    while view:
-        view = view[os.write(descriptor, view) :]
 
 
 @contextmanager

@@ -164,7 +164,7 @@ def check_options(options: Options, kinds: Sequence[Kind]) -> None:
     for flag, names in (("--fail-on", options.fail_on), ("--silence", options.silence)):
         for name in sorted(set(names).difference(known)):
             raise UsageError(
-                f"{flag} names {name!r}. Give one of the warnings: {', '.join(known)}."
+                f"{flag} names {name!r}, which is not a warning. Give one of: {', '.join(known)}."
             )
     if options.layout and not any(options.layout in kind.layouts for kind in kinds):
         raise UsageError(

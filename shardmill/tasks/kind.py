@@ -308,6 +308,10 @@ class Kind(Protocol):
     def plan_checks(self, plan: Plan) -> list[Check]:
         """That the partitions fit together."""
 
+    def is_outdated(self, head: Version, options: Options) -> bool:
+        """Whether these options would change the version, even with no source changed."""
+        return False
+
     def drop(self, plan: Plan, earlier: Earlier, run: RunTasks) -> Dropped:
         """The sound rows that the version leaves out, found before any file is written."""
         return {}

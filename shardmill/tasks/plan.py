@@ -53,6 +53,13 @@ class Parent:
         state = state or DatasetState(versions=[])
         return cls(number, state, Version(dataset, state.versions[-1]) if state.versions else None)
 
+    @property
+    def before_head(self) -> Version | None:
+        """The version that the head was built on, if it is kept."""
+        builds = [entry.build for entry in self.state.versions]
+        at = builds.index(builds[-1]) if builds else 0
+        return Version(self.head.storage, self.state.versions[at - 1]) if self.head and at else None
+
     def current(self, intake: Intake, split_map: dict[str, str]) -> Partition | None:
         """The head's partition, if publishing would give the same data again."""
         if self.head is None or intake.options.rebuild:

@@ -173,8 +173,10 @@ class Run:
         if parent.head and self.intakes:
             check_fits(self.intakes[0], parent.head)
         split_map = split_map_for(self.intakes, self.options, parent.head)
+        head, first = parent.head, next(iter(self.intakes), None)
+        is_outdated = head and first and first.kind.is_outdated(head, self.options)
         for intake in self.intakes:
-            if partition := parent.current(intake, split_map):
+            if not is_outdated and (partition := parent.current(intake, split_map)):
                 unchecked += [intake] if partition.gate != intake.gate else []
             elif hold := parent.hold(intake, split_map):
                 self._holds.append(hold)
@@ -205,7 +207,9 @@ class Run:
         # Unchanged data must still pass today's gate.
         plan = self._make_plan(unchecked[0].kind, unchecked, parent)
         plan = replace(plan, build=head.entry.build, documents=head.build.sha256)
-        report, location = gate.check_published(plan, head, self._expected, self.progress)
+        report, location = gate.check_published(
+            plan, head, parent.before_head, self._expected, self.progress
+        )
         return replace(result, **self._common(report.warnings), report=location or result.report)
 
     def _gate(self, step: _Next, parts: list[tuple[Span, PartRows]]) -> tuple[Output, Report]:

@@ -22,6 +22,7 @@ def test_publish_prints_one_json_object_and_its_progress_apart(place):
     write_images(place / "source", others=["validation"])
     ran = cli("publish", place / "source", place / "data", "--json", "--split", "val=holdout")
     printed = json.loads(ran.out)
+    assert printed.pop("report") == f"{printed['path']}/report.html"
     assert printed.pop("path").startswith(place / "data/versions/")
     assert printed.pop("seconds") > 0
     assert printed == {
@@ -197,9 +198,12 @@ def test_the_demo_publishes_both_kinds_through_prefect_and_its_suggestions_work(
     assert "images (32, 64, 64, 3)" in ran.out
     assert (tmp_path / "shardmill-demo/prefect/prefect.db").exists()
     suggestions = ran.out.split("Try next:\n")[1].split("See the runs")[0].splitlines()
-    assert len(suggestions) == 4
+    assert len(suggestions) == 5
+    assert "test has 3 images also found in train" in ran.err
     for line in suggestions:
-        subprocess.run(line, shell=True, cwd=tmp_path, check=True)
+        subprocess.run(
+            line, shell=True, cwd=tmp_path, check=True, env=os.environ | {"BROWSER": "true"}
+        )
 
 
 def test_the_demo_does_not_write_among_other_files(tmp_path):

@@ -96,7 +96,7 @@ def test_vacuum_is_a_flow_with_a_summary(server, flows, disk):
         write_criteo(disk / "source", seed)
         shardmill.publish(disk / "source", disk / "data", prefect=False)
     assert flows.vacuum_flow(str(disk / "data"), 1, "0s").deleted == (1,)
-    assert "Deleted 7 files" in server.artifacts(server.newest_run())["data-summary"]
+    assert "Deleted 9 files" in server.artifacts(server.newest_run())["data-summary"]
 
 
 def test_no_credential_reaches_the_server_the_terminal_or_a_stored_file(server, s3, proxy):

@@ -33,6 +33,7 @@ def drifted(warning):
     rows = day(9, rate=0.15 if warning == "click_rate_is_steady" else 0.25)
     rows["dense"][:, 4] *= 3 if warning == "dense_values_are_steady" else 1
     rows["category"][::2, 6] += 2000 * (warning == "ids_are_familiar")
+    rows["category"][:, 1] *= warning != "ids_stay_varied"
     return rows
 
 
@@ -46,6 +47,7 @@ def write(source, rows):
         ("click_rate_is_steady", "The click rate is 1"),
         ("dense_values_are_steady", "Dense column 4 "),
         ("ids_are_familiar", "the ids in column 6 "),
+        ("ids_stay_varied", "Column 1 of "),
     ],
 )
 def test_a_day_that_differs_is_named_without_reading_the_old_ones(
@@ -63,6 +65,8 @@ def test_a_day_that_differs_is_named_without_reading_the_old_ones(
     assert "partition day_3" in message
     assert "partitions day_0 to day_2" in message
     assert warned(publish(source, data, partition="day_3")) == [warning]
+    write(source, day(4))
+    assert warned(publish(source, data, partition="day_4")) == []
 
 
 def test_a_dataset_without_partitions_is_compared_with_its_last_version(source, data):
@@ -74,6 +78,7 @@ def test_a_dataset_without_partitions_is_compared_with_its_last_version(source, 
         write(source, rows)
         assert warned(result := publish(source, data)) == expected
     assert "in version 2" in result.warnings[0]
+    gate_failure(source, data, "click_rate_is_steady", fail_on="click_rate_is_steady")
 
 
 def test_a_backfill_compares_each_day_with_those_before_it(source, data):
@@ -101,8 +106,8 @@ def test_class_shares_that_moved_are_named(source, data):
 
 
 def classes_drift(old, new):
-    tables = (pa.table({"label": labels, "rows": np.ones_like(labels)}) for labels in (new, old))
-    checks = class_share_checks([Comparison("train", "", "", *tables, 0)], [])
+    old, new = (pa.table({"label": labels, "rows": np.ones_like(labels)}) for labels in (old, new))
+    checks = class_share_checks([Comparison("train", "", "", new, [old])], [])
     return any(check.looks_failed() for check in checks)
 
 
@@ -133,8 +138,7 @@ def part(rows, hotness=(1,) * 26, chunk=1000):
 
 
 def criteo_warnings(old, new):
-    last = int(len(old) > 1)
-    pair = Comparison("train", "", "", new, pa.concat_tables(old), last)
+    pair = Comparison("train", "", "", new, old)
     return [check.name for check in criteo_drift.drift_checks([pair], ()) if check.looks_failed()]
 
 
@@ -151,10 +155,20 @@ def test_criteo_rows_drawn_alike_stay_quiet(sizes, rate):
 def test_ids_that_turn_over_every_day_warn_only_at_first():
     days = [day(number) for number in range(5)]
     for number, rows in enumerate(days):
-        rows["category"][::3, 1] += 50 * (number + 1)
+        rows["category"][:2000, 1] = 50 + 20 * number + np.arange(2000) % 20
     parts = [part(rows) for rows in days]
     found = [criteo_warnings(parts[:at], parts[at]) for at in range(1, 5)]
     assert found == [["ids_are_familiar"], [], [], []]
+
+
+@pytest.mark.parametrize("count", [100, 4000])
+def test_ids_that_are_all_new_warn_every_day_however_small(count):
+    parts = [part(day(number, 30_000)) for number in range(2)]
+    for number in (2, 3):
+        rows = day(number, count)
+        rows["category"] += number * 10**7
+        parts.append(part(rows))
+        assert "ids_are_familiar" in criteo_warnings(parts[:-1], parts[-1])
 
 
 def test_real_rows_stay_quiet_against_their_other_half(samples, source, data):

@@ -1,5 +1,7 @@
 """--drop-leaked."""
 
+from functools import partial
+
 import pytest
 
 import shardmill
@@ -87,6 +89,18 @@ def test_a_shard_that_is_in_both_splits_is_kept_in_test(source, data, layout):
     (source / "b/test.parquet").write(shard([(photo(50), 0)]))
     result = publish(source / "b", data, partition="b", drop_leaked=True)
     assert_holds(data, result, train=TRAIN, test=[*OTHERS, (photo(50), 0)])
+
+
+def test_an_unchanged_partition_loses_the_rows_that_another_has_leaked_since(source, data):
+    (source / "a/train.parquet").write(shard(TRAIN))
+    (source / "b/test.parquet").write(shard(held_out(1, 2, 3)))
+    again = partial(publish, source / "a", data, partition="a", drop_leaked=True)
+    again()
+    publish(source / "b", data, partition="b")
+    with pytest.raises(shardmill.QualityError, match="--drop-leaked took out 3 rows"):
+        again()
+    assert_holds(data, again(allow_shrink=True), train=without(1, 2, 3), test=held_out(1, 2, 3))
+    assert not again().changed
 
 
 def test_dropped_rows_do_not_excuse_or_count_as_bad_ones(source, data):

@@ -15,6 +15,8 @@ from tests.support.reading import beside, gate_failure, warned
 from tests.support.sources import both_kinds, write_criteo, write_images
 
 BETWEEN = "expect_column_values_to_be_between"
+IN_SET = "expect_column_distinct_values_to_be_in_set"
+NO_ROWS = {"row_condition": 'split == "val"', "condition_parser": "pandas"}
 
 
 def suite(type=BETWEEN, table="manifest", severity="critical", **kwargs):
@@ -61,7 +63,14 @@ def test_an_expectation_class_of_the_users_own(source, data):
         description: str = "Images are wide"
 
     write_images(source)
-    gate_failure(source, data, "ours", suite=gx.ExpectationSuite("ours", [ExpectWideImages()]))
+    ours = gx.ExpectationSuite("ours", [ExpectWideImages()])
+    assert "has width 24, against min_value 100" in gate_failure(source, data, "ours", suite=ours)
+
+
+def test_a_set_names_the_values_outside_it(source, data):
+    write_images(source)
+    only_test = suite(IN_SET, column="split", value_set=["test"])
+    assert "[train]" in gate_failure(source, data, "ours", suite=only_test)
 
 
 def test_a_warning_of_ones_own_can_be_promoted_or_silenced(source, data):
@@ -83,6 +92,7 @@ def test_unchanged_data_must_pass_a_new_suite(source, data, write, conversions):
     again = publish(source, data, suite=suite(column="size", min_value=1))
     assert (again.version, again.changed, conversions) == (1, False, [])
     assert own_results(data, first) == []
+    assert cli("report", data, "--failed").out.strip() not in ("", again.report)
     assert [success for success, *_ in own_results(data, again)] == [True]
 
 
@@ -92,8 +102,19 @@ def test_unchanged_data_must_pass_a_new_suite(source, data, write, conversions):
         (suite(column="widht", min_value=1), "could not run.*manifest has: split, .*width"),
         (suite("expect_column_value_lengths_to_equal", column="text", value=1), "met no value"),
         (suite(column="name", min_value=1, severity="warning"), "could not run"),
+        (suite(IN_SET, column="text", value_set=["x"]), "met no value of text"),
+        (
+            suite("expect_column_sum_to_be_between", column="size", max_value=1, **NO_ROWS),
+            "under its row_condition",
+        ),
     ],
-    ids=["no such column", "all null", "a warning that raises"],
+    ids=[
+        "no such column",
+        "all null",
+        "a warning that raises",
+        "a set of nulls",
+        "a sum of no rows",
+    ],
 )
 def test_an_expectation_that_could_not_fail_does(source, data, given, message):
     write_images(source)
@@ -112,8 +133,10 @@ def test_an_empty_table_of_rejected_rows_passes(source, data):
     ("given", "message"),
     [
         (suite("expect_column_values_to_be_betwen", column="a"), f"Did you mean {BETWEEN}"),
-        (suite(column="width", minimum=3), "expectation 1, is not valid"),
+        (suite(column="width", minimum=3), "expectation 1, is not valid: minimum: extra"),
         (suite(table="dense_columns", column="a", min_value=1), "Give one of: manifest"),
+        (suite() | {"meta": {"tabel": "splits"}}, "Did you mean 'table'"),
+        (suite() | {"table": "splits"}, "A table belongs in meta"),
         (suite(severity="fatal"), "severity 'fatal'"),
         ({"name": "ours", "expectations": []}, "needs a name and an expectation"),
         ({"name": "ours", "expectations": [{"type": BETWEEN, "column": "a"}]}, "belong in kwargs"),

@@ -58,6 +58,7 @@ def test_hugging_face_reads_the_images_and_labels(source, data, disk, exported, 
 def test_hugging_face_keeps_the_labels_where_a_class_is_empty(source, data, hub_cache):
     rows = [(picture(0), 1), (picture(1), 3), (picture(2), 3)]
     (source / "train.parquet").write(shard(rows, [*"abcde"]))
+    (source / "test.parquet").write(shard([(picture(3), -1)], [*"abcde"]))
     loaded = example("docs/other-tools.md", "ClassLabel", folder=publish(source, data).path)["data"]
     assert seen((row["image"], row["label"]) for row in loaded["train"]) == seen(rows)
 

@@ -191,7 +191,7 @@ def test_nothing_outside_the_dataset_or_not_shardmills_is_touched(place):
     ours = set(place.names())
     vacuum(place / "data", 1, "0")
     gone = ours - set(place.names())
-    assert len(gone) == 7  # Five documents and two parts.
+    assert len(gone) == 9  # Seven documents and two parts.
     assert {name.split("/")[1] for name in gone} == {"versions", "shards"}
     assert is_whole(place / "data2", 1) and is_whole(place / "data/nested", 1)  # noqa: PT018
 

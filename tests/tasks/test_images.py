@@ -74,7 +74,7 @@ def test_a_file_gets_its_true_extension_and_the_manifest_says_what_changed(disk)
 
 def test_rows_without_a_label_go_to_unlabelled(disk):
     write_images(disk / "source", others=())
-    (disk / "source/test.parquet").write(shard([(picture(1), -1), (picture(2), None)]))
+    (disk / "source/test.parquet").write(shard([(picture(91), -1), (picture(92), None)]))
     result = publish(disk / "source", disk / "data")
     assert os.listdir(f"{result.path}/test") == ["unlabelled"]
     assert (metadata(disk, result)["class_counts"]["test"], result.warnings) == ({"-1": 2}, ())

@@ -18,7 +18,9 @@ def test_a_new_day_copies_nothing_and_writes_only_its_own_images(s3, proxy):
             s3 / f"{day}", s3 / "data", partition=f"{day}", layout="shared" if day == 3 else None
         )
     assert not any(request.is_copy for request in proxy.requests)
-    assert sum(request.path.endswith(".jpg") for request in proxy.requests) == 21
+    assert (
+        sum(request.path.endswith(".jpg") and request.is_write for request in proxy.requests) == 21
+    )
     assert len((s3 / "data").contents(".jpg")) == 63
     assert cli("verify", s3 / "data").code == 0
 

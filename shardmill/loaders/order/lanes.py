@@ -99,7 +99,9 @@ def _through_lanes(places: Indices, size: int, batch: int, window_rows: int, key
 
 
 @kernel
-def _through_blocks(places: Indices, size: int, block_rows: int, short_at: int, key: int, seen: Indices) -> None:
+def _through_blocks(
+    places: Indices, size: int, block_rows: int, short_at: int, key: int, seen: Indices
+) -> None:
     whole, short = divmod(size, block_rows)
     for at in range(len(places)):
         place = places[at]

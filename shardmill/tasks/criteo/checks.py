@@ -136,7 +136,7 @@ def output_checks(plan: Plan, output: Output) -> list[Check]:
         Check(
             "splits_have_clicks",
             Table.of("clicks", [{"split": s, "clicks": clicks[s,]} for s in plan.splits]),
-            between("clicks", 1),
+            between("clicks", 1, unit="clicks"),
             lambda row: f"{row['split']} has no clicks.",
             "Its labels may be placeholders: do not evaluate on them if so.",
             warning=True,
@@ -152,7 +152,7 @@ def _published_ids(output: Output) -> Check:
     return Check(
         "published_ids_in_vocabulary",
         Table("id_columns", columns),
-        at_most("highest_id", "last_id"),
+        at_most("highest_id", "last_id", "column"),
         lambda row: (
             f"{row['path']} has id {row['highest_id']} in column {row['column']}, "
             f"whose ids run from 0 to {row['last_id']}."

@@ -14,20 +14,28 @@ from shardmill.tasks.quality import drift
 from shardmill.tasks.quality.checks import Check
 from shardmill.tasks.quality.drift import Comparison, Shift, samples
 
-WARNINGS = ("click_rate_is_steady", "dense_values_are_steady", "ids_are_familiar")
+WARNINGS = (
+    "click_rate_is_steady",
+    "dense_values_are_steady",
+    "ids_are_familiar",
+    "ids_stay_varied",
+)
 
 # With millions of rows any difference is significant, so it must also be this large.
 _CLICK_RATE_CHANGE = 0.2  # Of the earlier rate.
 _DENSE_DISTANCE = 0.1  # Kolmogorov and Smirnov's.
 _MORE_UNSEEN = 0.15  # Of the new rows' distinct ids.
+_MOST_TURNOVER = 0.3  # Of the same: the most that the day before can excuse.
+_IDS_LOST = 0.5  # Of the distinct ids that so many rows would have had.
 
 
 def drift_checks(pairs: Sequence[Comparison], unlabelled: Collection[str]) -> list[Check]:
-    check = drift.drift_check
+    labelled = [pair for pair in pairs if pair.split not in unlabelled]
     return [
-        *check("click_rate_is_steady", (_clicks(p) for p in pairs if p.split not in unlabelled)),
-        *check("dense_values_are_steady", (row for pair in pairs for row in _dense(pair))),
-        *check("ids_are_familiar", (row for pair in pairs for row in _ids(pair))),
+        *drift.drift_check("click_rate_is_steady", lambda pair: [_clicks(pair)], labelled),
+        *drift.drift_check("dense_values_are_steady", _dense, pairs),
+        *drift.drift_check("ids_are_familiar", _ids, pairs),
+        *drift.drift_check("ids_stay_varied", _variety, pairs),
     ]
 
 
@@ -50,25 +58,20 @@ def _dense(pair: Comparison) -> Iterator[Shift]:
     for column, at in enumerate(np.abs(new - old).argmax(axis=1).tolist() if len(used) else ()):
         edge = figure(float(BIN_VALUES[used[at]]))
         shift = abs(new[column, at] - old[column, at])
-        yield Shift(
-            *(
-                shift,
-                limit,
-                f"moved {percent(limit)} at most",
-                f"column {column}: {percent(shift)}",
-            ),
-            f"Dense column {column} is about {edge} or less in {percent(new[column, at])} of "
-            f"{pair.where}, and in {percent(old[column, at])} of {pair.against}.",
+        problem = (
+            f"Dense column {column} moved: {percent(new[column, at])} of the rows in {pair.where} "
+            f"are stored as {edge} or less, against {percent(old[column, at])} in {pair.against}."
         )
+        observed = f"column {column}: {percent(shift)}"
+        yield Shift(shift, limit, drift.moved_at_most(limit), observed, problem)
 
 
 def _ids(pair: Comparison) -> Iterator[Shift]:
     unseen, expected, noise = _unseen(pair.old, pair.new)
-    if pair.last_of_old:
+    if len(pair.olds) > 1:
         # Real days bring more new ids than a shuffle would: users come and go. Allow as many again.
-        cut = len(pair.old) - pair.last_of_old
-        before, by_chance, _ = _unseen(pair.old.slice(0, cut), pair.old.slice(cut))
-        expected = np.minimum(expected + np.maximum(before - by_chance, 0), 1)
+        before, by_chance, _ = _unseen(pa.concat_tables(pair.olds[:-1]), pair.olds[-1])
+        expected = np.minimum(expected + np.clip(before - by_chance, 0, _MOST_TURNOVER), 1)
     for column in range(ID_COLUMNS):
         share, limit = unseen[column], expected[column] + max(_MORE_UNSEEN, noise[column])
         yield Shift(
@@ -89,4 +92,22 @@ def _unseen(old: pa.Table, new: pa.Table) -> tuple[Any, Any, Any]:
     distinct = np.maximum(both.by_table(both.are_in(new)), 1)
     noise = drift.noise_in_sum(both.by_table(chances * (1 - chances)), 1, ID_COLUMNS)
     unseen, expected = both.by_table(~both.are_in(old)), both.by_table(chances)
+    noise[drift.is_too_many(unseen, expected, ID_COLUMNS)] = 0
     return unseen / distinct, expected / distinct, noise / distinct
+
+
+def _variety(pair: Comparison) -> Iterator[Shift]:
+    """A broken join leaves a column with a few ids, which are all familiar."""
+    both, (old, new) = IdSample.of(pair.old, pair.new), pair.sizes
+    chances = 1 - (old / (old + new)) ** both.counts
+    expected, found = both.by_table(chances), both.by_table(both.are_in(pair.new))
+    noise = drift.noise_in_sum(both.by_table(chances * (1 - chances)), 1, ID_COLUMNS)
+    for column in np.flatnonzero(expected).tolist():
+        kept = found[column] / expected[column]
+        limit = max(_IDS_LOST, noise[column] / expected[column])
+        problem = (
+            f"Column {column} of {pair.where} has about {kept:.0%} of the distinct ids that as "
+            f"many rows of {pair.against} would."
+        )
+        wanted = f"{1 - limit:.0%} at least" if limit < 1 else drift.moved_at_most(limit)
+        yield Shift(1 - kept, limit, wanted, f"column {column}: {kept:.0%}", problem)

@@ -82,7 +82,7 @@ def _sizes_agree(splits: Sequence[Binaries]) -> Check:
     return Check(
         "sizes_agree",
         Table.of("binaries", rows),
-        equal("expected_size", "size"),
+        equal("expected_size", "size", "bytes"),
         lambda row: str(row["problem"]),
         "A file is probably cut short or from another export: copy it again.",
     )

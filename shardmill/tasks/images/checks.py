@@ -204,7 +204,7 @@ def _rows_by_class(plan: Plan, output: Output) -> Check:
     return Check(
         "rows_by_class",
         Table.of("classes", rows),
-        equal("source_rows", "found"),
+        equal("source_rows", "found", "rows"),
         lambda row: (
             f"Class {row['label']} of {row['split']} has {count(row['source_rows'], 'row')} "
             f"in the source, but {row['found']:,} were published or rejected."
@@ -239,7 +239,7 @@ def _class_warnings(output: Output) -> list[Check]:
         Check(
             "no_empty_class",
             splits,
-            between("empty", 0, 0),
+            between("empty", 0, 0, unit="empty"),
             explain_empty,
             "torchvision's ImageFolder needs allow_empty=True for empty class folders, "
             "and Hugging Face's imagefolder needs their names as features.",

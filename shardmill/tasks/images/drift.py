@@ -16,8 +16,7 @@ _MOVED_IN_ALL = 0.1  # The share of the images that would have to change class.
 
 
 def class_share_checks(pairs: Sequence[Comparison], names: Sequence[str]) -> list[Check]:
-    shifts = (shift for pair in pairs for shift in _shifts(pair, names))
-    return drift.drift_check("class_shares_are_steady", shifts)
+    return drift.drift_check("class_shares_are_steady", lambda pair: _shifts(pair, names), pairs)
 
 
 def _shifts(pair: Comparison, names: Sequence[str]) -> Iterator[Shift]:
@@ -44,7 +43,7 @@ def _shifts(pair: Comparison, names: Sequence[str]) -> Iterator[Shift]:
     limit = by_chance + max(_MOVED_IN_ALL, drift.noise_in_distance(sizes, 2))
     moved = gaps.sum() / 2
     problem = f"The class shares moved by {percent(moved)} in all: {change(int(gaps.argmax()))}"
-    yield Shift(moved, limit, f"moved {percent(limit)} at most", f"moved {percent(moved)}", problem)
+    yield Shift(moved, limit, drift.moved_at_most(limit), f"moved {percent(moved)}", problem)
     if moved <= limit:
         # One class counts when its share has more than doubled or halved.
         limits = np.maximum(np.minimum(old, new), drift.noise_in_share(both, sizes, 2 * classes))

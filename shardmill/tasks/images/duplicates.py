@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from shardmill._words import count
 from shardmill.store import layout
 from shardmill.tasks.images.shards import UNLABELLED
+from shardmill.tasks.kind import Plan
 from shardmill.tasks.quality.checks import Check, Row, Table, between
 
 Ints = NDArray[np.int64]
@@ -130,7 +131,9 @@ def find_duplicates(manifest: pa.Table) -> pa.Table:
     return pa.concat_tables(tables)
 
 
-def duplicate_checks(duplicates: pa.Table, splits: list[str]) -> list[Check]:
+def duplicate_checks(duplicates: pa.Table, plan: Plan) -> list[Check]:
+    splits = plan.splits
+    dropping = "only out of a split named train" if plan.options.drop_leaked else "out of train"
     listed = f"{layout.DUPLICATES} lists them."
 
     def check(name: str, problem: str, what: str, remedy: str) -> Check:
@@ -156,7 +159,7 @@ def duplicate_checks(duplicates: pa.Table, splits: list[str]) -> list[Check]:
             "no_leaked_images",
             LEAK,
             "also found in {}",
-            "Scores on them will be too good. --drop-leaked takes their copies out of train.",
+            f"Scores on them will be too good. --drop-leaked takes copies {dropping}.",
         ),
         check(
             "no_label_conflicts",

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from shardmill._threads import usable_cores
 from shardmill.formats.images import load_decoders
 from shardmill.store.records import Layout, digest
+from shardmill.store.versions import Version
 from shardmill.tasks.images import (
     captions,
     checks,
@@ -92,6 +93,9 @@ class Images(Kind):
     def plan_checks(self, plan: Plan) -> list[Check]:
         return checks.partition_checks(plan)
 
+    def is_outdated(self, head: Version, options: Options) -> bool:
+        return options.drop_leaked and leaks.has_leaks_to_drop(head)
+
     def drop(self, plan: Plan, earlier: Earlier, run: RunTasks) -> Dropped:
         if not plan.options.drop_leaked or plan.options.dry_run:
             return leaks.dropped_before(plan, earlier)
@@ -172,7 +176,7 @@ class Images(Kind):
     def output_checks(self, plan: Plan, output: Output) -> list[Check]:
         return [
             *checks.output_checks(plan, output),
-            *duplicates.duplicate_checks(output.tables["duplicates"], plan.splits),
+            *duplicates.duplicate_checks(output.tables["duplicates"], plan),
             *leaks.dropped_check(plan, output),
         ]
 

@@ -15,7 +15,8 @@ from shardmill._words import count
 from shardmill.store import layout
 from shardmill.store.manifest import DROPPED
 from shardmill.store.storage import FileInfo, Storage
-from shardmill.tasks.images.duplicates import Copies
+from shardmill.store.versions import Version
+from shardmill.tasks.images.duplicates import LEAK, Copies
 from shardmill.tasks.images.part import SCHEMA, ImagePart
 from shardmill.tasks.kind import Dropped, Earlier, Output, Plan, Rejection, RunTasks
 from shardmill.tasks.quality.checks import Check, Table, between, place
@@ -45,6 +46,14 @@ class _Look:
 
     def run(self) -> pa.Table:
         return self.part.look().files.select(_COLUMNS)
+
+
+def has_leaks_to_drop(head: Version) -> bool:
+    """Another partition may have brought them, in a run without the option."""
+    if layout.DUPLICATES not in head.own_documents or head.quality["options"]["drop_leaked"]:
+        return False
+    from_train = (pc.field("problem") == LEAK) & (pc.field("other_split") == "train")
+    return bool(len(head.table(layout.DUPLICATES, ["problem", "other_split"]).filter(from_train)))
 
 
 def dropped_before(plan: Plan, earlier: Earlier) -> Dropped:
@@ -101,7 +110,7 @@ def dropped_check(plan: Plan, output: Output) -> list[Check]:
         "no_dropped_rows",
         Table.of("dropped", [{"rows": rows}]),
         between("rows", 0, 0),
-        lambda _: f"--drop-leaked keeps {count(rows, 'row')} out of train.",
+        lambda _: f"--drop-leaked keeps {count(rows, 'row')} out of this version.",
         f"{layout.REJECTED} lists each, with its copy in another split.",
         warning=True,
     )

@@ -120,12 +120,18 @@ def _balance(split: str, rows: np.ndarray, names: Sequence[str]) -> Chart:
     used = order[: np.count_nonzero(rows)]
     largest, smallest = (f"{cut_short(names[at], 40)} ({rows[at]:,})" for at in used[[0, -1]])
     empty = f" {len(rows) - len(used):,} empty." if len(used) < len(rows) else ""
+    is_even = rows[used[0]] == rows[used[-1]]
+    ends = (
+        f"{len(used):,} with {rows.max():,} each."
+        if is_even
+        else f"Most: {largest}. Fewest: {smallest}."
+    )
     return Chart(
         split,
         [(int(rows[label]), f"{rows[label]:,}: {names[label]}") for label in shown],
         count(int(rows.max()), "image"),
         ["largest", "smallest"],
-        f"Most: {largest}. Fewest: {smallest}.{empty}",
+        ends + empty,
     )
 
 

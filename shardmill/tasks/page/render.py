@@ -1,5 +1,6 @@
 """The report of a gate, passed or failed."""
 
+import re
 from base64 import b64encode
 from collections import Counter
 from functools import cache
@@ -91,10 +92,17 @@ def _changes(plan: Plan, output: Output | None) -> Section:
     if output is None:
         return Section("Changes", "The run stopped before converting, so nothing was compared.")
     new = Outline(plan.as_build([], {}), output.metadata, output.rejected_counts.total())
-    grids = []
+    grids, names = [], output.metadata.get("class_names", [])
+
+    def named(found: re.Match[str]) -> str:
+        return f"{found[0]} ({names[int(found[1])]})" if int(found[1]) < len(names) else found[0]
+
     for topic, group in groupby(compare(Outline.of(plan.head), new), lambda item: item.topic):
         found = list(group)
-        rows = [(d.name, change_text(d).replace("->", "→")) for d in islice(found, _SHOWN_CHANGES)]
+        rows = [
+            (re.sub(r"^class ([0-9]+)(?= in )", named, d.name), change_text(d).replace("->", "→"))
+            for d in islice(found, _SHOWN_CHANGES)
+        ]
         grids.append(Grid(topic.capitalize(), ["What", "Change"], rows, len(found)))
     text = "Since" if grids else "The same rows, classes, shards and settings as"
     return Section("Changes", f"{text} version {plan.head.number}.", grids=grids)

@@ -36,16 +36,16 @@ class Rule:
     values: Callable[[pa.Table], tuple[str, str]]  # Expected and observed, of some rows.
 
 
-def equal(expected: str, observed: str) -> Rule:
+def equal(expected: str, observed: str, unit: str = "in all") -> Rule:
     def values(rows: pa.Table) -> tuple[str, str]:
         wrong = rows.filter(pc.field(expected) != pc.field(observed))
         if len(wrong) or len(rows) == 1:
             first = wrong if len(wrong) else rows
             return figure(first[expected][0].as_py()), figure(first[observed][0].as_py())
         if pa.types.is_integer(rows[expected].type):
-            a, b = (f"{pc.sum(rows[name]).as_py():,} in all" for name in (expected, observed))
+            a, b = (f"{pc.sum(rows[name]).as_py():,} {unit}" for name in (expected, observed))
             return a, b
-        return f"{len(rows):,} matches", f"{len(rows):,} matches"
+        return "all equal", f"all {len(rows):,} equal"
 
     return Rule(
         "expect_column_pair_values_to_be_equal",
@@ -55,34 +55,38 @@ def equal(expected: str, observed: str) -> Rule:
     )
 
 
-def at_most(column: str, limit_column: str) -> Rule:
+def at_most(column: str, limit_column: str, named_by: str = "") -> Rule:
     return Rule(
         "expect_column_pair_values_a_to_be_greater_than_b",
         {"column_A": limit_column, "column_B": column, "or_equal": True},
         pc.field(column) <= pc.field(limit_column),
-        partial(_closest, column, limit_column, "at most", np.argmax),
+        partial(_closest, column, limit_column, "at most", np.argmax, named_by),
     )
 
 
 def at_least(column: str, limit_column: str) -> Rule:
-    values = partial(_closest, column, limit_column, "at least", np.argmin)
+    values = partial(_closest, column, limit_column, "at least", np.argmin, "")
     return replace(at_most(limit_column, column), values=values)
 
 
-def _closest(column: str, limit: str, word: str, pick: Any, rows: pa.Table) -> tuple[str, str]:
+def _closest(
+    column: str, limit: str, word: str, pick: Any, named_by: str, rows: pa.Table
+) -> tuple[str, str]:
     at = int(pick(rows[column].to_numpy() - rows[limit].to_numpy()))
-    return f"{word} {figure(rows[limit][at].as_py())}", figure(rows[column][at].as_py())
+    which = f"{named_by} {rows[named_by][at].as_py()}: " if named_by else ""
+    return f"{word} {figure(rows[limit][at].as_py())}", which + figure(rows[column][at].as_py())
 
 
-def between(column: str, low: int, high: int | None = None) -> Rule:
+def between(column: str, low: int, high: int | None = None, *, unit: str = "") -> Rule:
     def values(rows: pa.Table) -> tuple[str, str]:
         if low == high == 0:  # The column counts faults.
-            return "none", figure(pc.sum(rows[column]).as_py() or None)
+            total = pc.sum(rows[column]).as_py()
+            return "none", f"{total:,} {unit}".strip() if total else "none"
         if low == high:
             return f"all {len(rows):,}", f"{len(rows.filter(holds)):,} of {len(rows):,}"
         found = pc.min_max(rows[column]).as_py()
         wanted = f"at least {low:,}" if high is None else _span(low, high)
-        return wanted, _span(found["min"], found["max"])
+        return wanted, f"{_span(found['min'], found['max'])} {unit}".strip()
 
     holds = pc.field(column) >= low
     holds = holds if high is None else holds & (pc.field(column) <= high)
@@ -106,6 +110,7 @@ class Check:
     explain: Callable[[Row], str]  # What is wrong with one failing row.
     remedy: str
     warning: bool = False
+    description: str = ""  # Where two checks have one name.
 
     def looks_failed(self) -> bool:
         rows = self.table.rows

@@ -90,7 +90,7 @@ def source_checks(plan: Plan) -> list[Check]:
     not_empty = Check(
         "no_empty_split",
         Table.of("source_splits", splits),
-        between("rows", 1),
+        between("rows", 1, unit="rows"),
         lambda row: f"The {row['split']} split of {row['source']} has no rows.",
         _FILL_SPLIT,
     )
@@ -200,17 +200,18 @@ def output_checks(plan: Plan, output: Output) -> list[Check]:
     not_all_rejected = Check(
         "no_empty_split",
         Table.of("splits", [{"partition": p, "split": s, "rows": n} for (p, s), n in kept.items()]),
-        between("rows", 1),
+        between("rows", 1, unit="rows"),
         lambda row: (
             f"Every row of the {place(row['partition'], row['split'] + ' split')} was rejected."
         ),
         _FILL_SPLIT,
+        description="No split had all of its rows rejected",
     )
     return [
         Check(
             "rows_accounted_for",
             Table.of("shards", shards),
-            equal("source_rows", "found"),
+            equal("source_rows", "found", "rows"),
             lambda row: (
                 f"{row['shard']} has {count(row['source_rows'], 'row')}, "
                 f"but {row['found']:,} were published or rejected."
@@ -257,7 +258,7 @@ def _storage_check(plan: Plan, output: Output) -> list[Check]:
     check = Check(
         "manifest_matches_storage",
         Table("files", pa.table(files)),
-        equal("size", "stored_size"),
+        equal("size", "stored_size", "bytes"),
         explain,
         "Delete stray files. To remake the others, publish their partition with --rebuild.",
     )
@@ -278,6 +279,13 @@ def shrink_checks(plan: Plan, output: Output, head: Version) -> list[Check]:
             before[partition.name, split] += published[partition.name, shard.name]
     after = totals(output.manifest, "rows", "partition", "split")
 
+    dropped = sum(rows for (*_, check), rows in output.rejected_counts.items() if check == DROPPED)
+    cause = (
+        f"--drop-leaked took out {count(dropped, 'row')}: look at them in the report."
+        if dropped
+        else "Check that the source is complete."
+    )
+
     def check(name: str, old: Counter[Any], new: Counter[Any], *, warning: bool) -> list[Check]:
         rows_by_split = [
             {"split": place(*at), "before": rows, "least": rows - rows // 5, "rows": new[at]}
@@ -291,7 +299,7 @@ def shrink_checks(plan: Plan, output: Output, head: Version) -> list[Check]:
                 f"{row['split']} had {count(row['before'], 'row')} "
                 f"in version {head.number}, and now has {row['rows']:,}."
             ),
-            "Check that the source is complete. If the loss is meant, give --allow-shrink.",
+            f"{cause} If the loss is meant, give --allow-shrink.",
             warning,
         )
         return [found] if rows_by_split else []

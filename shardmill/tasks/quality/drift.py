@@ -2,8 +2,9 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,8 +28,11 @@ class Comparison:
     partition: str
     against: str
     new: pa.Table
-    old: pa.Table
-    last_of_old: int  # Its rows that are the partition just before, if it holds others too.
+    olds: Sequence[pa.Table]  # By partition, in order.
+
+    @cached_property
+    def old(self) -> pa.Table:
+        return pa.concat_tables(self.olds)
 
     @property
     def where(self) -> str:
@@ -49,8 +53,27 @@ class Shift(NamedTuple):
     problem: str
 
 
-def drift_check(name: str, shifts: Iterable[Shift]) -> list[Check]:
+Measure = Callable[[Comparison], Iterable[Shift]]
+
+
+def _robustly(measure: Measure, pair: Comparison) -> list[Shift]:
+    """One bad day must not make the good ones after it look odd, so drift must outlast any one."""
+
+    def is_steady(shifts: list[Shift]) -> bool:
+        return all(item.shift <= item.limit for item in shifts)
+
+    if is_steady(shifts := list(measure(pair))):
+        return shifts
+    fewer = (
+        replace(pair, olds=[*pair.olds[:at], *pair.olds[at + 1 :]]) for at in range(len(pair.olds))
+    )
+    others = (list(measure(other)) for other in fewer if other.olds and all(other.sizes))
+    return next((found for found in others if found and is_steady(found)), shifts)
+
+
+def drift_check(name: str, measure: Measure, pairs: Iterable[Comparison]) -> list[Check]:
     """None where there was nothing to compare."""
+    shifts = (shift for pair in pairs for shift in _robustly(measure, pair))
     worst_first = sorted(shifts, key=lambda item: -item.shift / item.limit)
     if not worst_first:
         return []
@@ -60,10 +83,14 @@ def drift_check(name: str, shifts: Iterable[Shift]) -> list[Check]:
         Table.of(name, [item._asdict() for item in worst_first]),
         replace(at_most("shift", "limit"), values=lambda _: (worst.expected, worst.observed)),
         lambda row: str(row["problem"]),
-        "Check how the source was made. If the change is real, nothing needs doing.",
+        "Check how the source was made. A real change can be published as it is.",
         warning=True,
     )
     return [check]
+
+
+def moved_at_most(limit: float) -> str:
+    return f"moved {percent(limit)} at most" if limit < 1 else "too few rows to judge"
 
 
 def around(share: float, limit: float) -> str:
@@ -91,14 +118,13 @@ def comparisons(
             if name not in incoming:
                 continue
             if others := names[max(at - _MOST_PARTITIONS, 0) : at] or kept:
-                old = pa.concat_tables(partitions[other] for other in others)
-                last = len(partitions[others[-1]]) if len(others) > 1 else 0
-                found.append(Comparison(split, name, _named(others), partitions[name], old, last))
+                olds = [partitions[other] for other in others]
+                found.append(Comparison(split, name, _named(others), partitions[name], olds))
             elif head:
                 earlier_files = earlier_files or read_files(head)
                 old = earlier_files.filter(pc.field("split") == split)
                 against = f"version {head.number}"
-                found.append(Comparison(split, name, against, partitions[name], old, 0))
+                found.append(Comparison(split, name, against, partitions[name], [old]))
     return [pair for pair in found if all(pair.sizes)]
 
 
@@ -114,6 +140,12 @@ def _surprise(tests: int) -> float:
 def noise_in_sum(variance: Any, largest_step: float, tests: int) -> Any:
     """Bernstein's bound, which holds for rare events too, where a count of sigmas does not."""
     return np.sqrt(2 * variance * _surprise(tests)) + 2 / 3 * largest_step * _surprise(tests)
+
+
+def is_too_many(count: Any, expected: Any, tests: int) -> Any:
+    """Chernoff's bound on rare events, by which even a few can be too many."""
+    ratio = np.maximum(count, 1e-300) / np.maximum(expected, 1e-200)
+    return (count > expected) & (count * np.log(ratio) - count + expected > _surprise(tests))
 
 
 def noise_in_share(share: Any, sizes: tuple[int, int], tests: int) -> Any:

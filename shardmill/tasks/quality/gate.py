@@ -14,8 +14,10 @@ from shardmill._errors import QualityError, StorageError
 from shardmill._words import count
 from shardmill.store import layout
 from shardmill.store.manifest import encode_table, read_files
+from shardmill.store.records import digest
 from shardmill.store.versions import Version
 from shardmill.tasks.kind import Output, Plan
+from shardmill.tasks.options import Options
 from shardmill.tasks.page.render import render
 from shardmill.tasks.progress import Progress
 from shardmill.tasks.quality import common
@@ -46,10 +48,14 @@ def check_source(plan: Plan, progress: Progress) -> None:
     checks = _prepared(plan, _source_checks(plan))
     if any(check.looks_failed() and not check.warning for check in checks):
         _enforce(plan, checks, None, progress)
-    if plan.options.suite:
+    check_suites(plan.options)
+
+
+def check_suites(options: Options) -> None:
+    if options.suite:
         from shardmill.tasks.quality.own_suites import compile_all
 
-        compile_all(own_expectations(plan.options.suite))
+        compile_all(own_expectations(options.suite))
 
 
 def check_output(
@@ -58,8 +64,9 @@ def check_output(
     head: Version | None,
     expected: Mapping[str, Expected],
     progress: Progress,
+    before: Version | None = None,
 ) -> Report:
-    """`expected` is by partition."""
+    """`expected` is by partition. Without a `head` to follow, drift is against `before`."""
     checks, within_limit, own = _source_checks(plan), True, []
     for name, by_check in common.rejected_from_sources(plan, output).items():
         checks += common.rejection_checks(plan, output, name, by_check)
@@ -69,7 +76,7 @@ def check_output(
     for name in filter(expected.__contains__, plan.incoming):
         checks += expectation_checks(plan, output, name, expected[name])
     if len(output.manifest):
-        pairs = comparisons(output.manifest, plan.incoming, head)
+        pairs = comparisons(output.manifest, plan.incoming, head or before)
         later = [
             *plan.kind.output_checks(plan, output),
             *plan.kind.drift_checks(plan, output, pairs),
@@ -91,7 +98,11 @@ def _own_results(plan: Plan, output: Output) -> list[CheckResult]:
 
 
 def check_published(
-    plan: Plan, version: Version, expected: Mapping[str, Expected], progress: Progress
+    plan: Plan,
+    version: Version,
+    before: Version | None,
+    expected: Mapping[str, Expected],
+    progress: Progress,
 ) -> tuple[Report, str | None]:
     """Also return where the report was stored."""
     manifest, rejected = read_files(version), version.table(layout.REJECTED)
@@ -105,7 +116,7 @@ def check_published(
         documents={},
         tables=plan.kind.study(plan, manifest, version.metadata),
     )
-    report = check_output(plan, output, None, expected, progress)
+    report = check_output(plan, output, None, expected, progress, before)
     return report, keep_report(plan, report, output)
 
 
@@ -159,6 +170,7 @@ def _enforce(
             "max_rejected": str(options.max_rejected),
             "allow_shrink": options.allow_shrink,
             "fail_on": sorted(options.fail_on),
+            "drop_leaked": options.drop_leaked,
             "silence": sorted(options.silence),
         },
     )
@@ -179,7 +191,9 @@ def keep_report(plan: Plan, report: Report, output: Output | None) -> str | None
     """Store a report that no version holds, and return its location."""
     if plan.options.dry_run:
         return None
-    folder = f"{layout.REPORTS}/{plan.build}"
+    suites = [item.content for item in own_expectations(plan.options.suite)]
+    # With the options in its name, a failure's link does not come to show another run's pass.
+    folder = f"{layout.REPORTS}/{digest(plan.build, report.options, suites)}"
     tables = {layout.REJECTED: output.rejected} if output else {}
     tables |= {layout.DUPLICATES: output.tables.get("duplicates")} if output else {}
     try:

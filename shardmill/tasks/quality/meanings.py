@@ -8,7 +8,7 @@ MEANINGS = {
     "splits_keep_their_rows": "No split lost over 20% of its rows",
     "matches_expected": "The figures match yours",
     "every_expectation_ran": "Every check examined its whole table",
-    "no_rejected_rows": "No row was rejected",
+    "no_rejected_rows": "No row was rejected as faulty",
     "no_repeated_shards": "No two shards are identical",
     "partition_keeps_its_rows": "The replaced partition lost no more than 20% of its rows",
     "partition_has_usual_splits": "The partition has the splits of those beside it",
@@ -55,5 +55,6 @@ MEANINGS = {
     "one_vocabulary": "All partitions declare the same vocabulary sizes",
     "click_rate_is_steady": "The click rate is about what it was",
     "dense_values_are_steady": "Each dense column is distributed about as it was",
+    "ids_stay_varied": "No column has lost half of its variety of ids",
     "ids_are_familiar": "No column has an unusual share of unseen ids",
 }

@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from difflib import get_close_matches
 from typing import Any
 
 from shardmill._errors import UsageError
@@ -14,6 +15,7 @@ from shardmill.tasks.source import read_json_object
 _ORIGIN = "shardmill_origin"
 _SEVERITIES = ("critical", "warning", "info")
 _KEYS = ("type", "kwargs", "meta", "description", "severity", "notes", "id", "rendered_content")
+_SUITE_KEYS = ("name", "expectations", "meta", "notes", "id", "suite_parameters", _ORIGIN)
 _EXAMPLE = '{"name": "mine", "expectations": [{"type": "expect_...", "kwargs": {...}}]}'
 
 
@@ -46,7 +48,7 @@ def read_suites(given: Any) -> list[dict[str, Any]]:
             suites.append(json.loads(json.dumps({**fields})))
         except (TypeError, ValueError) as error:
             raise UsageError(
-                f"A suite is a {type(item).__name__} that cannot be written as JSON. "
+                f"{type(item).__name__} is not a suite that JSON can hold. "
                 "Give an ExpectationSuite, its JSON as a dict, or the path of a JSON file."
             ) from error
     return suites
@@ -63,6 +65,8 @@ def _of_suite(suite: Mapping[str, Any]) -> Iterator[OwnExpectation]:
         raise UsageError(f"{origin} is from Great Expectations 0.x. Save it again with 1.x.")
     if not (name and isinstance(name, str) and items and isinstance(items, list)):
         raise UsageError(f"{origin} needs a name and an expectation or more, like {_EXAMPLE}.")
+    for key in sorted(suite.keys() - {*_SUITE_KEYS}):
+        raise UsageError(f"{origin} has the unknown key {key!r}. A table belongs in meta.")
     for number, item in enumerate(items, 1):
         where = f"{origin}, expectation {number},"
         if not (isinstance(item, dict) and isinstance(item.get("type"), str)):
@@ -74,11 +78,14 @@ def _of_suite(suite: Mapping[str, Any]) -> Iterator[OwnExpectation]:
             )
         arguments = dict(_object(item, "kwargs", where))
         meta = _object(suite, "meta", origin) | _object(item, "meta", where)
+        for key in sorted(meta.keys() - {"table", "name"}):  # Other keys are the user's own.
+            for meant in get_close_matches(key.lower(), ["table", "name"], cutoff=0.75):
+                raise UsageError(f"{where} has {key!r} in meta. Did you mean {meant!r}?")
         severity = str(
             arguments.pop("severity", None) or item.get("severity") or "critical"
         ).lower()
         if severity not in _SEVERITIES:
-            raise UsageError(f"{where} has severity {severity!r}. Give critical or warning.")
+            raise UsageError(f"{where} has severity {severity!r}. Give critical, warning or info.")
         yield OwnExpectation(
             where=where,
             name=str(meta.get("name", name)),

@@ -1,11 +1,15 @@
 """Running the user's own expectations."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from difflib import get_close_matches
 from typing import Any
 
 import great_expectations as gx
 import pyarrow as pa
+from great_expectations.expectations.core.expect_column_values_to_not_be_null import (
+    ExpectColumnValuesToNotBeNull,
+)
 from great_expectations.expectations.expectation_configuration import ExpectationConfiguration
 from great_expectations.expectations.registry import list_registered_expectation_implementations
 from great_expectations.util import convert_to_json_serializable
@@ -19,7 +23,9 @@ from shardmill.tasks.quality.suites import ONE_AT_A_TIME, RESULT_FORMAT, batch_d
 _MAY_BE_EMPTY = ("rejected", "duplicates")  # Any other has rows, or the expectation cannot fail.
 _IDENTIFYING = ("name", "split", "partition", "shard", "row", "label", "column")
 _COLUMN_ARGUMENTS = ("column", "column_A", "column_B")
-_NOT_EXPECTED = (*_COLUMN_ARGUMENTS, "batch_id", "condition_parser", "row_condition")
+_CONDITION = ("row_condition", "condition_parser")
+_NOT_EXPECTED = (*_COLUMN_ARGUMENTS, *_CONDITION, "batch_id")
+_SAID_BY_CLASSES = (*_COLUMN_ARGUMENTS, "min_value", "max_value", "value", "regex")
 _LONGEST_TEXT = 300
 
 
@@ -39,7 +45,10 @@ def _compiled(item: OwnExpectation) -> Any:
     try:
         return ExpectationConfiguration(type=item.type, kwargs=arguments).to_domain_obj()
     except Exception as error:  # Its validators raise many types.
-        problem = " ".join(str(error).split())
+        cause: Any = error if hasattr(error, "errors") else error.__cause__ or error.__context__
+        found = cause.errors() if hasattr(cause, "errors") else []
+        problems = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in found)
+        problem = "; ".join(problems).replace("__root__: ", "") or " ".join(str(error).split())
         raise UsageError(f"{item.where} is not valid: {problem}. Correct its kwargs.") from error
 
 
@@ -51,17 +60,31 @@ def evaluate_own(
         whole_table = batch_definition()
         for item, expectation in zip(own, compile_all(own), strict=True):
             batch = whole_table.get_batch({"dataframe": frames[item.table]})
-            try:
-                [answer] = batch.validate(
-                    gx.ExpectationSuite(name="own", expectations=[expectation]),
-                    result_format=dict(RESULT_FORMAT),
-                    expectation_parameters=item.parameters,
-                ).results
-                found, success, error = answer.result, bool(answer.success), _error_in(answer)
-            except Exception as raised:  # Custom expectations may raise anything.
-                found, success, error = {}, False, str(raised) or type(raised).__name__
-            results.append(_result(item, tables[item.table], found, success, error))
+            results.append(_evaluate(item, expectation, batch, tables[item.table]))
     return results
+
+
+def _evaluate(item: OwnExpectation, expectation: Any, batch: Any, table: pa.Table) -> CheckResult:
+    def validate(one: Any) -> Any:
+        suite = gx.ExpectationSuite(name="own", expectations=[one])
+        options = {"result_format": dict(RESULT_FORMAT), "expectation_parameters": item.parameters}
+        return batch.validate(suite, **options).results[0]
+
+    # A class of the user's own may have its arguments as defaults.
+    defaults = {key: getattr(expectation, key, None) for key in _SAID_BY_CLASSES}
+    defaults = {k: v for k, v in defaults.items() if isinstance(v, str | int | float)}
+    item = replace(item, arguments=defaults | item.arguments)
+    try:
+        answer = validate(expectation)
+        found, error = dict(answer.result), _error_in(answer)
+        if error is None and "element_count" not in found and "column" in item.arguments:
+            # A sum or a set says nothing of how many values it met.
+            scope = {k: v for k, v in item.arguments.items() if k in ("column", *_CONDITION)}
+            nulls = validate(ExpectColumnValuesToNotBeNull(**scope)).result
+            found |= {"values": nulls["element_count"] - nulls["unexpected_count"]}
+    except Exception as raised:  # Custom expectations may raise anything.
+        return _result(item, table, {}, False, str(raised) or type(raised).__name__)
+    return _result(item, table, found, bool(answer.success), error)
 
 
 def _error_in(answer: Any) -> str | None:
@@ -80,22 +103,27 @@ def _result(
     error: str | None,
 ) -> CheckResult:
     examined = int(found.get("element_count", len(table))) - int(found.get("missing_count") or 0)
+    examined = int(found.get("values", examined))
     failing = int(found.get("unexpected_count") or 0)
     columns = [str(item.arguments[key]) for key in _COLUMN_ARGUMENTS if key in item.arguments]
     subject = f"{' and '.join(columns)} in {item.table}" if columns else item.table
     expected = cut_short(_expected(item), _LONGEST_TEXT)
 
     if error is not None:
-        problem = f"could not run: {cut_short(error, _LONGEST_TEXT).rstrip('.')}"
+        cause = cut_short(error, _LONGEST_TEXT).removeprefix("Error: ").replace(" in BatchData", "")
+        problem = (
+            f"could not run: {cause.rstrip('.')}. {item.table} has: {', '.join(table.column_names)}"
+        )
     elif success and not examined and item.table not in _MAY_BE_EMPTY:
-        problem = "met no value, so it could not fail"
+        under = " under its row_condition" * ("row_condition" in item.arguments)
+        problem = f"met no value of {subject}{under}, so it could not fail"
     else:
         problem = ""
     if problem:
         observed = "not examined"
-        details = [f"{item.where} {problem}. {item.table} has: {', '.join(table.column_names)}."]
+        details = [f"{item.where} {problem}."]
     elif "observed_value" in found or "unexpected_count" not in found:
-        observed = cut_short(_text(found.get("observed_value", success)), _LONGEST_TEXT)
+        observed = cut_short(_observed(found, success), _LONGEST_TEXT)
         details = [] if success else [f"{item.type} on {subject}: {expected}, found {observed}."]
         failing = len(details)
     else:
@@ -119,6 +147,14 @@ def _result(
     )
 
 
+def _observed(found: Mapping[str, Any], success: bool) -> str:
+    if found.get("observed_value") is not None:
+        return _text(found["observed_value"])
+    lists = {"unexpected": "partial_unexpected_list", "missing": "partial_missing_list"}
+    said = [f"{word} {_text(found[key])}" for word, key in lists.items() if found.get(key)]
+    return ", ".join(said) or ("as expected" if success else "no such value")
+
+
 def _expected(item: OwnExpectation) -> str:
     given = {k: v for k, v in item.arguments.items() if k not in _NOT_EXPECTED and v is not None}
     said = ", ".join(f"{key} {_text(value)}" for key, value in given.items())
@@ -134,9 +170,13 @@ def _failing_rows(
         which = row.get("name") or ", ".join(
             f"{k} {row[k]}" for k in _IDENTIFYING if row.get(k, "") != ""
         )
-        values = " and ".join(f"{name} {cut_short(repr(row[name]), 80)}" for name in columns)
+        values = " and ".join(f"{name} {_cell(row[name])}" for name in columns)
         lines.append(f"{which} has {values or 'other values'}, against {expected}.")
     return lines
+
+
+def _cell(value: Any) -> str:
+    return cut_short(repr(value), 80) if isinstance(value, str) else figure(value)
 
 
 def _text(value: Any) -> str:

@@ -26,7 +26,7 @@ class CheckResult:
     remedy: str
     expected: str
     observed: str
-    description: str = ""  # Of a user's own; ours are in `meanings`.
+    description: str = ""  # Where `meanings` does not have it.
 
     @property
     def is_broken(self) -> bool:

@@ -88,4 +88,5 @@ def _result(check: Check, answer: Any) -> CheckResult:
         remedy=check.remedy,
         expected=expected,
         observed=observed,
+        description=check.description,
     )

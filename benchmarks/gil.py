@@ -1,0 +1,98 @@
+"""How much of each hot path holds the GIL: python benchmarks/gil.py --photos FOLDER
+
+Each job runs on one worker, so that py-spy has a core to sample from and no thread waits for
+another. py-spy must be allowed to read the process: run it as root, or with ptrace_scope 0.
+"""
+
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+import uuid
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import data
+import readers
+import s3_server
+from measure import in_new_process, parse_arguments
+from writers import shardmill_publish
+
+RATE = 500
+SECONDS = 6
+
+
+def main() -> None:
+    arguments = parse_arguments(__doc__, images=5000, rows=6_000_000)
+    print("\n| Job | CPU µs a row | Of which with the GIL | Cores at most | Rows/s at most |")
+    print("|---|---:|---:|---:|---:|")
+    with tempfile.TemporaryDirectory(dir=arguments.scratch) as scratch:
+        folder, jobs = Path(scratch), {}
+        photos, full, small, rows, clicks = (folder / name for name in "abcde")
+        if arguments.rows:
+            in_new_process(data.write_criteo, rows, arguments.rows)
+            in_new_process(shardmill_publish, rows, clicks)
+            jobs["Publishing Criteo"] = partial(publish, rows, folder)
+            jobs["Loading Criteo"] = partial(load, readers.shardmill_criteo, clicks)
+        if arguments.photos:
+            in_new_process(data.write_photos, arguments.photos, photos, arguments.images, 5, 100)
+            in_new_process(shardmill_publish, photos, full)
+            in_new_process(partial(shardmill_publish, photos, small, resize=256))
+            images, remote = partial(load, readers.shardmill_images), f"{s3_server.ROOT}/photos"
+            jobs |= {
+                "Publishing photos": partial(publish, photos, folder),
+                "Publishing photos to S3": partial(publish, photos, s3_server.ROOT),
+                "Loading photos": partial(images, full),
+                "Loading photos from S3": partial(images, remote),
+                "Loading from `--resize 256`": partial(images, small),
+                "Loading from `cache_decoded`": partial(
+                    images, full, cache_decoded=folder / "kept"
+                ),
+            }
+        with s3_server.s3(folder / "s3"):
+            if arguments.photos:
+                in_new_process(shardmill_publish, photos, remote)
+            for name, job in jobs.items():
+                cpu, held = in_new_process(sampled, job, folder / "samples")
+                cells = f"{cpu * 1e6:.3g} | {held / cpu:.0%} | {cpu / held:.0f} | {1 / held:,.0f}"
+                print(f"| {name} | {cells} |", flush=True)
+
+
+def publish(source: Path, root: Path | str) -> int:
+    rows = shardmill_publish(source, target := f"{root}/{uuid.uuid4().hex}", workers=1)
+    shutil.rmtree(target, ignore_errors=True)
+    return rows
+
+
+def load(reader: Callable[..., object], dataset: Path | str, **options: object) -> int:
+    return sum(reader(dataset, workers=1, **options))
+
+
+def sampled(job: Callable[[], int], output: Path) -> tuple[float, float]:
+    """For each row: seconds of CPU, and seconds with the GIL held."""
+    import cv2
+
+    cv2.setNumThreads(1)
+    job()
+    command = [str(Path(sys.executable).with_name("py-spy")), "record", "--gil", "--nonblocking"]
+    command += ["--format", "raw", "--rate", str(RATE), "--output", str(output)]
+    with subprocess.Popen([*command, "--pid", str(os.getpid())], stdout=subprocess.PIPE) as spy:
+        spy.stdout.readline()
+        began, cpu_began, rows = time.perf_counter(), time.process_time(), 0
+        while time.perf_counter() - began < SECONDS:
+            rows += job()
+        cpu = time.process_time() - cpu_began
+        spy.send_signal(signal.SIGINT)
+        said = spy.communicate()[0].decode()
+    # A sample that could not be read was most likely of Python in motion, so it counts as held.
+    samples = sum(map(int, re.search(r"Samples: ([0-9]+) Errors: ([0-9]+)", said).groups()))
+    return cpu / rows, samples / RATE / rows
+
+
+if __name__ == "__main__":
+    main()
