@@ -25,7 +25,7 @@ Epoch = Callable[[], Iterable[int]]
 
 def main() -> None:
     parts = {"images": images, "s3": images_from_s3, "criteo": criteo}
-    arguments = parse_arguments(__doc__, images=6000, rows=6_000_000, parts=list(parts))
+    arguments = parse_arguments(__doc__, images=6000, rows=10_000_000, parts=list(parts))
     for name in arguments.only:
         size = arguments.rows if name == "criteo" else arguments.photos and arguments.images
         with tempfile.TemporaryDirectory(dir=arguments.scratch) as scratch:
@@ -60,7 +60,7 @@ def images(folder: Path, photos: Path, count: int, repeats: int) -> None:
 
 
 def images_from_s3(folder: Path, photos: Path, count: int, repeats: int) -> None:
-    count, dataset = count // 3, f"{s3_server.ROOT}/photos"
+    count, dataset = count // 2, f"{s3_server.ROOT}/photos"
     in_new_process(data.write_photos, photos, folder / "source", count, 1, 100)
     with s3_server.s3(folder / "s3"):
         in_new_process(shardmill_publish, folder / "source", dataset)

@@ -133,7 +133,7 @@ def print_comparison(title: str, results: Results, peers: Sequence[str] = ()) ->
     for name, runs in results.items():
         times = rate(runs) / best
         print(
-            f"| {name} | {rate(runs):,.0f} | {times:.{1 if times > 2 else 2}f} "
+            f"| {name} | {rate(runs):,.0f} | {times:.{1 if times > 3 else 2}f} "
             f"| {spread([run.seconds for run in runs])} "
             f"| {median(runs, 'cpu_seconds'):.1f} | {median(runs, 'start_up_seconds'):.1f} "
             f"| {max(run.peak_bytes for run in runs) / 1e6:,.0f} |",

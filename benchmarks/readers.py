@@ -52,7 +52,7 @@ def _label(file: str) -> int:
 def _s3(process: int) -> Any:
     import s3fs
 
-    return s3fs.S3FileSystem(skip_instance_cache=True)
+    return s3fs.S3FileSystem(skip_instance_cache=True, max_concurrency=1)  # Or it sends a HEAD too.
 
 
 def decoding_alone(dataset: Path) -> Iterator[int]:

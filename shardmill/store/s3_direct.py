@@ -51,8 +51,9 @@ class DirectClient:
                 self._route = None
                 self._route = sync(self._fs.loop, self._find_route)
             route = self._route
-            # An HTTP client would resolve the dots, and so name another object.
-            if not route or self._failures >= _MOST_FAILURES_IN_A_ROW or "/." in f"/{key}":
+            # With no key it would name the bucket, and an HTTP client would resolve dots.
+            is_plain = key and "/." not in f"/{key}"
+            if not (route and is_plain) or self._failures >= _MOST_FAILURES_IN_A_ROW:
                 return None
             request = AWSRequest(method, route[0] + quote(key, safe="/~"), headers, body)
             route[1].add_auth(request)

@@ -1,6 +1,7 @@
 """cache_decoded, and decoding at a reduced scale."""
 
 import errno
+import fcntl
 import io
 import multiprocessing
 import os
@@ -233,3 +234,45 @@ def test_the_last_step_gives_the_same_in_a_batch_as_alone(version):
     )
     [(images, _)], [alone] = Loader(data, 24, operations=operations), listed
     np.testing.assert_array_equal(images, alone)
+
+
+@pytest.mark.parametrize("level", [1, 127, 128, 255])
+def test_a_lost_page_of_a_flat_image_is_noticed(tmp_path, level):
+    cache, key = DecodedCache(tmp_path, 2**20), bytes(range(16))
+    cache.put(key, np.full((64, 64, 3), level, np.uint8))
+    assert (cache.get(key) == level).all()
+    with next(tmp_path.glob("*.bin")).open("rb+") as file:
+        file.seek(8192)
+        file.write(bytes(4096))
+    assert cache.get(key) is None
+
+
+def test_a_process_that_keeps_the_lock_stops_nobody(version, tmp_path):
+    data, operations = open_dataset(version[0]), [create_transforms(16)]
+    with (tmp_path / "shardmill-decoded.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        assert epochs(data, operations, cache_decoded=tmp_path, timeout=60) == epochs(
+            data, operations
+        )
+
+
+def test_no_operation_of_the_users_is_passed_over(version, tmp_path):
+    augment, data = create_transforms(16), open_dataset(version[0])
+
+    class Doubled(type(augment)):
+        def random_map(self, sample, rng):
+            image, label = super().random_map((sample[0][:40, :40], sample[1]), rng)
+            return 2 * image, label
+
+    class Wrapped:
+        def __getattr__(self, name):
+            return getattr(augment, name)
+
+        def random_map(self, sample, rng):
+            image, label = augment.random_map((sample[0][:40, :40], sample[1]), rng)
+            return 2 * image, label
+
+    steps = [lambda s: (s[0][:40, :40], s[1]), augment, lambda s: (2 * s[0], s[1])]
+    expected, _ = epochs(data, steps)
+    for operations in (iter(steps), [Doubled(16, True, "default", False)], [Wrapped()]):
+        assert epochs(data, operations, cache_decoded=tmp_path)[0] == expected

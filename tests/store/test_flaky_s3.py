@@ -58,8 +58,8 @@ def test_a_fault_that_lasts_ends_the_run_clearly_after_a_bounded_number_of_tries
     proxy.fault = lambda request: fault if "dense.bin" in request.path else None
     ran = cli("publish", s3 / "source", s3 / "data")
     assert (ran.code, f"Cannot read {s3}/source/train/dense.bin" in ran.err) == (1, True)
-    # Four tries of three requests. aiohttp repeats one that a kept connection dropped.
-    assert 12 <= sum("dense.bin" in request.path for request in proxy.requests) <= 24
+    # Four tries of four requests. aiohttp repeats one that a kept connection dropped.
+    assert 12 <= sum("dense.bin" in request.path for request in proxy.requests) <= 32
     assert (s3 / "data/_log").names() == []
 
 

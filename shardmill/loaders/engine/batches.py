@@ -10,6 +10,7 @@ import numpy as np
 
 from shardmill._errors import LoaderError, UsageError
 from shardmill.loaders.engine.collate import MismatchError, collate
+from shardmill.loaders.engine.first_steps import hook
 from shardmill.loaders.engine.seeding import seed_globals
 from shardmill.loaders.engine.timing import Stage
 from shardmill.loaders.order.permutation import Indices, key_of
@@ -45,8 +46,8 @@ class Operation:
 
 def sample_operations(operations: Sequence[Any], *, collated_by_us: bool) -> list[Operation]:
     found = [*map(Operation.of, operations)]
-    if collated_by_us and found and hasattr(operations[-1], "_random_map_for_collating"):
-        found[-1] = Operation(operations[-1]._random_map_for_collating, is_random=True)
+    if collated_by_us and found and (last := hook(operations[-1], "_random_map_for_collating")):
+        found[-1] = Operation(last, is_random=True)
     return found
 
 

@@ -25,7 +25,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardmill._errors import UsageError
-from shardmill.formats.machine import Bytes, kernel, load64, store64
+from shardmill.formats.machine import Bytes, kernel, load64, piece, store64
 
 _UNIT = 64  # Records start, and are as long as, multiples of it.
 _BUCKET, _WORD = struct.Struct("<8Q"), struct.Struct("<Q")
@@ -33,6 +33,7 @@ _BYTES_A_BUCKET = 2**14
 _TAG_BITS = 16
 _HEADER = struct.Struct("<q16sqqqq")
 _MOST_RECORDS_PASSED = 8  # In one search for room, so that a full cache costs little.
+_PATIENCE_SECONDS, _SHY_SECONDS = 0.5, 30
 LEAST_LIMIT = 2**16
 
 
@@ -62,7 +63,9 @@ class DecodedCache:
                 f"Cannot keep cache_decoded in {folder}: {error}. "
                 "Give a writable folder on a local disk, or a lower limit."
             ) from error
-        _copy_and_sum(np.frombuffer(bytes(8), np.uint8), np.empty(8, np.uint8))  # Before any fork.
+        _copy_and_sum(
+            np.frombuffer(bytes(8), np.uint8), np.empty(8, np.uint8), 0
+        )  # Before any fork.
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_by_process": {}}
@@ -101,8 +104,10 @@ class DecodedCache:
         header = _Header(time.time_ns(), key, len(record), len(image), image.shape[1], checksum)
         _HEADER.pack_into(record.data, 0, *header)
         try:
-            with self._file.turn():
-                if self.get(key) is None and (at := self._make_room(len(record))) is not None:
+            with self._file.turn() as is_mine:
+                if not is_mine or self.get(key) is not None:
+                    return
+                if (at := self._make_room(len(record))) is not None:
                     self._file.write(at, record.data)
                     self._point_to(at, key)
         except OSError as error:
@@ -176,7 +181,8 @@ class _File:
         folder.mkdir(parents=True, exist_ok=True)
         path = folder / f"shardmill-decoded-1-{limit}.bin"
         self._threads, self._lock = threading.Lock(), self._open(folder / "shardmill-decoded.lock")
-        with self.turn():
+        self._shy_until = 0.0
+        with self.turn():  # Two that set the file up at once could lose only entries.
             self.descriptor = self._open(path)
             fcntl.flock(self.descriptor, fcntl.LOCK_SH)  # It tells others that this is in use.
             for other in folder.glob("shardmill-decoded-*.bin"):
@@ -196,13 +202,24 @@ class _File:
         return descriptor
 
     @contextmanager
-    def turn(self) -> Iterator[None]:
+    def turn(self) -> Iterator[bool]:
+        """False if the lock is not to be had: its holder may be suspended for days."""
         with self._threads:
-            fcntl.flock(self._lock, fcntl.LOCK_EX)
+            is_mine = time.monotonic() > self._shy_until and self._take_lock()
             try:
-                yield
+                yield is_mine
             finally:
                 fcntl.flock(self._lock, fcntl.LOCK_UN)
+
+    def _take_lock(self) -> bool:
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        while time.monotonic() < deadline:
+            with suppress(BlockingIOError):
+                fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                return True
+            time.sleep(0.0002)
+        self._shy_until = time.monotonic() + _SHY_SECONDS
+        return False
 
     def header(self, at: int) -> _Header:
         return _Header(*_HEADER.unpack(os.pread(self.descriptor, _HEADER.size, at)))
@@ -215,22 +232,24 @@ class _File:
 
 def _checksum(key: bytes, shape: tuple[int, ...], pixels: Bytes, copy: Bytes) -> int:
     """Of the pixels as they were copied, whatever a writer did to them meanwhile."""
-    return (
-        _copy_and_sum(pixels, copy)
-        ^ int.from_bytes(key[8:], signed=True)
-        ^ shape[0] << 32
-        ^ shape[1]
-    )
+    seed = int.from_bytes(key[8:], signed=True) ^ shape[0] << 32 ^ shape[1]
+    return _copy_and_sum(pixels, copy, seed)
+
+
+@piece
+def _mixed(value: int, place: int) -> int:
+    product = (value ^ place) * 0x2545F4914F6CDD1D
+    return product ^ (product >> 32 & 0xFFFFFFFF)
 
 
 @kernel
-def _copy_and_sum(source: Bytes, target: Bytes) -> int:
+def _copy_and_sum(source: Bytes, target: Bytes, seed: int) -> int:
     total, whole = 0, len(source) // 8
     for word in range(whole):
         value = load64(source, 8 * word)
         store64(target, 8 * word, value)
-        total += (value ^ value >> 29) * (2 * word + 0x2545F4914F6CDD1D)
+        total += _mixed(value, seed + word * 0x1E3779B97F4A7C15)
     for at in range(8 * whole, len(source)):
         target[at] = source[at]
-        total = total * 257 + int(target[at])
+        total += _mixed(np.int64(target[at]), seed - at)  # type: ignore[arg-type]
     return total

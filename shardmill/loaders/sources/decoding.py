@@ -44,12 +44,12 @@ class Decoding:
         return self.cache is not None and self._key(content) in self.cache
 
     def kept(self, content: str) -> Pixels | None:
-        return self.cache.get(self._key(content)) if self.cache else None
+        return self.cache.get(self._key(content)) if self.cache and content else None
 
     def finish(self, content: str, decoded: Pixels) -> Pixels:
         with Stage("transform"):
             image = self.resizing.apply(decoded) if self.resizing else decoded
-        if self.cache:
+        if self.cache and content:
             self.cache.put(self._key(content), image)
         return image
 

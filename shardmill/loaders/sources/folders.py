@@ -124,7 +124,7 @@ class ImageFolder(ImageSource):
 
     def _content(self, index: int) -> str:
         file = self._listing._files[index]
-        return f"{self._storage.url(file.key)}:{file.size}:{file.stamp}"
+        return f"{self._storage.url(file.key)}:{file.size}:{file.stamp}" if file.stamp else ""
 
     def _fetch(self, index: int) -> bytes:
         storage, file = self._storage, self._listing._files[index]
@@ -136,7 +136,9 @@ class ImageFolder(ImageSource):
 
         name = self._content(index)
         try:
-            return fetch(storage, lambda: storage.read(file.key), accept, self._disk, name)
+            return fetch(
+                storage, lambda: storage.read(file.key), accept, self._disk if name else None, name
+            )
         except ValueError as error:
             raise storage.changed_while_read(file.key) from error
 

@@ -65,7 +65,7 @@ class ImageSource(Source):
 
     @abstractmethod
     def _content(self, index: int) -> str:
-        """A name that changes whenever the file's bytes do."""
+        """A name that changes whenever the file's bytes do; empty if there is none."""
 
     def _decode(self, index: int, data: bytes) -> Pixels:
         from shardmill.formats.jpeg import plain_header

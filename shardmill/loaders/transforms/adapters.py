@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from shardmill.loaders.engine.first_steps import hook
 from shardmill.loaders.transforms.base import GrainCompatible, on_field, on_image
 
 
@@ -38,8 +39,7 @@ class AlbumentationsTransform(GrainCompatible):
 
     @property
     def _resizing(self) -> Any:
-        is_plain = type(self).random_map is AlbumentationsTransform.random_map
-        return getattr(self.transforms, "_resizing", None) if is_plain else None
+        return hook(self.transforms, "_resizing")
 
     def random_map(self, element: Any, rng: np.random.Generator) -> Any:
         transforms: Any = self.transforms
@@ -55,6 +55,8 @@ class AlbumentationsTransform(GrainCompatible):
 
 class CLIPAlbumentationsTransform(AlbumentationsTransform):
     """The same, for `(image, text)` samples."""
+
+    _resizing = AlbumentationsTransform._resizing
 
 
 class TokenizerMap(GrainCompatible):

@@ -22,7 +22,7 @@ class _LoadImage(GrainCompatible):
         return on_image(element, self._load)
 
     def _with_decoding(self, decoding: Decoding) -> Any:
-        if decoding.cache is None or type(self).map is not _LoadImage.map:
+        if decoding.cache is None:
             return self
         other = copy.copy(self)
         other._decoding = decoding
@@ -31,7 +31,8 @@ class _LoadImage(GrainCompatible):
     def _load(self, path: Location) -> Pixels:
         storage, content = open_storage(path), ""
         with Stage("read"):
-            if self._decoding.cache and (file := with_retries(partial(storage.stat, ""))):
+            file = with_retries(partial(storage.stat, "")) if self._decoding.cache else None
+            if file and file.stamp:
                 # A file's decoder is in the name, since these never decode at a reduced scale.
                 content = f"{type(self).__name__} {storage.root}:{file.size}:{file.stamp}"
                 if (image := self._decoding.kept(content)) is not None:
@@ -48,9 +49,11 @@ class OpenCVLoadImageMap(_LoadImage):
     """`(path or URL, anything)` to `(upright RGB uint8 array, anything)`."""
 
     _decode = staticmethod(decode_with_opencv)
+    _with_decoding = _LoadImage._with_decoding
 
 
 class PILoadImageMap(_LoadImage):
     """As `OpenCVLoadImageMap`, decoding with Pillow."""
 
     _decode = staticmethod(decode_with_pillow)
+    _with_decoding = _LoadImage._with_decoding
