@@ -324,3 +324,13 @@ def test_rank_defaults_to_torchruns_variables_and_is_logged_once(monkeypatch, ca
 def test_wrong_arguments_are_refused(options):
     with pytest.raises(UsageError):
         Loader(**{"source": range(8), **options})
+
+
+def test_a_samples_generator_can_spawn_others_that_repeat_too():
+    class Spawning:
+        def random_map(self, sample, rng):
+            return [child.random() for child in (rng, *rng.spawn(2), *rng.spawn(1))]
+
+    first, again = (np.array(list(Loader(range(50), 50, operations=[Spawning()]))) for _ in "ab")
+    assert np.array_equal(first, again)
+    assert len(np.unique(first)) == 200

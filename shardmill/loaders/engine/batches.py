@@ -11,7 +11,7 @@ import numpy as np
 from shardmill._errors import LoaderError, UsageError
 from shardmill.loaders.engine.collate import MismatchError, collate
 from shardmill.loaders.engine.first_steps import hook
-from shardmill.loaders.engine.seeding import seed_globals
+from shardmill.loaders.engine.seeding import generator_for, seed_globals
 from shardmill.loaders.engine.timing import Stage
 from shardmill.loaders.order.permutation import Indices, key_of
 from shardmill.loaders.sources.base import Source
@@ -146,7 +146,7 @@ class BatchMaker:
         rng = None
         for operation in operations:
             if operation.is_random:
-                rng = rng or np.random.Generator(np.random.PCG64(self._key(purpose, task, row)))
+                rng = rng or generator_for(self._key(purpose, task, row))
                 value = operation.function(value, rng)
             else:
                 value = operation.function(value)

@@ -1,9 +1,12 @@
 """The global generators that existing datasets draw from."""
 
+import hashlib
 import random
 import sys
+from typing import Any
 
 import numpy as np
+from numpy.random.bit_generator import ISpawnableSeedSequence
 
 
 def seed_globals(key: int) -> None:
@@ -15,3 +18,23 @@ def seed_globals(key: int) -> None:
         torch.default_generator.manual_seed(key)
     if paddle := sys.modules.get("paddle"):
         paddle.base.core.default_cpu_generator().manual_seed(key >> 1)
+
+
+class _Keyed(ISpawnableSeedSequence):
+    """A key is a hash already. NumPy's own mixing would cost more than the rest of the Python."""
+
+    def __init__(self, key: int) -> None:
+        self._key = key
+        self._spawner: np.random.SeedSequence | None = None
+
+    def generate_state(self, n_words: int, dtype: Any = np.uint32) -> Any:
+        size = n_words * np.dtype(dtype).itemsize
+        return np.frombuffer(hashlib.shake_128(self._key.to_bytes(8)).digest(size), dtype)
+
+    def spawn(self, n_children: int) -> Any:
+        self._spawner = self._spawner or np.random.SeedSequence(self._key)
+        return self._spawner.spawn(n_children)
+
+
+def generator_for(key: int) -> np.random.Generator:
+    return np.random.Generator(np.random.PCG64(_Keyed(key)))  # type: ignore[arg-type]

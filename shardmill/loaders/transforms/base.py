@@ -7,6 +7,8 @@ from typing import Any
 
 def on_field(sample: Any, place: int, keys: tuple[str, ...], change: Callable[[Any], Any]) -> Any:
     """Change one element of a tuple or list, one value of a dict, or else the whole sample."""
+    if type(sample) is tuple:
+        return (*sample[:place], change(sample[place]), *sample[place + 1 :])
     if isinstance(sample, Mapping):
         key = next((key for key in keys if key in sample), None)
         if key is None:

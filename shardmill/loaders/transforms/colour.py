@@ -1,6 +1,7 @@
 """Colour jitter and normalisation, as one matrix and one pass over the pixels."""
 
 import math
+from operator import mul
 from typing import Any
 
 import cv2
@@ -18,25 +19,29 @@ _STD = np.array([0.229, 0.224, 0.225])
 _SCALE = (1 / (255 * _STD)).astype(np.float32)
 _SHIFT = (-_MEAN / _STD).astype(np.float32)
 
-_LUMA = np.array([0.299, 0.587, 0.114])
-_IDENTITY = np.eye(3)
-_GREY_AXIS = np.full((3, 3), 1 / 3)
-_QUARTER_TURN = np.array([[0, -1, 1], [1, 0, -1], [-1, 1, 0]]) / math.sqrt(3)
+_LUMA = 0.299, 0.587, 0.114
 
 UNCHANGED = np.eye(3, 4, dtype=np.float32)
 
 
 def random_jitter(image: Pixels, rng: np.random.Generator) -> Floats:
     """[3, 4]: brightness, contrast and saturation within 0.2, and hue within 0.05 of a turn."""
-    brightness, contrast, saturation = rng.uniform(0.8, 1.2, 3).tolist()
-    angle = rng.uniform(-0.05, 0.05) * 2 * math.pi
-    hue = _GREY_AXIS + math.cos(angle) * (_IDENTITY - _GREY_AXIS) + math.sin(angle) * _QUARTER_TURN
-    matrix = np.empty((3, 4), np.float32)
-    matrix[:, :3] = (
-        brightness * contrast * hue @ (saturation * _IDENTITY + (1 - saturation) * _LUMA)
+    # In plain floats: NumPy takes several times as long over so few, and holds the GIL.
+    *factors, turn = rng.random(4).tolist()
+    brightness, contrast, saturation = (0.8 + 0.4 * factor for factor in factors)
+    angle = (turn - 0.5) * 0.1 * 2 * math.pi
+    # The hue is a rotation about the grey axis. Each row is the one above, shifted.
+    shared, skew = (1 - math.cos(angle)) / 3, math.sin(angle) / math.sqrt(3)
+    gain = brightness * contrast
+    a, b, c = (gain * saturation * (shared + own) for own in (math.cos(angle), -skew, skew))
+    red, green, blue = (gain * (1 - saturation) * weight for weight in _LUMA)
+    lift = brightness * (1 - contrast) * sum(map(mul, _LUMA, cv2.mean(image)))
+    rows = (
+        (a + red, b + green, c + blue, lift),
+        (c + red, a + green, b + blue, lift),
+        (b + red, c + green, a + blue, lift),
     )
-    matrix[:, 3] = brightness * (1 - contrast) * (_LUMA @ cv2.mean(image)[:3])
-    return matrix
+    return np.array(rows, np.float32)
 
 
 class Normalised(Unwritten):

@@ -39,7 +39,7 @@ def random_box(
 def flip_rotate_crop(image: Pixels, rng: np.random.Generator) -> Pixels:
     """Two flips, a rotation and a resized crop of a square, each half the time, as one warp."""
     size = len(image)
-    mirror, upend, rotate, crop = (rng.random(4) < 0.5).tolist()
+    mirror, upend, rotate, crop = (draw < 0.5 for draw in rng.random(4).tolist())
     left, top, w, h = random_box(size, size, 0.8, (0.75, 1.33), rng) if crop else (0, 0, size, size)
     if not rotate:  # Resizing is the same warp, in a third of the time.
         image = resize(image[top : top + h, left : left + w], size, size) if crop else image
@@ -47,7 +47,7 @@ def flip_rotate_crop(image: Pixels, rng: np.random.Generator) -> Pixels:
         return image if flip is None else np.asarray(cv2.flip(image, flip), np.uint8)
 
     # From an output pixel back to the input, with both measured from the centre.
-    angle = math.radians(rng.uniform(-_MOST_DEGREES, _MOST_DEGREES))
+    angle = math.radians((2 * rng.random() - 1) * _MOST_DEGREES)
     cos, sin, x, y = math.cos(angle), math.sin(angle), -1 if mirror else 1, -1 if upend else 1
     rows = []
     for a, b in ((x * cos, -x * sin), (y * sin, y * cos)):
