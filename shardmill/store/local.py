@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 from shardmill._errors import StorageError
 from shardmill.store.layout import TEMPORARY
-from shardmill.store.local_writing import LargeFile, write_all
+from shardmill.store.local_writing import large_file, write_all
 from shardmill.store.storage import Append, Data, FileInfo, MissingFileError, Storage, Usage
 
 T = TypeVar("T")
@@ -90,10 +90,12 @@ class LocalStorage(Storage):
 
     @contextmanager
     def writer(self, key: str) -> Iterator[Append]:
-        with self._explained("write", key), self._temporary(key, os.replace) as descriptor:
-            file = LargeFile(descriptor)
-            yield file.append
-            file.finish()
+        with (
+            self._explained("write", key),
+            self._temporary(key, os.replace) as descriptor,
+            large_file(descriptor) as append,
+        ):
+            yield append
 
     def create(self, key: str, data: bytes) -> bool:
         # O_EXCL on the final name would show readers a half-written file; a link does not.

@@ -2,16 +2,18 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
 import pyarrow as pa
 
+from shardmill._threads import usable_cores
 from shardmill.store import layout
 from shardmill.store.manifest import ORIGIN_FIELDS, REJECTED_SCHEMA, encode_table
 from shardmill.tasks.engine import Engine, Task, run_all
 from shardmill.tasks.history import History
-from shardmill.tasks.jobs import Job
+from shardmill.tasks.jobs import Cores, Job
 from shardmill.tasks.kind import Output, PartRows, Plan, Span
 from shardmill.tasks.metadata import describe
 from shardmill.tasks.progress import Progress
@@ -41,7 +43,9 @@ def lay_out(plan: Plan, history: History) -> Work:
         place: rows is not None and rows.dropped == list(plan.dropped.get(place, ()))
         for place, rows in before.items()
     }
-    work = Work([], {}, [])
+    storages = [plan.dataset, *(item.source.storage for item in plan.incoming.values())]
+    takes_turns = plan.options.workers is None and all(storage.is_local for storage in storages)
+    work, turn = Work([], {}, []), Cores(usable_cores()) if takes_turns else nullcontext()
     for part in plan.kind.parts(plan, history):
         span = part.span
         from_source, place = plan.is_from_source(span), (span.partition, span.shard)
@@ -53,7 +57,7 @@ def lay_out(plan: Plan, history: History) -> Work:
             work.ready[span] = earlier
         else:
             rebuild = plan.options.rebuild and from_source
-            work.jobs.append(Job(part, plan.dataset, earlier, by_reference, rebuild))
+            work.jobs.append(Job(part, plan.dataset, earlier, by_reference, rebuild, turn))
     # The source's parts first: they are worth keeping if a kept partition turns out damaged.
     work.jobs.sort(key=lambda job: not plan.is_from_source(job.part.span))
     return work

@@ -1,10 +1,12 @@
 """Making one part: from a killed run's receipt, from the newest version, or from the source."""
 
 import json
+import threading
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from posixpath import dirname
+from typing import Any
 
 import pyarrow as pa
 
@@ -18,6 +20,16 @@ from shardmill.tasks.kind import Part, PartRows, Rejection
 from shardmill.tasks.libraries import libraries
 
 
+class Cores(threading.Semaphore):
+    """Parts that share the cores evenly all end at once, and then all wait for the disk at once.
+
+    Taking turns, some convert while others wait. A cluster has its own limit on tasks.
+    """
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return nullcontext, ()
+
+
 @dataclass(frozen=True)
 class Job:
     part: Part
@@ -25,6 +37,7 @@ class Job:
     earlier: PartRows | None  # The same rows in the newest version.
     by_reference: bool  # Whether the new version may refer to `earlier`'s files.
     rebuild: bool
+    turn: AbstractContextManager[Any]  # Held while it converts, and not while it is flushed.
 
     @property
     def verb(self) -> str:
@@ -62,7 +75,8 @@ def run_job(job: Job) -> Outcome:
             f"newest version of {job.dataset.root}. Publish that partition again with --rebuild. "
             "What this run converted is kept, so do that even if this run was itself mending one."
         )
-    rows = job.part.convert()
+    with job.turn:
+        rows = job.part.convert()
     if rows.reusable:
         _write_receipt(job, rows)
     return Outcome(rows, converted=True)
