@@ -182,3 +182,18 @@ def test_what_travels_to_and_from_a_task_grows_with_neither_the_data_nor_the_dat
     monkeypatch.setattr(steps, "run_parts", measured)
     publish(disk / "next", disk / "data", partition="next")
     assert max(sizes["large"], sizes["next"]) < 10_000 < min(len(data) for data, _ in large)
+
+
+def test_leaks_are_dropped_on_the_cluster_and_a_suite_travels_with_the_run(
+    cluster, on_cluster, source, data
+):
+    import great_expectations as gx
+
+    train = image_rows(0, 9)
+    (source / "train.parquet").write(shard(train))
+    (source / "test.parquet").write(shard(image_rows(0, 2) + image_rows(7, 3)))
+    few = gx.expectations.ExpectTableRowCountToEqual(value=99, severity="warning")
+    suite = [gx.ExpectationSuite("ours", [few]).to_json_dict()]
+    result = on_cluster(source, data, dask=cluster, drop_leaked=True, suite=suite)
+    assert (result.rows, result.rejected) == ({"train": 7, "test": 5}, 2)
+    assert "found 12" in result.warnings[-1]

@@ -153,3 +153,15 @@ def test_every_option_of_publish_can_be_set_in_a_config_and_in_both_flows():
     ):
         assert options - flow.parameters.properties.keys() == absent
         assert all(field["description"] for field in flow.parameters.properties.values())
+
+
+def test_a_suite_is_found_beside_the_config_and_checked_at_once(disk, load):
+    expectation = {"type": "expect_table_row_count_to_equal", "kwargs": {"value": 1}}
+    suite = {"name": "ours", "expectations": [expectation | {"severity": "warning"}]}
+    (disk / "suite.json").write_json(suite)
+    text = "datasets: {a: {source: s, destination: d, publish: {suite: suite.json, silence: ours}}}"
+    config = (disk / "config.yaml").write(text.encode())
+    assert load(config).datasets["a"].publish.suite == [disk / "suite.json"]
+    (disk / "suite.json").write_json(suite | {"expectations": [{"type": "expect_rows"}]})
+    ran = cli("serve", config, "--check")
+    assert (ran.code, "unknown type 'expect_rows'" in ran.err) == (2, True)

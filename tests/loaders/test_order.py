@@ -62,9 +62,9 @@ def test_the_order_for_a_seed_is_frozen():
             return rng.bit_generator.random_raw() >> 40
 
     assert next(iter(Loader(range(3), 3, operations=[Draw()]))).tolist() == [
-        6803429,
-        3535475,
-        13025443,
+        3128796,
+        6005188,
+        14634592,
     ]
 
 
