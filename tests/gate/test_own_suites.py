@@ -137,6 +137,7 @@ def test_an_empty_table_of_rejected_rows_passes(source, data):
         (suite(table="dense_columns", column="a", min_value=1), "Give one of: manifest"),
         (suite() | {"meta": {"tabel": "splits"}}, "Did you mean 'table'"),
         (suite() | {"table": "splits"}, "A table belongs in meta"),
+        (suite(column="width", max_value=float("nan")), "has NaN or infinity"),
         (suite(severity="fatal"), "severity 'fatal'"),
         ({"name": "ours", "expectations": []}, "needs a name and an expectation"),
         ({"name": "ours", "expectations": [{"type": BETWEEN, "column": "a"}]}, "belong in kwargs"),

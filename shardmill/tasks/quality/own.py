@@ -77,6 +77,10 @@ def _of_suite(suite: Mapping[str, Any]) -> Iterator[OwnExpectation]:
                 "and a table or a name in meta."
             )
         arguments = dict(_object(item, "kwargs", where))
+        try:
+            json.dumps(arguments, allow_nan=False)
+        except ValueError as error:
+            raise UsageError(f"{where} has NaN or infinity. For no bound, leave it out.") from error
         meta = _object(suite, "meta", origin) | _object(item, "meta", where)
         for key in sorted(meta.keys() - {"table", "name"}):  # Other keys are the user's own.
             for meant in get_close_matches(key.lower(), ["table", "name"], cutoff=0.75):
