@@ -59,7 +59,8 @@ def main() -> None:
                 in_new_process(shardmill_publish, photos, remote)
             for name, job in jobs.items():
                 cpu, held = in_new_process(sampled, job, folder / "samples")
-                cells = f"{cpu * 1e6:,.{2 if cpu < 1e-5 else 0}f} | {held / cpu:.0%} | {cpu / held:.0f} | {1 / held:,.0f}"
+                each = f"{cpu * 1e6:,.{2 if cpu < 1e-5 else 0}f}"
+                cells = f"{each} | {held / cpu:.0%} | {cpu / held:.0f} | {1 / held:,.0f}"
                 print(f"| {name} | {cells} |", flush=True)
 
 

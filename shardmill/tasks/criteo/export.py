@@ -18,6 +18,7 @@ from shardmill.store.records import encode_json
 from shardmill.store.storage import Storage
 from shardmill.store.versions import Version
 from shardmill.tasks.criteo.files import SPLIT_FILES
+from shardmill.tasks.criteo.rules import unlabelled_splits
 
 _BLOCKS_AT_ONCE = 32
 
@@ -41,11 +42,7 @@ def export_binaries(version: Version, target: Storage, advance: Callable[[int], 
         "dense_log": False,
         "hotness_per_table": metadata["hotness_per_table"],
     }
-    build = version.build
-    labelled = (
-        item for partition in build.partitions for item in partition.facts["labelled"].items()
-    )
-    unlabelled = {build.split_map[split] for split, has_labels in labelled if not has_labels}
+    unlabelled = unlabelled_splits(version.build.partitions, version.build.split_map)
     for split, files in groupby(version.table(layout.MANIFEST).to_pylist(), itemgetter("split")):
         with ExitStack() as stack:
             writers = [stack.enter_context(target.writer(f"{split}/{n}")) for n in SPLIT_FILES]

@@ -16,7 +16,14 @@ from shardmill.store.records import Layout, Partition, digest
 from shardmill.store.storage import Storage
 from shardmill.tasks.criteo import checks, columns, drift, files, sections, source_checks
 from shardmill.tasks.criteo.logs import Log
-from shardmill.tasks.criteo.rules import DENSE_COLUMNS, ID_COLUMNS, Piece, Reader, Rules
+from shardmill.tasks.criteo.rules import (
+    DENSE_COLUMNS,
+    ID_COLUMNS,
+    Piece,
+    Reader,
+    Rules,
+    unlabelled_splits,
+)
 from shardmill.tasks.criteo.scan import Scan, result_key
 from shardmill.tasks.criteo.schema import REJECTIONS, SCHEMA
 from shardmill.tasks.criteo.source_checks import sizes_fit
@@ -164,10 +171,10 @@ class Criteo(Kind):
         }
 
     def drift_checks(self, plan: Plan, output: Output, pairs: Sequence[Comparison]) -> list[Check]:
-        return drift.drift_checks(pairs, _unlabelled_splits(plan))
+        return drift.drift_checks(pairs, unlabelled_splits(plan.partitions, plan.split_map))
 
     def sections(self, plan: Plan, output: Output) -> list[Section]:
-        return sections.sections(output, _unlabelled_splits(plan))
+        return sections.sections(output, unlabelled_splits(plan.partitions, plan.split_map))
 
     def output_checks(self, plan: Plan, output: Output) -> list[Check]:
         found = checks.output_checks(plan, output)
@@ -176,11 +183,6 @@ class Criteo(Kind):
 
             found.append(tensorflow_check(_parts(plan), output))
         return found
-
-
-def _unlabelled_splits(plan: Plan) -> set[str]:
-    found = (item for partition in plan.partitions for item in partition.facts["labelled"].items())
-    return {plan.split_map[split] for split, is_labelled in found if not is_labelled}
 
 
 def _rules(partition: Partition) -> Rules:

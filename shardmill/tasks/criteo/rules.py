@@ -1,13 +1,13 @@
 """How a source's values become a version's, and what any reader of Criteo rows provides."""
 
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from shardmill.store.records import Record
+from shardmill.store.records import Partition, Record
 from shardmill.store.storage import FileInfo, Storage
 from shardmill.tasks.options import Options
 
@@ -41,6 +41,11 @@ class Rules(Record):
     def by_id(self, by_table: Sequence[int]) -> NDArray[np.int64]:
         """A table's value for each of its ids in a row."""
         return np.repeat(np.array(by_table, np.int64), self.hotness_per_table)
+
+
+def unlabelled_splits(partitions: Iterable[Partition], split_map: Mapping[str, str]) -> set[str]:
+    found = (item for partition in partitions for item in partition.facts["labelled"].items())
+    return {split_map[split] for split, is_labelled in found if not is_labelled}
 
 
 @dataclass(frozen=True)
