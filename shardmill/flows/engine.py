@@ -42,11 +42,24 @@ def part_task(job: Task) -> prefect.Task[Any, Any]:
     return _run.with_options(name=job.verb, task_run_name=name)
 
 
+class _StaysHere:
+    """A step's work. Prefect sends a running task's arguments along with each that it submits."""
+
+    def __init__(self, work: Callable[[], Any]) -> None:
+        self._work = work
+
+    def __call__(self) -> Any:
+        return self._work()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return str, ("a step of the run",)
+
+
 class PrefectEngine:
     # A task's one argument is a function, so Prefect does not walk every array in a job.
 
     def step(self, name: str, work: Callable[[], T]) -> T:
-        return cast(T, _run.with_options(name=name, task_run_name=name)(work))
+        return cast(T, _run.with_options(name=name, task_run_name=name)(_StaysHere(work)))
 
     def parts(self, jobs: Sequence[Task], workers: int | None) -> Iterator[tuple[int, Any]]:
         def submit(job: Task) -> Pending:
