@@ -47,9 +47,7 @@ class Job:
 
     @property
     def name(self) -> str:
-        span = self.part.span
-        shard = f"{span.partition} {span.shard}".strip()
-        return f"{self.verb} {shard} rows {span.start}-{span.stop - 1}"
+        return self.part.span.task_name(self.verb)
 
     @property
     def source_file(self) -> tuple[Storage, FileInfo] | None:

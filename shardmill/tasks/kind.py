@@ -82,6 +82,10 @@ class Span:
     start: int
     stop: int
 
+    def task_name(self, verb: str) -> str:
+        shard = f"{self.partition} {self.shard}".strip()
+        return f"{verb} {shard} rows {self.start}-{self.stop - 1}"
+
 
 @dataclass(frozen=True)
 class PlacedShard:

@@ -10,12 +10,11 @@ from shardmill._words import percent
 from shardmill.tasks.criteo.statistics import BIN_VALUES, Ints, common_ids, dense_counts, quantile
 from shardmill.tasks.kind import Output
 from shardmill.tasks.page.charts import BINS, histogram, one_value
-from shardmill.tasks.page.exhibits import MOST_ROWS, Bar, Cell, Chart, Grid, Section
+from shardmill.tasks.page.exhibits import MOST_ROWS, MOST_SPLITS, Bar, Cell, Chart, Grid, Section
 from shardmill.tasks.quality.checks import Row
 from shardmill.tasks.quality.drift import samples
 from shardmill.tasks.quality.tables import sums_by
 
-_MOST_SPLITS = 6
 _SHOWN_IDS = 4
 _CHARTED = 0.001, 0.999  # Values beyond these quantiles go in the end columns.
 
@@ -61,7 +60,7 @@ def _clicks(manifest: pa.Table, unlabelled: Collection[str]) -> Section:
             _rate(max(rows, key=lambda row: row["click_rate"])),
             [rows[0]["partition"], rows[-1]["partition"]],
         )
-        for split, all_rows in list(by_split.items())[:_MOST_SPLITS]
+        for split, all_rows in list(by_split.items())[:MOST_SPLITS]
         if len(rows := all_rows[-MOST_ROWS:]) > 1 and split not in unlabelled
     ]
     grids = [

@@ -33,8 +33,7 @@ class _Look:
 
     @property
     def name(self) -> str:
-        span = self.part.span
-        return f"scan {f'{span.partition} {span.shard}'.strip()} rows {span.start}-{span.stop - 1}"
+        return self.part.span.task_name(self.verb)
 
     @property
     def dataset(self) -> Storage:

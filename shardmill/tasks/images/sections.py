@@ -13,11 +13,20 @@ from shardmill.tasks.images.duplicates import DUPLICATE, LABEL_CONFLICT, LEAK
 from shardmill.tasks.images.thumbnails import thumbnails
 from shardmill.tasks.kind import Output, Plan
 from shardmill.tasks.page.charts import log_histogram
-from shardmill.tasks.page.exhibits import MOST_ROWS, Bar, Cell, Chart, Grid, Pair, Picture, Section
+from shardmill.tasks.page.exhibits import (
+    MOST_ROWS,
+    MOST_SPLITS,
+    Bar,
+    Cell,
+    Chart,
+    Grid,
+    Pair,
+    Picture,
+    Section,
+)
 from shardmill.tasks.quality.checks import Row, place
 
 _SHEET, _PAIRS, _NORMALISED = 32, 12, 50
-_MOST_SPLITS = 6
 _MOST_COLUMNS = 250
 _PROBLEMS = {
     LEAK: ("Leaks", "also in an earlier split"),
@@ -64,7 +73,7 @@ def _sheet(plan: Plan, manifest: pa.Table) -> list[int]:
     splits = [
         at + np.flatnonzero(own[at : at + n]) for at, n in row_ranges(manifest, "split").values()
     ]
-    splits = [rows for rows in splits if len(rows)][:_MOST_SPLITS]
+    splits = [rows for rows in splits if len(rows)][:MOST_SPLITS]
     chosen: list[int] = []
     for number, rows in reversed(list(enumerate(splits))):  # The first takes what is left.
         by_class = rows[np.argsort(labels[rows], kind="stable")]
@@ -95,7 +104,7 @@ def _copies(
 
 
 def _classes(classes: pa.Table, names: Sequence[str]) -> list[Section]:
-    ranges = list(row_ranges(classes, "split").items())[:_MOST_SPLITS]
+    ranges = list(row_ranges(classes, "split").items())[:MOST_SPLITS]
     counts = {split: classes["rows"].slice(*where).to_numpy() for (split,), where in ranges}
     if not counts:
         return []

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from shardmill._words import count
 
 MOST_ROWS = 1000  # Of a table, so that the page stays small whatever the dataset.
+MOST_SPLITS = 6  # That get a chart, or a share of the pictures.
 _UNFOLDED_ROWS = 12
 
 
