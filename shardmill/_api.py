@@ -8,22 +8,22 @@ from typing import Any, Literal, cast
 from shardmill import flows
 from shardmill._errors import UsageError
 from shardmill.flows.configured import server_is_configured
+from shardmill.storage.locations import Location, open_storage
 from shardmill.store.diff import Difference, diff
 from shardmill.store.durations import Duration
-from shardmill.store.locations import Location, open_storage
 from shardmill.store.rollback import RollbackResult, rollback
 from shardmill.store.tags import tag, untag
 from shardmill.store.vacuum import VacuumResult, vacuum
-from shardmill.tasks import backfill as backfill_steps
-from shardmill.tasks import publish as publish_steps
-from shardmill.tasks.arrival import Arrival
 from shardmill.tasks.convert import steps as convert_steps
-from shardmill.tasks.days import check_dated, days_between, is_dated
-from shardmill.tasks.engine import DirectEngine, Engine
 from shardmill.tasks.kinds import check_kind_name
+from shardmill.tasks.model.progress import current_progress
 from shardmill.tasks.options import Options
-from shardmill.tasks.progress import current_progress
-from shardmill.tasks.results import BackfillResult, ConvertResult, Estimate, PublishResult
+from shardmill.tasks.pipeline import backfill as backfill_steps
+from shardmill.tasks.pipeline import run as publish_steps
+from shardmill.tasks.pipeline.days import check_dated, days_between, is_dated
+from shardmill.tasks.pipeline.executors import DirectEngine, Engine
+from shardmill.tasks.pipeline.results import BackfillResult, ConvertResult, Estimate, PublishResult
+from shardmill.tasks.sources.arrival import Arrival
 
 __all__ = [
     "BackfillResult",
@@ -200,7 +200,7 @@ def _is_direct(prefect: bool | None, options: Options) -> bool:
 def _engine(options: Options) -> Engine:
     if options.dask is None:
         return DirectEngine()
-    from shardmill.tasks.cluster import ClusterEngine
+    from shardmill.tasks.pipeline.dask import ClusterEngine
 
     return ClusterEngine(options.dask)
 

@@ -125,19 +125,19 @@ def racing_place(request):
 @pytest.fixture
 def small_parts(monkeypatch):
     """Several parts from a few rows."""
-    monkeypatch.setattr("shardmill.tasks.criteo.schema.PART_ROWS", 1500)
+    monkeypatch.setattr("shardmill.tasks.clicks.schema.PART_ROWS", 1500)
     monkeypatch.setattr("shardmill.tasks.images.shards.PART_ROWS", 4)
 
 
 @pytest.fixture
 def quick_retries(monkeypatch):
-    monkeypatch.setattr("shardmill.store.retries.RETRY_DELAYS", (0, 0, 0))
+    monkeypatch.setattr("shardmill.storage.retries.RETRY_DELAYS", (0, 0, 0))
 
 
 @pytest.fixture
 def conversions(monkeypatch):
     """The spans that were converted."""
-    from shardmill.tasks.criteo.part import CriteoPart
+    from shardmill.tasks.clicks.part import CriteoPart
     from shardmill.tasks.images.part import ImagePart
 
     spans = []

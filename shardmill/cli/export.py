@@ -23,9 +23,9 @@ def export(
 ) -> None:
     """Copy a version out as a plain folder, checking every file."""
     from shardmill.cli.progress import shown_progress
-    from shardmill.store.export import export as copy_out
-    from shardmill.store.locations import open_storage
+    from shardmill.storage.locations import open_storage
     from shardmill.store.versions import open_version
+    from shardmill.tasks.export.folder import export as copy_out
 
     if format not in (None, "tfrecord", "binary"):
         raise UsageError(f"--format is {format!r}. Give tfrecord or binary.")
@@ -38,11 +38,11 @@ def export(
     with shown_progress() as progress:
         progress.stage("Exporting", version.entry.bytes, "bytes")
         if format == "binary":
-            from shardmill.tasks.criteo.export import export_binaries
+            from shardmill.tasks.export.binaries import export_binaries
 
             copied = export_binaries(version, target, progress.advance)
         elif version.build.kind == "criteo":
-            from shardmill.tasks.criteo.other_readers import DaliIndex, tfds_documents
+            from shardmill.tasks.export.other_tools import DaliIndex, tfds_documents
 
             index = DaliIndex if dali_index else None
             copied = copy_out(version, target, progress.advance, tfds_documents(version), index)
@@ -69,9 +69,9 @@ def croissant(
     ] = None,
 ) -> None:
     """Describe a version in a Croissant file, and print where that is."""
-    from shardmill.store.croissant import About, write_croissant
-    from shardmill.store.locations import open_storage
+    from shardmill.storage.locations import open_storage
     from shardmill.store.versions import open_version
+    from shardmill.tasks.export.croissant import About, write_croissant
 
     about = About(name, description, license, creator or [], organization or [], url)
     print(write_croissant(open_version(dataset), about, open_storage(export) if export else None))

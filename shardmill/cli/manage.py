@@ -72,7 +72,7 @@ def vacuum(
 ) -> None:
     """Expire old versions, and delete what is past the grace period."""
     from shardmill.store.vacuum import vacuum as run
-    from shardmill.tasks.summaries import of_vacuum
+    from shardmill.tasks.pipeline.summaries import of_vacuum
 
     result = run(dataset, keep, grace, dry_run=dry_run)
     print_result(result, of_vacuum(result), as_json)

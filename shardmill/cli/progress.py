@@ -10,7 +10,7 @@ from rich.console import Console
 
 from shardmill._words import size_text
 from shardmill.cli.text import say
-from shardmill.tasks.progress import Progress, reporting_to
+from shardmill.tasks.model.progress import Progress, reporting_to
 
 _SECONDS_BETWEEN_LINES = 10
 

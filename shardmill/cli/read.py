@@ -20,7 +20,7 @@ _SHOWN_DIFFERENCES = 40
 
 def versions(dataset: Dataset, as_json: AsJson = False) -> None:
     """List the versions of DATASET, oldest first."""
-    from shardmill.store.locations import open_storage
+    from shardmill.storage.locations import open_storage
     from shardmill.store.versions import Version, read_state, split_ref
 
     storage = open_storage(split_ref(dataset)[0])
@@ -51,11 +51,11 @@ def versions(dataset: Dataset, as_json: AsJson = False) -> None:
 
 def show(dataset: Ref, as_json: AsJson = False) -> None:
     """Describe a version: its rows, partitions, sources and warnings."""
-    from shardmill.store import layout
+    from shardmill.store import filenames
 
     version = _open(dataset)
     partitions, warnings = version.build.partitions, version.quality["warnings"]
-    rejected = len(version.table(layout.REJECTED, ["row"]))
+    rejected = len(version.table(filenames.REJECTED, ["row"]))
     if as_json:
         sources = [p.model_dump(include={"name", "source", "settings"}) for p in partitions]
         more = {"layout": version.build.layout, "partitions": sources, "rejected": rejected}
@@ -68,7 +68,7 @@ def show(dataset: Ref, as_json: AsJson = False) -> None:
         "created": f"{entry.created_at:{TIME}}",
         "change": entry.change,
         "path": version.url,
-        "report": f"{version.url}/{layout.REPORT}",
+        "report": f"{version.url}/{filenames.REPORT}",
         "layout": version.build.layout,
         "rows": rows_text(entry.rows),
         "rejected": f"{rejected:,}",
@@ -97,12 +97,12 @@ def files(
     split: Annotated[str | None, Option(metavar="NAME", help="Only this split.")] = None,
 ) -> None:
     """Print a version's data files, one a line, in order."""
-    from shardmill.store import layout
+    from shardmill.store import filenames
 
     version = _open(dataset)
     if split is not None:
         version.check_split(split)
-    manifest = version.table(layout.MANIFEST, ["split", "path"]).to_pydict()
+    manifest = version.table(filenames.MANIFEST, ["split", "path"]).to_pydict()
     sys.stdout.writelines(
         version.storage.url(key) + "\n"
         for name, key in zip(manifest["split"], manifest["path"], strict=True)

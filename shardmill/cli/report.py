@@ -31,7 +31,7 @@ def report(
     ] = None,
 ) -> None:
     """Print where a run's HTML report is, or open or save it."""
-    from shardmill.store.locations import open_storage
+    from shardmill.storage.locations import open_storage
     from shardmill.store.reports import find_report
     from shardmill.store.versions import split_ref
 
@@ -64,7 +64,7 @@ def report(
 
 
 def _save(found: "StoredReport", location: str) -> str:
-    from shardmill.store.locations import open_storage
+    from shardmill.storage.locations import open_storage
 
     target = open_storage(location)
     if location.endswith("/") or (target.is_local and Path(target.root).is_dir()):

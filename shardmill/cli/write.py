@@ -149,7 +149,7 @@ def convert(
 ) -> None:
     """Write a plain train/, test/ and metadata.json tree, with no versions."""
     from shardmill.cli.progress import shown_progress
-    from shardmill.tasks.summaries import of_convert
+    from shardmill.tasks.pipeline.summaries import of_convert
 
     with shown_progress():
         result = shardmill.convert_parquet_to_imagenet_folder(
@@ -167,7 +167,7 @@ def convert(
 
 
 def print_published(result: "PublishResult", *, as_json: bool = False) -> None:
-    from shardmill.tasks.summaries import of_publish
+    from shardmill.tasks.pipeline.summaries import of_publish
 
     print_result(result, of_publish(result), as_json)
 

@@ -6,15 +6,15 @@ from prefect import flow
 from prefect.runtime import flow_run
 
 from shardmill.flows import parameters as p
-from shardmill.flows.engine import engine_for
+from shardmill.flows.executor import engine_for
 from shardmill.flows.names import run_name
 from shardmill.flows.reporting import reported
-from shardmill.tasks.arrival import Arrival
-from shardmill.tasks.backfill import backfill
-from shardmill.tasks.days import days_between
+from shardmill.tasks.sources.arrival import Arrival
+from shardmill.tasks.pipeline.backfill import backfill
+from shardmill.tasks.pipeline.days import days_between
 from shardmill.tasks.options import Options
-from shardmill.tasks.progress import Progress
-from shardmill.tasks.results import BackfillResult
+from shardmill.tasks.model.progress import Progress
+from shardmill.tasks.pipeline.results import BackfillResult
 
 
 def _name() -> str:

@@ -12,10 +12,10 @@ from prefect.settings import get_current_settings
 from prefect_dask import PrefectDaskClient
 
 from shardmill._errors import UsageError
-from shardmill.flows.engine import PrefectEngine, part_task
+from shardmill.flows.executor import PrefectEngine, part_task
 from shardmill.flows.server import shown_url
-from shardmill.tasks import cluster
-from shardmill.tasks.engine import Task
+from shardmill.tasks.pipeline import dask as cluster
+from shardmill.tasks.pipeline.executors import Task
 
 
 class PrefectClusterEngine(PrefectEngine):

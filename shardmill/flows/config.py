@@ -19,14 +19,14 @@ from shardmill._errors import SourceError, UsageError
 from shardmill.flows import parameters as p
 from shardmill.flows.config_text import read_tree
 from shardmill.store.durations import parse_duration
-from shardmill.store.locations import key_inside, open_storage
+from shardmill.storage.locations import key_inside, open_storage
 from shardmill.store.versions import open_for_writing
-from shardmill.tasks import days
-from shardmill.tasks.arrival import Arrival
+from shardmill.tasks.pipeline import days
+from shardmill.tasks.sources.arrival import Arrival
 from shardmill.tasks.kinds import KINDS
 from shardmill.tasks.quality import gate
 from shardmill.tasks.options import Options
-from shardmill.tasks.intake import check_options
+from shardmill.tasks.pipeline.snapshot import check_options
 
 CONFIG_FORMAT_VERSION = 1
 

@@ -8,16 +8,16 @@ from prefect import flow
 from prefect.runtime import flow_run
 
 from shardmill.flows import parameters as p
-from shardmill.flows.engine import engine_for
+from shardmill.flows.executor import engine_for
 from shardmill.flows.names import run_name
 from shardmill.flows.reporting import reported
 from shardmill.store.durations import parse_duration
-from shardmill.tasks import days
-from shardmill.tasks.arrival import Arrival, publish_on_arrival
+from shardmill.tasks.pipeline import days
+from shardmill.tasks.sources.arrival import Arrival, publish_on_arrival
 from shardmill.tasks.options import Options
-from shardmill.tasks.progress import Progress
-from shardmill.tasks.publish import publish
-from shardmill.tasks.results import PublishResult
+from shardmill.tasks.model.progress import Progress
+from shardmill.tasks.pipeline.run import publish
+from shardmill.tasks.pipeline.results import PublishResult
 
 
 def _day(date: datetime.date | None, timezone: str, lag_days: int) -> datetime.date:

@@ -15,11 +15,11 @@ from prefect.events import emit_event
 
 from shardmill._errors import QualityError, ShardmillError
 from shardmill._words import count, plain
-from shardmill.store.locations import open_storage
-from shardmill.tasks.progress import Progress, current_progress, reporting_to
-from shardmill.tasks.quality.report import Report
-from shardmill.tasks.results import PublishResult
-from shardmill.tasks.summaries import Summary, of_publish
+from shardmill.storage.locations import open_storage
+from shardmill.tasks.model.progress import Progress, current_progress, reporting_to
+from shardmill.tasks.report.results import Report
+from shardmill.tasks.pipeline.results import PublishResult
+from shardmill.tasks.pipeline.summaries import Summary, of_publish
 
 R = TypeVar("R", bound=PublishResult)
 

@@ -7,9 +7,9 @@ from prefect import flow, get_run_logger
 from shardmill.flows import parameters as p
 from shardmill.flows.names import run_name
 from shardmill.flows.reporting import show_summary
-from shardmill.store.locations import open_storage
+from shardmill.storage.locations import open_storage
 from shardmill.store.vacuum import VacuumResult, vacuum
-from shardmill.tasks.summaries import of_vacuum
+from shardmill.tasks.pipeline.summaries import of_vacuum
 
 
 @flow(name="shardmill-vacuum", flow_run_name=lambda: run_name("vacuum"), persist_result=False)

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from shardmill.formats.criteo_records import DENSE_COLUMNS, ID_COLUMNS
-from shardmill.formats.machine import Bytes, kernel, piece
+from shardmill.formats.click_records import DENSE_COLUMNS, ID_COLUMNS
+from shardmill.formats.jit import Bytes, inline, kernel
 
 # A cell's role: a dense column from 0, an id column from FIRST_ID, or one of the last two.
 FIRST_ID = DENSE_COLUMNS
@@ -59,14 +59,14 @@ def parse(text: bytes, start: int, most_rows: int, grammar: Grammar) -> tuple[Li
     return Lines(*(array[:rows] for array in lines)), stop, count
 
 
-@piece
+@inline
 def _skip_padding(text: Bytes, at: int) -> int:
     while _IS_PADDING[text[at]]:
         at += 1
     return at
 
 
-@piece
+@inline
 def _read_count(text: Bytes, at: int) -> tuple[int, int, bool]:
     is_negative = text[at] == _MINUS
     at += is_negative
@@ -82,7 +82,7 @@ def _read_count(text: Bytes, at: int) -> tuple[int, int, bool]:
     return -value if is_negative else value, at, is_sound
 
 
-@piece
+@inline
 def _read_key(text: Bytes, at: int, modulo: int) -> tuple[int, int, bool]:
     first, value = at, 0
     while _DIGITS[text[at]] != _NOT_A_DIGIT:

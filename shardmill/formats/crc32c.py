@@ -8,7 +8,7 @@ from numba import types
 from numba.core import cgutils
 from numpy.typing import NDArray
 
-from shardmill.formats.machine import Bytes, intrinsic, kernel, load64, piece
+from shardmill.formats.jit import Bytes, inline, intrinsic, kernel, load64
 
 _POLYNOMIAL = 0x82F63B78
 _LOW_32 = 0xFFFFFFFF
@@ -61,7 +61,7 @@ def _instruction_step(_: Any, crc: Any, word: Any) -> Any:
     return types.int64(types.int64, types.int64), emit
 
 
-@piece
+@inline
 def _table_step(crc: int, word: int) -> int:
     word ^= crc
     crc = 0
@@ -70,7 +70,7 @@ def _table_step(crc: int, word: int) -> int:
     return crc
 
 
-@piece
+@inline
 def masked_crc(buffer: Bytes, start: int, stop: int) -> int:
     """The CRC32C of buffer[start:stop], rotated and offset as TFRecord stores it."""
     crc = _LOW_32

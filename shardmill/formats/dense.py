@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shardmill.formats.machine import kernel, piece
+from shardmill.formats.jit import inline, kernel
 
 _LN_2 = math.log(2)
 _SQRT_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))
@@ -24,7 +24,7 @@ def dense_features(raw: NDArray[Any], *, log: bool) -> NDArray[np.float32]:
     return values
 
 
-@piece
+@inline
 def _log(x: float) -> float:
     # x = m * 2**k with m in [sqrt(1/2), sqrt(2)), and log(m) = 2 * atanh((m - 1) / (m + 1)).
     bits = np.float64(x).view(np.int64)

@@ -93,7 +93,7 @@ def _check_jpeg(data: bytes, size: tuple[int, int], scan_start: int, decode: boo
 
 
 def _hash(grey: NDArray[np.uint8], size: tuple[int, int], factor: int) -> bytes | None:
-    from shardmill.formats.likeness import perceptual_hash  # Numba loads slowly.
+    from shardmill.formats.perceptual_hash import perceptual_hash  # Numba loads slowly.
 
     return perceptual_hash(grey, size[0] / factor, size[1] / factor)
 

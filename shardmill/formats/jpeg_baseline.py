@@ -10,7 +10,7 @@ This decoder only ever accepts. On anything unusual it gives up, and libjpeg has
 import numpy as np
 from numpy.typing import NDArray
 
-from shardmill.formats.machine import Bytes, kernel, load64, load64_big_endian, piece, store64
+from shardmill.formats.jit import Bytes, inline, kernel, load64, load64_big_endian, store64
 
 _PEEK = 11
 _LONGEST_CODE = 16
@@ -58,18 +58,18 @@ def decode_grey_eighth(
     return grey[:height, :width] if whole else None
 
 
-@piece
+@inline
 def _peek(bits: Bytes, at: int) -> int:
     """The bits from position `at`, at the top of a word. At least 57 are real."""
     return load64_big_endian(bits, at >> 3) << (at & 7)
 
 
-@piece
+@inline
 def _top(word: int, count: int) -> int:
     return (word >> (64 - count)) & ((1 << count) - 1)
 
 
-@piece
+@inline
 def _entry(length: int, symbol: int, is_dc: bool) -> int:
     run, value_bits = symbol >> 4, symbol & 15
     if is_dc:  # The value's size goes where an AC entry has its advance.
@@ -79,14 +79,14 @@ def _entry(length: int, symbol: int, is_dc: bool) -> int:
     return length + value_bits | (run + 1) << _ADVANCE_AT
 
 
-@piece
+@inline
 def _is_baseline(symbol: int, is_dc: bool) -> bool:
     if is_dc:
         return symbol <= 11
     return 1 <= symbol & 15 <= 10 or symbol == 0 or symbol == _SIXTEEN_ZEROS
 
 
-@piece
+@inline
 def _fill_single(data: Bytes, start: int, is_dc: bool, single: Tables, lengths: Tables) -> bool:
     """An entry for each peek's first code. False if the table is not a usual one."""
     for index in range(len(single)):
@@ -109,7 +109,7 @@ def _fill_single(data: Bytes, start: int, is_dc: bool, single: Tables, lengths: 
     return True
 
 
-@piece
+@inline
 def _fill_runs(single: Tables, lengths: Tables, runs: Tables) -> None:
     """An entry for all the AC codes that each peek holds. The last one's value may lie beyond."""
     for index in range(len(single)):
@@ -122,7 +122,7 @@ def _fill_runs(single: Tables, lengths: Tables, runs: Tables) -> None:
         runs[index] = run
 
 
-@piece
+@inline
 def _one_code(data: Bytes, start: int, is_dc: bool, single: Tables, word: int) -> int:
     """The entry for the code at the top of `word`; `_TOO_FAR` if there is no such code."""
     entry = int(single[_top(word, _PEEK)])
@@ -137,7 +137,7 @@ def _one_code(data: Bytes, start: int, is_dc: bool, single: Tables, word: int) -
     return _TOO_FAR
 
 
-@piece
+@inline
 def _pass_ac(data: Bytes, start: int, single: Tables, runs: Tables, bits: Bytes, at: int) -> int:
     """The position after a block's 63 AC coefficients; -1 if they are not valid."""
     left = 63
@@ -160,7 +160,7 @@ def _pass_ac(data: Bytes, start: int, single: Tables, runs: Tables, bits: Bytes,
             left -= advance
 
 
-@piece
+@inline
 def _unstuff(data: Bytes, at: int, bits: Bytes) -> tuple[int, int]:
     """Copy up to the next marker, without the 00 after each FF. Return the size and the marker's
     position, which is -1 if the data ends first."""
@@ -242,7 +242,7 @@ def _decode(
     return True
 
 
-@piece
+@inline
 def _signed_value(word: int, entry: int) -> int:
     value_bits = entry >> _ADVANCE_AT
     largest = (1 << value_bits) - 1

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from shardmill.formats.machine import count_ones, kernel, piece
+from shardmill.formats.jit import count_ones, inline, kernel
 
 Keys = NDArray[np.int32]
 Words = NDArray[np.int64]
@@ -69,7 +69,7 @@ def _add_keys(words: Words, keys: NDArray[np.int64]) -> bool:
     return True
 
 
-@piece
+@inline
 def _rank(word: int, bit: int) -> int:
     return int((word >> 32) + count_ones(word & ((1 << (bit & 31)) - 1)))
 

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardmill.formats.crc32c import masked_crc
-from shardmill.formats.machine import Bytes, kernel, load32, load64, piece
+from shardmill.formats.jit import Bytes, inline, kernel, load32, load64
 
 HEAD_BYTES, TAIL_BYTES = 12, 4
 
@@ -59,7 +59,7 @@ def whole_records(data: bytes) -> NDArray[np.int64]:
     return starts[: found + 1]
 
 
-@piece
+@inline
 def check_record(buffer: Bytes, at: int) -> tuple[int, int]:
     """Return where the payload of the record at `at` ends, and the record's problem or 0."""
     room = len(buffer) - at - HEAD_BYTES - TAIL_BYTES

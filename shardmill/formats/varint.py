@@ -3,13 +3,13 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from shardmill.formats.machine import (
+from shardmill.formats.jit import (
     Bytes,
     count_ones,
     high_bits,
+    inline,
     leading_zeros,
     load64,
-    piece,
     store64,
     trailing_zeros,
 )
@@ -19,13 +19,13 @@ _HIGH_BITS = 0x8080808080808080 - 2**64  # As an int64.
 _LOW_57 = 2**57 - 1
 
 
-@piece
+@inline
 def varint_size(value: int) -> int:
     bits: int = 64 - leading_zeros(value | 1)
     return (bits * 9 + 64) >> 6  # ceil(bits / 7) without a division.
 
 
-@piece
+@inline
 def write_varint(buffer: Bytes, at: int, value: int) -> int:
     """Return the position after the value. Up to 7 bytes beyond that are overwritten."""
     while value >> 56:  # Negative or huge: peel bytes off until the rest fits one word.
@@ -40,7 +40,7 @@ def write_varint(buffer: Bytes, at: int, value: int) -> int:
     return at + size
 
 
-@piece
+@inline
 def _value_of(word: int) -> int:
     """Of the varint that begins the word, and ends within it."""
     last_bytes = ~word & _HIGH_BITS
@@ -50,7 +50,7 @@ def _value_of(word: int) -> int:
     return (word & 0x000000000FFFFFFF) | ((word & 0x0FFFFFFF00000000) >> 4)
 
 
-@piece
+@inline
 def read_varints(buffer: Bytes, start: int, values: NDArray[np.int64]) -> int:
     """Fill `values`, and return what `read_varint` would after the last.
 
@@ -78,7 +78,7 @@ def read_varints(buffer: Bytes, start: int, values: NDArray[np.int64]) -> int:
     return at
 
 
-@piece
+@inline
 def read_varint(buffer: Bytes, at: int) -> tuple[int, int]:
     """Return the value and the position after it, which is past the buffer if it is malformed."""
     if at + 8 <= len(buffer):

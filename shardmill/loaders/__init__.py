@@ -3,17 +3,17 @@
 The front ends are `shardmill.loaders.torch`, `.paddle`, `.grain` and `.tensorflow`.
 """
 
-from shardmill.loaders.loader import Loader
-from shardmill.loaders.sources.binaries import BinaryDataset
-from shardmill.loaders.sources.captions import CLIPDataSource
-from shardmill.loaders.sources.folders import (
+from shardmill.loaders.datasets.binaries import BinaryDataset
+from shardmill.loaders.datasets.captions import CLIPDataSource
+from shardmill.loaders.datasets.folders import (
     ImageFolderDataSource,
     get_image_extensions,
     open_image_folder,
 )
-from shardmill.loaders.sources.mixture import mix
-from shardmill.loaders.sources.published import open_dataset
-from shardmill.loaders.sources.tfrecords import open_tfrecords
+from shardmill.loaders.datasets.mixture import mix
+from shardmill.loaders.datasets.published import open_dataset
+from shardmill.loaders.datasets.tfrecords import open_tfrecords
+from shardmill.loaders.loader import Loader
 from shardmill.loaders.transforms.adapters import (
     AlbumentationsTransform,
     CLIPAlbumentationsTransform,

@@ -12,15 +12,15 @@ import numpy as np
 
 from shardmill._errors import UsageError
 from shardmill._threads import usable_cores
-from shardmill.loaders.engine.batches import BatchMaker, Operation, Step, sample_operations
-from shardmill.loaders.engine.core import Batches, Failed
-from shardmill.loaders.engine.first_steps import with_first_steps
+from shardmill.loaders.datasets.base import content_id, order_for
 from shardmill.loaders.loader import make_engine
 from shardmill.loaders.order.permutation import Indices
 from shardmill.loaders.order.shuffle import ORDER_VERSION
 from shardmill.loaders.order.steps import Steps, UnevenStepsError
-from shardmill.loaders.sources.base import content_id, order_for
 from shardmill.loaders.states import damaged_state, new_state, read_state
+from shardmill.loaders.workers.batches import BatchMaker, Operation, Step, sample_operations
+from shardmill.loaders.workers.core import Batches, Failed
+from shardmill.loaders.workers.first_steps import with_first_steps
 
 __all__ = [
     "Batch",

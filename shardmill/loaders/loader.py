@@ -13,15 +13,15 @@ import numpy as np
 
 from shardmill._errors import UsageError
 from shardmill._threads import usable_cores
-from shardmill.loaders.engine.batches import BatchMaker, Step, sample_operations
-from shardmill.loaders.engine.core import Batches, Engine, Failed
-from shardmill.loaders.engine.first_steps import with_first_steps
+from shardmill.loaders.datasets.base import Source, content_id, order_for
 from shardmill.loaders.order.permutation import Indices
 from shardmill.loaders.order.shuffle import ORDER_VERSION
 from shardmill.loaders.order.steps import LAST_BATCH, Steps
 from shardmill.loaders.ranks import check_ranks_agree, choose_rank
-from shardmill.loaders.sources.base import Source, content_id, order_for
 from shardmill.loaders.states import damaged_state, new_state, read_state
+from shardmill.loaders.workers.batches import BatchMaker, Step, sample_operations
+from shardmill.loaders.workers.core import Batches, Engine, Failed
+from shardmill.loaders.workers.first_steps import with_first_steps
 
 DEFAULT_TIMEOUT = 1800
 _MOST_DEFAULT_WORKERS = 16  # Each holds a batch in memory.

@@ -13,7 +13,6 @@ from paddle.io import get_worker_info
 from paddle.io.dataloader import collate, worker
 
 from shardmill._errors import UsageError
-from shardmill.loaders.engine.core import Batches, Engine, Failed
 from shardmill.loaders.front_ends.fetchers import fetcher_for
 from shardmill.loaders.front_ends.generators import GLOBALS
 from shardmill.loaders.front_ends.sampled import (
@@ -23,6 +22,7 @@ from shardmill.loaders.front_ends.sampled import (
     epoch_counters,
     samplers_within,
 )
+from shardmill.loaders.workers.core import Batches, Engine, Failed
 
 __all__ = ["DataLoader", "get_worker_info"]
 

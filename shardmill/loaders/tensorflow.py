@@ -7,8 +7,8 @@ import numpy as np
 import tensorflow as tf
 
 from shardmill._errors import UsageError
+from shardmill.loaders.datasets import binaries
 from shardmill.loaders.loader import Loader
-from shardmill.loaders.sources import binaries
 
 __all__ = ["BinaryDataset", "as_tf_dataset"]
 

@@ -1,3 +1,3 @@
-"""Storage access, the commit log, manifests and metadata.json. Internal."""
+"""A dataset's commit log, versions and manifests. Internal."""
 
 __all__: list[str] = []

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from shardmill._words import figure
-from shardmill.store import layout
-from shardmill.store.locations import Location
-from shardmill.store.names import natural_order
+from shardmill.storage.locations import Location
+from shardmill.storage.names import natural_order
+from shardmill.storage.retries import with_retries
+from shardmill.store import filenames
 from shardmill.store.records import Build, Shard, digest
-from shardmill.store.retries import with_retries
 from shardmill.store.versions import Version, open_version
 
 _DATA_SETTINGS = ("dense_log", "vocab_sizes")  # In metadata.json.
@@ -35,7 +35,7 @@ class Outline:
 
     @classmethod
     def of(cls, version: Version) -> "Outline":
-        return cls(version.build, version.metadata, len(version.table(layout.REJECTED, ["row"])))
+        return cls(version.build, version.metadata, len(version.table(filenames.REJECTED, ["row"])))
 
 
 def diff(old: Location, new: Location) -> tuple[Difference, ...]:

@@ -9,15 +9,15 @@ from functools import partial
 from typing import Generic, TypeVar
 
 from shardmill._errors import StorageError
-from shardmill.store import layout
+from shardmill.storage.base import MissingFileError, Storage
+from shardmill.storage.retries import with_retries
+from shardmill.store import filenames
 from shardmill.store.records import LogRecord, decode
-from shardmill.store.retries import with_retries
-from shardmill.store.storage import MissingFileError, Storage
 
 R = TypeVar("R", bound=LogRecord)
 
 _MOST_RACES = 100  # Each loss is another run's win, so this many racers all land.
-_RECORD_KEY = re.compile(rf"{layout.LOG}/([0-9]{{8,}})\.json")
+_RECORD_KEY = re.compile(rf"{filenames.LOG}/([0-9]{{8,}})\.json")
 
 
 class CommitLog(Generic[R]):
@@ -28,7 +28,7 @@ class CommitLog(Generic[R]):
 
     def head(self) -> tuple[int, R | None]:
         """The newest record and its number, which is 0 for an empty log."""
-        matches = (_RECORD_KEY.fullmatch(file.key) for file in self._storage.walk(layout.LOG))
+        matches = (_RECORD_KEY.fullmatch(file.key) for file in self._storage.walk(filenames.LOG))
         number = max((int(match[1]) for match in matches if match), default=0)
         return number, self._read(number) if number else None
 
@@ -63,7 +63,7 @@ class CommitLog(Generic[R]):
 
     def check_storage(self) -> None:
         """Refuse storage that lets a second create-if-absent through: racers would lose work."""
-        if all(self._storage.create(layout.PROBE, b"probe\n") for _ in range(2)):
+        if all(self._storage.create(filenames.PROBE, b"probe\n") for _ in range(2)):
             raise StorageError(
                 f"The storage at {self._storage.root} ignores conditional writes "
                 "(If-None-Match), so two runs could overwrite each other's versions. "
@@ -87,4 +87,4 @@ def races(storage: Storage) -> Iterator[None]:
 
 
 def _key(number: int) -> str:
-    return f"{layout.LOG}/{number:08d}.json"
+    return f"{filenames.LOG}/{number:08d}.json"

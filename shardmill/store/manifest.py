@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from shardmill.store import layout
+from shardmill.store import filenames
 from shardmill.store.versions import Version
 
 ORIGIN_FIELDS = [
@@ -53,7 +53,7 @@ def decode_table(data: bytes, columns: Sequence[str] | None = None) -> pa.Table:
 
 def read_files(version: Version) -> pa.Table:
     """The manifest, with each file's statistics beside it."""
-    files, statistics = version.table(layout.MANIFEST), version.table(layout.STATISTICS)
+    files, statistics = version.table(filenames.MANIFEST), version.table(filenames.STATISTICS)
     for name in statistics.column_names:
         files = files.append_column(name, statistics[name])
     return files
@@ -73,7 +73,7 @@ def row_ranges(table: pa.Table, *keys: str) -> dict[tuple[str, ...], tuple[int, 
 
 def read_split(version: Version, split: str, columns: Sequence[str]) -> pa.Table:
     """The manifest's rows of one split, which lie together."""
-    table = version.table(layout.MANIFEST, ["split", *columns])
+    table = version.table(filenames.MANIFEST, ["split", *columns])
     counts = table["split"].value_counts().to_pylist()  # In order of first appearance.
     at = [item["values"] for item in counts].index(split)
     start = sum(item["counts"] for item in counts[:at])

@@ -7,11 +7,11 @@ from typing import Any
 
 from shardmill._errors import DatasetError
 from shardmill._threads import ordered_map
-from shardmill.store import layout
-from shardmill.store.locations import Location, open_storage
+from shardmill.storage.base import FileInfo, MissingFileError, Storage
+from shardmill.storage.locations import Location, open_storage
+from shardmill.store import filenames
 from shardmill.store.log import CommitLog
 from shardmill.store.records import DatasetState, Document, decode
-from shardmill.store.storage import FileInfo, MissingFileError, Storage
 from shardmill.store.versions import Version, open_version, published, split_ref
 
 
@@ -25,9 +25,9 @@ class StoredReport:
 
     @property
     def url(self) -> str:
-        return self.storage.url(f"{self.folder}/{layout.REPORT}")
+        return self.storage.url(f"{self.folder}/{filenames.REPORT}")
 
-    def read(self, name: str = layout.REPORT) -> bytes:
+    def read(self, name: str = filenames.REPORT) -> bytes:
         return (
             self.version.document(name)
             if self.version
@@ -35,7 +35,7 @@ class StoredReport:
         )
 
     def results(self) -> dict[str, Any]:
-        return dict(json.loads(self.read(layout.QUALITY)))
+        return dict(json.loads(self.read(filenames.QUALITY)))
 
 
 class _Verdict(Document):
@@ -44,9 +44,9 @@ class _Verdict(Document):
 
 def of_version(version: Version) -> StoredReport:
     # The log has only whole seconds, which cannot order a failed run and the one that mended it.
-    file = version.storage.stat(f"{version.folder}/{layout.REPORT}")
+    file = version.storage.stat(f"{version.folder}/{filenames.REPORT}")
     if file is None:
-        version.document(layout.REPORT)  # It says what to do.
+        version.document(filenames.REPORT)  # It says what to do.
     return StoredReport(
         version.storage, version.folder, max(version.entry.created_at, _time(file)), True, version
     )
@@ -57,14 +57,14 @@ def without_version(storage: Storage) -> list[StoredReport]:
 
     def open_report(file: FileInfo) -> StoredReport | None:
         folder = file.key.rpartition("/")[0]
-        key = f"{folder}/{layout.QUALITY}"
+        key = f"{folder}/{filenames.QUALITY}"
         try:
             passed = decode(_Verdict, storage.read(key), storage.url(key)).passed
         except MissingFileError:  # A vacuum is taking it.
             return None
         return StoredReport(storage, folder, _time(file), passed)
 
-    files = [f for f in storage.walk(layout.REPORTS) if f.key.endswith(f"/{layout.REPORT}")]
+    files = [f for f in storage.walk(filenames.REPORTS) if f.key.endswith(f"/{filenames.REPORT}")]
     found = filter(None, ordered_map(open_report, files, storage.concurrency))
     return sorted(found, key=lambda report: report.written_at)
 
@@ -100,8 +100,8 @@ def find_report(location: Location, *, failed: bool) -> tuple[StoredReport, Stor
 def _open(dataset: Location) -> tuple[Storage, DatasetState | None]:
     storage = open_storage(dataset)
     state = CommitLog(storage, DatasetState).head()[1]
-    if state is None and storage.stat(f"{layout.CONVERT}/{layout.PROBE}"):
-        return open_storage(storage.url(layout.CONVERT)), None
+    if state is None and storage.stat(f"{filenames.CONVERT}/{filenames.PROBE}"):
+        return open_storage(storage.url(filenames.CONVERT)), None
     return storage, state
 
 

@@ -4,11 +4,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from shardmill._errors import DatasetError, UsageError
-from shardmill.store import layout
-from shardmill.store.locations import Location
+from shardmill.storage.locations import Location
+from shardmill.storage.retries import with_retries
+from shardmill.store import filenames
 from shardmill.store.log import CommitLog
 from shardmill.store.records import DatasetState, Hold, Partition, now
-from shardmill.store.retries import with_retries
 from shardmill.store.versions import (
     Version,
     find_kept_version,
@@ -76,7 +76,7 @@ def rollback(dataset: Location) -> RollbackResult:
 
 
 def _holds(state: DatasetState, head: Version, target: Version) -> list[Hold]:
-    for name in layout.DOCUMENTS:  # The newest version must at least open.
+    for name in filenames.DOCUMENTS:  # The newest version must at least open.
         target.document(name)
     number = state.next_version
     restored = as_holds(target.build.partitions, target.build.split_map)

@@ -3,7 +3,7 @@
 import re
 
 from shardmill._errors import DatasetError, UsageError
-from shardmill.store.locations import Location
+from shardmill.storage.locations import Location
 from shardmill.store.log import CommitLog
 from shardmill.store.records import DatasetState
 from shardmill.store.versions import find_kept_version, open_for_writing, published, split_ref

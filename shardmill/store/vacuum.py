@@ -21,17 +21,17 @@ import pyarrow.compute as pc
 
 from shardmill._errors import DatasetError, StorageError, UsageError
 from shardmill._threads import for_each, ordered_map
-from shardmill.store import layout
+from shardmill.storage.base import Storage, Upload, Usage
+from shardmill.storage.locations import Location
+from shardmill.storage.retries import with_retries
+from shardmill.store import filenames
 from shardmill.store.durations import Duration, parse_duration
-from shardmill.store.locations import Location
 from shardmill.store.log import CommitLog
 from shardmill.store.records import DatasetState, VersionEntry, now
-from shardmill.store.retries import with_retries
-from shardmill.store.storage import Storage, Upload, Usage
 from shardmill.store.versions import Version, open_for_writing, published
 
-_FOLDERS = (layout.VERSIONS, layout.SHARDS, layout.REPORTS)
-_LOOSE = (layout.RECEIPTS, layout.CLUSTER_PROBES, layout.TEMPORARY)
+_FOLDERS = (filenames.VERSIONS, filenames.SHARDS, filenames.REPORTS)
+_LOOSE = (filenames.RECEIPTS, filenames.CLUSTER_PROBES, filenames.TEMPORARY)
 # Only names that shardmill gives. Whatever else is in the dataset's folder is someone's.
 _OUR_FOLDER = re.compile(rf"({'|'.join(_FOLDERS)})/[0-9a-f]{{24}}")
 _OUR_FILE = re.compile(rf"({'|'.join(map(re.escape, _LOOSE))})/(v[0-9]+-)?[0-9a-f]{{24}}[^/]*")
@@ -127,13 +127,13 @@ class _Vacuum:
 
     def _check_never_committed(self) -> None:
         storage = self._storage
-        if not storage.stat(layout.PROBE):
+        if not storage.stat(filenames.PROBE):
             published(storage, None)
-        for folder in storage.subfolders(layout.VERSIONS):
-            if storage.stat(f"{folder}/{layout.BUILD}"):
+        for folder in storage.subfolders(filenames.VERSIONS):
+            if storage.stat(f"{folder}/{filenames.BUILD}"):
                 raise DatasetError(
                     f"Nothing was deleted: {storage.url(folder)} looks like a version, but "
-                    f"{storage.url(layout.LOG)} is missing. Restore that, or publish again."
+                    f"{storage.url(filenames.LOG)} is missing. Restore that, or publish again."
                 )
 
     def _sort_versions(self, state: DatasetState) -> _Sweep:
@@ -165,7 +165,9 @@ class _Vacuum:
                 continue  # Some S3 servers list a folder for a while after its last file went.
             if folder in released or usage.written_at <= self._stale_before:
                 sweep.folders[folder] = usage
-                sweep.abandoned += folder not in released and not folder.startswith(layout.REPORTS)
+                sweep.abandoned += folder not in released and not folder.startswith(
+                    filenames.REPORTS
+                )
 
     def _used_by(self, entries: Iterable[VersionEntry], *, lax: bool = False) -> set[str]:
         """With `lax`, a version that nobody can open is taken to need only its own folder."""
@@ -194,8 +196,8 @@ class _Vacuum:
         try:
             sweep.uploads = [
                 upload
-                for upload in self._storage.unfinished_uploads(f"{layout.SHARDS}/")
-                if _OUR_FOLDER.fullmatch(layout.owning_folder(upload.key))
+                for upload in self._storage.unfinished_uploads(f"{filenames.SHARDS}/")
+                if _OUR_FOLDER.fullmatch(filenames.owning_folder(upload.key))
                 and upload.written_at <= self._stale_before
             ]
         except StorageError as error:
@@ -244,8 +246,8 @@ class _Vacuum:
 
 def _folders(version: Version) -> set[str]:
     if version.build.layout == "tree":
-        version.document(layout.MANIFEST)  # If it is damaged, an older version may be needed.
+        version.document(filenames.MANIFEST)  # If it is damaged, an older version may be needed.
         return {version.folder}
-    paths = version.table(layout.MANIFEST, ["path"])["path"]
+    paths = version.table(filenames.MANIFEST, ["path"])["path"]
     owners = pc.binary_join(pc.list_slice(pc.split_pattern(paths, "/", max_splits=2), 0, 2), "/")
     return {version.folder, *pc.unique(owners).to_pylist()}

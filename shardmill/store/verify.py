@@ -7,8 +7,8 @@ from typing import Literal
 
 from shardmill._errors import DatasetError
 from shardmill._threads import ordered_map, usable_cores
-from shardmill.store import layout
-from shardmill.store.storage import FileInfo, Storage
+from shardmill.storage.base import FileInfo, Storage
+from shardmill.store import filenames
 from shardmill.store.versions import Version
 
 _MOST_LISTINGS = 16
@@ -23,14 +23,16 @@ class Fault:
 
 def stored_sizes(storage: Storage, build: str, paths: Sequence[str]) -> dict[str, int]:
     """Every file in the build's folder and in the other folders that `paths` lie in."""
-    own = layout.version_folder(build)
-    owned = {own, *map(layout.owning_folder, paths)}
+    own = filenames.version_folder(build)
+    owned = {own, *map(filenames.owning_folder, paths)}
     # One paged listing costs less than a request for each of many small folders.
     many_small = len(owned) > max(_MOST_LISTINGS, len(paths) / _WORTH_A_LISTING)
-    listed = [own, layout.SHARDS] if many_small and not storage.is_local else sorted(owned)
+    listed = [own, filenames.SHARDS] if many_small and not storage.is_local else sorted(owned)
 
     def sizes(folder: str) -> dict[str, int]:
-        return {f.key: f.size for f in storage.walk(folder) if layout.owning_folder(f.key) in owned}
+        return {
+            f.key: f.size for f in storage.walk(folder) if filenames.owning_folder(f.key) in owned
+        }
 
     found: dict[str, int] = {}
     for part in ordered_map(sizes, listed, storage.concurrency):
@@ -54,7 +56,7 @@ def verify(version: Version, advance: Callable[[int], None]) -> list[Fault]:
     storage = version.storage
     faults = _document_faults(version)
     try:
-        manifest = version.table(layout.MANIFEST, ["path", "size", "sha256"]).to_pydict()
+        manifest = version.table(filenames.MANIFEST, ["path", "size", "sha256"]).to_pydict()
     except DatasetError:
         return faults
     sizes = stored_sizes(storage, version.entry.build, manifest["path"])
@@ -93,7 +95,7 @@ def _folder_faults(version: Version, files: set[str]) -> list[Fault]:
 
 
 def _documents(version: Version) -> Iterator[str]:
-    yield from layout.DOCUMENTS
+    yield from filenames.DOCUMENTS
     yield from version.own_documents  # Only now, since build.json may turn out damaged.
 
 
@@ -106,6 +108,6 @@ def _document_faults(version: Version) -> list[Fault]:
             faults.append(Fault("missing", version.storage.url(key)))
         elif stored_sha256(version.storage, file) != version.expected_sha256(name):
             faults.append(Fault("altered", version.storage.url(key)))
-        if faults and name == layout.BUILD:
+        if faults and name == filenames.BUILD:
             break  # It held the other hashes.
     return faults

@@ -10,11 +10,11 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from shardmill._errors import DatasetError, UsageError
-from shardmill.store import layout
-from shardmill.store.locations import Location, open_storage
+from shardmill.storage.base import MissingFileError, Storage
+from shardmill.storage.locations import Location, open_storage
+from shardmill.store import filenames
 from shardmill.store.log import CommitLog
 from shardmill.store.records import Build, DatasetState, VersionEntry, decode, sha256
-from shardmill.store.storage import MissingFileError, Storage
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -33,7 +33,7 @@ class Version:
 
     @property
     def folder(self) -> str:
-        return layout.version_folder(self.entry.build)
+        return filenames.version_folder(self.entry.build)
 
     @property
     def url(self) -> str:
@@ -45,15 +45,15 @@ class Version:
 
     @cached_property
     def build(self) -> Build:
-        return decode(Build, self.document(layout.BUILD), f"{self.url}/{layout.BUILD}")
+        return decode(Build, self.document(filenames.BUILD), f"{self.url}/{filenames.BUILD}")
 
     @cached_property
     def metadata(self) -> dict[str, Any]:
-        return dict(json.loads(self.document(layout.METADATA)))
+        return dict(json.loads(self.document(filenames.METADATA)))
 
     @cached_property
     def quality(self) -> dict[str, Any]:
-        return dict(json.loads(self.document(layout.QUALITY)))
+        return dict(json.loads(self.document(filenames.QUALITY)))
 
     def table(self, name: str, columns: Sequence[str] | None = None) -> "pa.Table":
         from shardmill.store.manifest import decode_table
@@ -63,7 +63,7 @@ class Version:
     @property
     def own_documents(self) -> list[str]:
         """Those that only some versions have, such as captions or a vocabulary."""
-        return [name for name in self.build.sha256 if name not in layout.DOCUMENTS]
+        return [name for name in self.build.sha256 if name not in filenames.DOCUMENTS]
 
     def check_split(self, split: str) -> None:
         if split not in self.entry.rows:
@@ -72,7 +72,7 @@ class Version:
             )
 
     def expected_sha256(self, name: str) -> str:
-        return self.entry.build_sha256 if name == layout.BUILD else self.build.sha256[name]
+        return self.entry.build_sha256 if name == filenames.BUILD else self.build.sha256[name]
 
     def document(self, name: str) -> bytes:
         remedy = "Use another version, or restore it from a backup if it did not expire."

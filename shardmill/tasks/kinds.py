@@ -2,11 +2,11 @@
 
 from shardmill._errors import DatasetError, SourceError, UsageError
 from shardmill.store.versions import Version
-from shardmill.tasks.criteo.kind import Criteo
+from shardmill.tasks.clicks.kind import Criteo
 from shardmill.tasks.images.kind import Images
-from shardmill.tasks.kind import Kind
+from shardmill.tasks.model.kind import Kind
 from shardmill.tasks.options import Options
-from shardmill.tasks.source import Source
+from shardmill.tasks.sources.listing import Source
 
 _ALL: tuple[Kind, ...] = (Images(), Criteo())
 KINDS = {kind.name: kind for kind in _ALL}

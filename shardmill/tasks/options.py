@@ -9,9 +9,9 @@ from importlib.util import find_spec
 from typing import Any, Literal
 
 from shardmill._errors import UsageError
-from shardmill.store.locations import open_storage
+from shardmill.storage.locations import open_storage
 from shardmill.store.records import Layout
-from shardmill.tasks.quality.own import read_suites
+from shardmill.tasks.model.user_suites import read_suites
 
 MAX_VOCABULARY_MODULO = 200_000_000  # Its bitmaps and tables grow with it.
 IMAGE_OPTIONS = (

@@ -8,8 +8,8 @@ import pytest
 
 import shardmill
 from shardmill import ShardmillError, SourceError, UsageError, publish
-from shardmill.tasks import publish as steps
-from shardmill.tasks.jobs import run_job
+from shardmill.tasks.pipeline import run as steps
+from shardmill.tasks.pipeline.jobs import run_job
 from tests.support import servers
 from tests.support.commands import cli
 from tests.support.logs import write_logs
@@ -125,7 +125,7 @@ def test_a_parts_error_comes_back_as_itself(cluster, on_cluster, disk):
 
 
 def test_workers_with_other_libraries_are_refused(cluster, disk, monkeypatch):
-    from shardmill.tasks.libraries import libraries
+    from shardmill.tasks.model.libraries import libraries
 
     write_images(disk / "source")
     monkeypatch.setitem(libraries(), "pillow", "1.0")
@@ -134,7 +134,7 @@ def test_workers_with_other_libraries_are_refused(cluster, disk, monkeypatch):
 
 
 def test_a_scheduler_that_does_not_answer_is_named(disk, monkeypatch):
-    monkeypatch.setattr("shardmill.tasks.cluster._CONNECT_SECONDS", 0.5)
+    monkeypatch.setattr("shardmill.tasks.pipeline.dask._CONNECT_SECONDS", 0.5)
     write_images(disk / "source")
     address = f"tcp://127.0.0.1:{servers.free_ports(1)[0]}"
     ran = cli("publish", disk / "source", disk / "data", "--dask", address)
@@ -144,7 +144,7 @@ def test_a_scheduler_that_does_not_answer_is_named(disk, monkeypatch):
 
 
 def test_a_cluster_that_stays_without_workers_ends_the_run(disk, tmp_path_factory, monkeypatch):
-    monkeypatch.setattr("shardmill.tasks.cluster._LONGEST_WITHOUT_WORKERS", 1)
+    monkeypatch.setattr("shardmill.tasks.pipeline.dask._LONGEST_WITHOUT_WORKERS", 1)
     write_images(disk / "source")
     with (
         servers.dask_cluster(tmp_path_factory.mktemp("dask"), []) as (address, _),
@@ -154,7 +154,7 @@ def test_a_cluster_that_stays_without_workers_ends_the_run(disk, tmp_path_factor
 
 
 def test_a_scheduler_that_dies_ends_the_run(disk, tmp_path_factory, monkeypatch):
-    monkeypatch.setattr("shardmill.tasks.cluster._CONNECT_SECONDS", 5)
+    monkeypatch.setattr("shardmill.tasks.pipeline.dask._CONNECT_SECONDS", 5)
     write_images(disk / "source")
     with servers.dask_cluster(tmp_path_factory.mktemp("dask"), []) as (address, [scheduler]):
         before(monkeypatch, "run_parts", threading.Timer(2, scheduler.kill).start)

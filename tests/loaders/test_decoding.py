@@ -25,7 +25,7 @@ from shardmill.loaders import (
     open_dataset,
     open_image_folder,
 )
-from shardmill.loaders.sources.decoded_cache import DecodedCache
+from shardmill.loaders.datasets.decoded_cache import DecodedCache
 from tests.support.caches import compete, hits
 from tests.support.places import Place
 from tests.support.sources import photo, picture, shard, write_criteo

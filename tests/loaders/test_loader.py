@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 
 from shardmill import LoaderError, UsageError
 from shardmill.loaders import Loader, mix
+from shardmill.loaders.datasets.base import Source
 from shardmill.loaders.order.shuffle import Blocks
-from shardmill.loaders.sources.base import Source
 from tests.support.datasets import Noise, Numbers, plain, raises_at
 
 

@@ -123,7 +123,7 @@ def test_a_source_that_was_read_still_works_after_a_fork_or_pickling(place, writ
 def test_a_criteo_epoch_too_large_for_one_window_gives_each_row_once_and_reads_it_once(
     disk, monkeypatch
 ):
-    monkeypatch.setattr("shardmill.tasks.criteo.schema.PART_ROWS", 300_000)
+    monkeypatch.setattr("shardmill.tasks.clicks.schema.PART_ROWS", 300_000)
     count = 2_300_000
     rows = {name: np.resize(v, (count, *v.shape[1:])) for name, v in criteo_rows(0).items()}
     rows["category"][:, 3] = np.arange(count)

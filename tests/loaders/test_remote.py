@@ -10,8 +10,8 @@ import pytest
 
 from shardmill import StorageError, UsageError, publish
 from shardmill.loaders import Loader, open_dataset, open_image_folder
-from shardmill.loaders.sources.disk_cache import DiskCache, parse_size
-from shardmill.store.s3 import S3Storage
+from shardmill.loaders.datasets.disk_cache import DiskCache, parse_size
+from shardmill.storage.s3 import S3Storage
 from tests.support.datasets import plain
 from tests.support.sources import WRITERS, write_images
 

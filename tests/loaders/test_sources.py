@@ -68,7 +68,7 @@ class TestImageFolder:
             raise StorageError("Cannot read metadata.json: access denied.")
 
         (disk / "train/class_002/img_00000.jpg").write(picture(0))
-        monkeypatch.setattr("shardmill.store.local.LocalStorage.read", denied)
+        monkeypatch.setattr("shardmill.storage.local.LocalStorage.read", denied)
         with pytest.raises(StorageError, match="access denied"):
             ImageFolderDataSource(disk / "train")
 

@@ -85,7 +85,7 @@ def test_tensorflow_datasets_reads_an_export(source, data, disk, small_parts):
 
 
 def test_dali_index_lines_are_the_records_offsets_and_sizes(place, small_parts, monkeypatch):
-    monkeypatch.setattr("shardmill.store.storage.BLOCK_BYTES", 10_007)
+    monkeypatch.setattr("shardmill.storage.base.BLOCK_BYTES", 10_007)
     write_criteo(place / "source", train=2000)
     parts = data_files(place / "data", publish(place / "source", place / "data"))
     for flags in ([], ["--dali-index"], ["--dali-index"]):

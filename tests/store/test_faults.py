@@ -8,7 +8,7 @@ import resource
 import pytest
 
 from shardmill import DatasetError, SourceError, StorageError, publish, vacuum
-from shardmill.store.locations import open_storage
+from shardmill.storage.locations import open_storage
 from tests.support.commands import cli, cli_process
 from tests.support.logs import write_logs
 from tests.support.reading import data_files, manifest

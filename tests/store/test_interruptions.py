@@ -20,8 +20,8 @@ from tests.support.steps import Crash, abandon
 
 KILLED_AFTER_TWO_PARTS = """
 import os, signal, sys, shardmill
-from shardmill.tasks import jobs
-from shardmill.tasks.criteo import schema
+from shardmill.tasks.pipeline import jobs
+from shardmill.tasks.clicks import schema
 from shardmill.tasks.images import shards
 schema.PART_ROWS, shards.PART_ROWS = 1500, 4
 write_receipt, finished = jobs._write_receipt, []
@@ -153,10 +153,10 @@ def test_s3_cut_off_at_any_write_shows_one_whole_version_and_the_rerun_does_only
 
 # One process pays for the imports, and forks a publisher for each line that it reads.
 FORKING_PUBLISHER = """
-import json, os, sys, shardmill.tasks.quality.suites, shardmill.store.s3
+import json, os, sys, shardmill.tasks.quality.suites, shardmill.storage.s3
 from shardmill import publish
 from shardmill.formats.images import load_decoders
-from shardmill.tasks.criteo import schema, part
+from shardmill.tasks.clicks import schema, part
 from shardmill.tasks.images import shards
 schema.PART_ROWS, shards.PART_ROWS = 1500, 4
 part.load_kernels(), load_decoders()

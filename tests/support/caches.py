@@ -4,7 +4,7 @@ import random
 
 import numpy as np
 
-from shardmill.loaders.sources.decoded_cache import DecodedCache
+from shardmill.loaders.datasets.decoded_cache import DecodedCache
 
 
 def entry(number):

@@ -19,17 +19,17 @@ import pyarrow as pa
 
 from shardmill import ShardmillError
 from shardmill.formats import key_tables
-from shardmill.formats.criteo_records import Rows, encode, gather
+from shardmill.formats.click_records import Rows, encode, gather
 from shardmill.formats.tfrecord import RecordBlock, RecordError
 from shardmill.loaders import open_tfrecords
-from shardmill.store.locations import open_storage
-from shardmill.tasks.criteo import logs
-from shardmill.tasks.criteo.declared import read_declared
+from shardmill.storage.locations import open_storage
+from shardmill.tasks.clicks import logs
+from shardmill.tasks.clicks.declared import read_declared
 from shardmill.tasks.images.part import Reading
-from shardmill.tasks.kind import Span
 from shardmill.tasks.kinds import choose_kind
+from shardmill.tasks.model.kind import Span
 from shardmill.tasks.options import Options
-from shardmill.tasks.source import list_source
+from shardmill.tasks.sources.listing import list_source
 from tests.support import sources
 from tests.support.logs import HEADER, keys_of, log_rows, log_text
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from shardmill.tasks import publish as steps
+from shardmill.tasks.pipeline import run as steps
 
 
 class Crash(BaseException):

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from shardmill.loaders.engine.batches import failure, name_sample, name_samples, read_many
-from shardmill.loaders.engine.seeding import seed_globals
-from shardmill.loaders.engine.timing import Stage
+from shardmill.loaders.datasets.base import Source
 from shardmill.loaders.front_ends.generators import Generator, Snapshot, seeded, standing_in
 from shardmill.loaders.order.permutation import key_of
-from shardmill.loaders.sources.base import Source
+from shardmill.loaders.workers.batches import failure, name_sample, name_samples, read_many
+from shardmill.loaders.workers.seeding import seed_globals
+from shardmill.loaders.workers.timing import Stage
 
 
 class Fetch(NamedTuple):

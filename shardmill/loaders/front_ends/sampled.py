@@ -9,7 +9,7 @@ from itertools import count, islice
 from typing import Any
 
 from shardmill._errors import UsageError
-from shardmill.loaders.engine.core import Engine, Failed
+from shardmill.loaders.datasets.base import content_id
 from shardmill.loaders.front_ends import generators
 from shardmill.loaders.front_ends.fetchers import (
     Exhausted,
@@ -20,8 +20,8 @@ from shardmill.loaders.front_ends.fetchers import (
 )
 from shardmill.loaders.front_ends.generators import Generator, Snapshot
 from shardmill.loaders.ranks import find_group
-from shardmill.loaders.sources.base import content_id
 from shardmill.loaders.states import damaged_state, new_state, read_state
+from shardmill.loaders.workers.core import Engine, Failed
 from shardmill.store.records import digest
 
 _END = object()

@@ -9,7 +9,7 @@ at a time. So reads are whole blocks, ranks want different ones, and a batch mix
 
 import numpy as np
 
-from shardmill.formats.machine import kernel, leading_zeros, piece
+from shardmill.formats.jit import inline, kernel, leading_zeros
 from shardmill.loaders.order.permutation import (
     FEWEST_BITS,
     GOLDEN,
@@ -44,25 +44,25 @@ def shuffle_in_lanes(
     return np.asarray(rows + shifts[np.searchsorted(stops, rows, side="right")])
 
 
-@piece
+@inline
 def _shifted(word: int, bits: int) -> int:
     return np.int64(np.uint64(word) >> np.uint64(bits))  # type: ignore[return-value]
 
 
-@piece
+@inline
 def _scramble(word: int) -> int:
     word = (word ^ _shifted(word, 30)) * _MIX_1
     word = (word ^ _shifted(word, 27)) * _MIX_2
     return word ^ _shifted(word, 31)
 
 
-@piece
+@inline
 def _round(half: int, key: int, step: int, bits: int) -> int:
     mixed = (half + key + (step << 56)) * _GOLDEN
     return _shifted((mixed ^ _shifted(mixed, 29)) * _MIX_1, 64 - bits)
 
 
-@piece
+@inline
 def _permute(value: int, size: int, key: int) -> int:
     """`permutation.permute`, for one value."""
     key, bits = _scramble(key), max(64 - leading_zeros(size - 1 | 1), FEWEST_BITS)

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from shardmill.loaders.engine.first_steps import hook
 from shardmill.loaders.transforms.base import GrainCompatible, on_field, on_image
+from shardmill.loaders.workers.first_steps import hook
 
 
 class _PerThread:

@@ -8,9 +8,9 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from shardmill.formats.machine import kernel, piece
-from shardmill.loaders.engine.collate import Unwritten
-from shardmill.loaders.sources.decoding import Pixels
+from shardmill.formats.jit import inline, kernel
+from shardmill.loaders.datasets.decoding import Pixels
+from shardmill.loaders.workers.collate import Unwritten
 
 Floats = NDArray[np.float32]
 
@@ -55,14 +55,14 @@ class Normalised(Unwritten):
         self._kernel(self._pixels, self._colour, out.reshape(-1))
 
 
-@piece
+@inline
 def _level(row: Any, pixels: Pixels, at: int, channel: int) -> Any:
     value = row[0] * np.float32(pixels[3 * at]) + row[1] * np.float32(pixels[3 * at + 1])
     value += row[2] * np.float32(pixels[3 * at + 2]) + row[3]
     return min(max(value, np.float32(0)), np.float32(255)) * _SCALE[channel] + _SHIFT[channel]
 
 
-@piece
+@inline
 def _row(colour: Floats, channel: int) -> Any:
     """In registers: read in the loop, each store would force a reload and stop vectorising."""
     return colour[channel, 0], colour[channel, 1], colour[channel, 2], colour[channel, 3]

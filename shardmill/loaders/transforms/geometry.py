@@ -5,7 +5,7 @@ import math
 import cv2
 import numpy as np
 
-from shardmill.loaders.sources.decoding import Pixels
+from shardmill.loaders.datasets.decoding import Pixels
 
 _CROP_ATTEMPTS = 10
 _MOST_DEGREES = 30

@@ -6,12 +6,12 @@ from functools import partial
 from typing import Any
 
 from shardmill._errors import SourceError
-from shardmill.loaders.engine.timing import Stage
-from shardmill.loaders.sources.decoding import Decoding, Pixels
-from shardmill.loaders.sources.images import decode_with_opencv, decode_with_pillow
+from shardmill.loaders.datasets.decoding import Decoding, Pixels
+from shardmill.loaders.datasets.images import decode_with_opencv, decode_with_pillow
 from shardmill.loaders.transforms.base import GrainCompatible, on_image
-from shardmill.store.locations import Location, open_storage
-from shardmill.store.retries import with_retries
+from shardmill.loaders.workers.timing import Stage
+from shardmill.storage.locations import Location, open_storage
+from shardmill.storage.retries import with_retries
 
 
 class _LoadImage(GrainCompatible):

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from shardmill.loaders.sources.decoding import Pixels, Resizing
+from shardmill.loaders.datasets.decoding import Pixels, Resizing
 from shardmill.loaders.transforms import colour, geometry
 from shardmill.loaders.transforms.base import GrainCompatible, on_image
 

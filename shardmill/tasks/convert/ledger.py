@@ -13,7 +13,7 @@ from shardmill.store.records import FORMAT_VERSION, LogRecord, Record
 from shardmill.tasks.convert.selection import stable_name
 from shardmill.tasks.images.classes import longest, nested
 from shardmill.tasks.images.tree import class_folder
-from shardmill.tasks.metadata import row_counts
+from shardmill.tasks.model.metadata import row_counts
 
 Counts = dict[str, dict[int, int]]  # By split and label.
 

@@ -9,7 +9,7 @@ from shardmill._errors import SourceError, UsageError
 from shardmill._words import some
 from shardmill.tasks.images import files
 from shardmill.tasks.options import Options
-from shardmill.tasks.source import Source, SourceShard
+from shardmill.tasks.sources.listing import Source, SourceShard
 
 
 def select(

@@ -5,25 +5,25 @@ from dataclasses import replace
 
 from shardmill._errors import QualityError, SourceError
 from shardmill._words import some
-from shardmill.store.locations import Location, open_storage
-from shardmill.tasks.build import assemble, lay_out, run_parts
+from shardmill.storage.locations import Location, open_storage
 from shardmill.tasks.convert.ledger import Ledger
 from shardmill.tasks.convert.selection import select
 from shardmill.tasks.convert.target import Tree
-from shardmill.tasks.engine import DirectEngine
-from shardmill.tasks.history import History
 from shardmill.tasks.images import tree
 from shardmill.tasks.images.survey import with_links
-from shardmill.tasks.intake import take_in
-from shardmill.tasks.kind import Output, Plan
 from shardmill.tasks.kinds import choose_kind
+from shardmill.tasks.model.kind import Output, Plan
+from shardmill.tasks.model.progress import Progress
 from shardmill.tasks.options import Options
-from shardmill.tasks.plan import make_plan
-from shardmill.tasks.progress import Progress
+from shardmill.tasks.pipeline.build import assemble, lay_out, run_parts
+from shardmill.tasks.pipeline.executors import DirectEngine
+from shardmill.tasks.pipeline.history import History
+from shardmill.tasks.pipeline.planning import make_plan
+from shardmill.tasks.pipeline.results import ConvertResult
+from shardmill.tasks.pipeline.snapshot import take_in
 from shardmill.tasks.quality import gate
 from shardmill.tasks.quality.common import PARTIAL_SERIES
-from shardmill.tasks.results import ConvertResult
-from shardmill.tasks.source import list_source
+from shardmill.tasks.sources.listing import list_source
 
 
 def convert(

@@ -9,25 +9,25 @@ from functools import partial
 from shardmill._errors import DatasetError
 from shardmill._threads import ordered_map
 from shardmill._words import some
-from shardmill.store import layout
-from shardmill.store.locations import open_storage
+from shardmill.storage.base import Storage
+from shardmill.storage.locations import open_storage
+from shardmill.storage.retries import with_retries
+from shardmill.store import filenames
 from shardmill.store.log import CommitLog
 from shardmill.store.records import encode_json
-from shardmill.store.retries import with_retries
-from shardmill.store.storage import Storage
 from shardmill.tasks.convert.ledger import Ledger
 from shardmill.tasks.convert.selection import stable_name
 from shardmill.tasks.images import tree
-from shardmill.tasks.intake import Intake
-from shardmill.tasks.kind import Output, Plan
-from shardmill.tasks.progress import Progress
-from shardmill.tasks.source import SourceShard
+from shardmill.tasks.model.kind import Output, Plan
+from shardmill.tasks.model.progress import Progress
+from shardmill.tasks.pipeline.snapshot import Intake
+from shardmill.tasks.sources.listing import SourceShard
 
 
 class Tree:
     def __init__(self, storage: Storage) -> None:
         self.storage = storage
-        self.hidden = open_storage(storage.url(layout.CONVERT))
+        self.hidden = open_storage(storage.url(filenames.CONVERT))
         self.log = CommitLog(self.hidden, Ledger)
         self._identities: dict[str, str] = {}
 
@@ -47,7 +47,7 @@ class Tree:
 
     def _refuse_foreign_files(self) -> None:
         found = (file for split in ("train", "test") for file in self.storage.walk(split))
-        file = self.storage.stat(layout.METADATA) or next(found, None)
+        file = self.storage.stat(filenames.METADATA) or next(found, None)
         if file and self.log.head()[1] is None:
             raise DatasetError(
                 f"{self.storage.url(file.key)} was not written by shardmill convert, so adding "
@@ -92,7 +92,7 @@ class Tree:
                 raise DatasetError(
                     f"{self.storage.url(split)} holds {found:,} of the {sum(counts.values()):,} "
                     f"images that convert put there. To start again, delete {self.storage.root} "
-                    f"whole, with its {layout.CONVERT} folder."
+                    f"whole, with its {filenames.CONVERT} folder."
                 )
 
     def add(self, intake: Intake, plan: Plan, output: Output, progress: Progress) -> None:
@@ -125,7 +125,7 @@ class Tree:
             if shard in numbers:
                 number, extension = int(numbers[shard][row]), path.rpartition(".")[2]
                 name = tree.Names(ledger.num_classes).of(split, label, number, extension)
-                with_retries(partial(self.storage.copy, f"{layout.CONVERT}/{path}", name))
+                with_retries(partial(self.storage.copy, f"{filenames.CONVERT}/{path}", name))
             return shard, label
 
         progress.stage("Adding to the tree", len(output.manifest), "rows")
@@ -149,13 +149,13 @@ class Tree:
         ledger = self.log.head()[1] or Ledger()
         metadata = ledger.metadata()
         self.storage.make_folders(tree.empty_folders(metadata["class_counts"], ledger.num_classes))
-        self.storage.write(layout.METADATA, encode_json(metadata))
+        self.storage.write(filenames.METADATA, encode_json(metadata))
         return ledger
 
     def clear_staging(self) -> None:
-        self.hidden.delete_folder(layout.RECEIPTS)
-        self.hidden.delete_folder(layout.VERSIONS)
-        self.storage.delete_folder(layout.TEMPORARY)
+        self.hidden.delete_folder(filenames.RECEIPTS)
+        self.hidden.delete_folder(filenames.VERSIONS)
+        self.storage.delete_folder(filenames.TEMPORARY)
 
     def _update(self, change: Callable[[Ledger], Ledger]) -> Ledger:
         self.log.amend(lambda ledger: change(ledger or Ledger()))

@@ -13,10 +13,10 @@ from shardmill.store.records import Partition
 from shardmill.tasks.images.classes import longest, named_in, source_class_counts, text_labels
 from shardmill.tasks.images.shards import MAX_CLASSES, UNLABELLED, ShardSurvey
 from shardmill.tasks.images.tree import empty_classes
-from shardmill.tasks.kind import Output, Plan
-from shardmill.tasks.metadata import totals
-from shardmill.tasks.quality.checks import Check, Row, Table, between, equal, place
-from shardmill.tasks.source import Source
+from shardmill.tasks.model.checks import Check, Row, Table, between, equal, place
+from shardmill.tasks.model.kind import Output, Plan
+from shardmill.tasks.model.metadata import totals
+from shardmill.tasks.sources.listing import Source
 
 WARNINGS = (
     "no_empty_class",

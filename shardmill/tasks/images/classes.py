@@ -11,7 +11,7 @@ from shardmill._errors import SourceError
 from shardmill.store.records import Partition
 from shardmill.store.versions import Version
 from shardmill.tasks.images.shards import MAX_CLASSES
-from shardmill.tasks.kind import Plan
+from shardmill.tasks.model.kind import Plan
 
 _CLASS_SCHEMA = pa.schema(
     {

@@ -6,9 +6,9 @@ import numpy as np
 
 from shardmill._words import percent
 from shardmill.tasks.images.shards import UNLABELLED
-from shardmill.tasks.quality import drift
-from shardmill.tasks.quality.checks import Check
-from shardmill.tasks.quality.drift import Comparison, Shift
+from shardmill.tasks.model import drift
+from shardmill.tasks.model.checks import Check
+from shardmill.tasks.model.drift import Comparison, Shift
 
 WARNINGS = ("class_shares_are_steady",)
 

@@ -11,10 +11,10 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from shardmill._words import count
-from shardmill.store import layout
+from shardmill.store import filenames
 from shardmill.tasks.images.shards import UNLABELLED
-from shardmill.tasks.kind import Plan
-from shardmill.tasks.quality.checks import Check, Row, Table, between
+from shardmill.tasks.model.checks import Check, Row, Table, between
+from shardmill.tasks.model.kind import Plan
 
 Ints = NDArray[np.int64]
 
@@ -134,7 +134,7 @@ def find_duplicates(manifest: pa.Table) -> pa.Table:
 def duplicate_checks(duplicates: pa.Table, plan: Plan) -> list[Check]:
     splits = plan.splits
     dropping = "only out of a split named train" if plan.options.drop_leaked else "out of train"
-    listed = f"{layout.DUPLICATES} lists them."
+    listed = f"{filenames.DUPLICATES} lists them."
 
     def check(name: str, problem: str, what: str, remedy: str) -> Check:
         found = duplicates.filter(pc.field("problem") == problem)

@@ -9,14 +9,19 @@ from typing import NamedTuple
 from shardmill._errors import SourceError
 from shardmill._words import some
 from shardmill.formats.delimited import NoHeaderError
-from shardmill.store import layout
+from shardmill.store import filenames
 from shardmill.tasks.images.listing import open_rows
 from shardmill.tasks.images.parquet import MAGIC
+from shardmill.tasks.model.checks import Check, Table, between
 from shardmill.tasks.options import SPLIT_NAME, Options
-from shardmill.tasks.quality.checks import Check, Table, between
 from shardmill.tasks.quality.common import PARTIAL_SERIES
-from shardmill.tasks.source import Source, SourceShard, what_it_is
-from shardmill.tasks.splits import default_split, refuse_variants, split_named_in, standard_name
+from shardmill.tasks.sources.listing import Source, SourceShard, what_it_is
+from shardmill.tasks.sources.splits import (
+    default_split,
+    refuse_variants,
+    split_named_in,
+    standard_name,
+)
 
 _SERIES = re.compile(r"(.*?)-([0-9]+)-of-([0-9]+)(?:[-.][^/]*)?\.parquet", re.IGNORECASE)
 
@@ -44,7 +49,7 @@ def is_listing(key: str) -> bool:
 
 def parquet_keys(source: Source) -> list[str]:
     keys = [key for key in source.files if key.lower().endswith((".parquet", ".parq", ".pq"))]
-    keys = [key for key in keys if key != layout.VOCABULARY]  # Of exported Criteo binaries.
+    keys = [key for key in keys if key != filenames.VOCABULARY]  # Of exported Criteo binaries.
     if source.is_one_file and not keys:  # Such as a blob of the Hub's cache.
         [file] = source.files.values()
         head = source.storage.read_range(file.key, 0, min(file.size, len(MAGIC)))

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardmill.tasks.images.tree import Names
-from shardmill.tasks.kind import Span
+from shardmill.tasks.model.kind import Span
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,9 @@ from shardmill.tasks.images import (
 from shardmill.tasks.images.keys import SharedKeys, TreeKeys
 from shardmill.tasks.images.part import REJECTIONS, SCHEMA, ImagePart, Reading
 from shardmill.tasks.images.shards import Labels
-from shardmill.tasks.kind import (
+from shardmill.tasks.model.checks import Check
+from shardmill.tasks.model.drift import Comparison
+from shardmill.tasks.model.kind import (
     Dropped,
     Earlier,
     Kind,
@@ -38,12 +40,10 @@ from shardmill.tasks.kind import (
     RunTasks,
     Survey,
 )
-from shardmill.tasks.metadata import totals
+from shardmill.tasks.model.metadata import totals
 from shardmill.tasks.options import IMAGE_OPTIONS, Options
-from shardmill.tasks.page.exhibits import Section
-from shardmill.tasks.quality.checks import Check
-from shardmill.tasks.quality.drift import Comparison
-from shardmill.tasks.source import Source, SourceShard
+from shardmill.tasks.report.widgets import Section
+from shardmill.tasks.sources.listing import Source, SourceShard
 
 _CRITEO_OPTIONS = (
     *("check_with_tensorflow", "train", "test"),

@@ -12,14 +12,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill._words import count
-from shardmill.store import layout
+from shardmill.storage.base import FileInfo, Storage
+from shardmill.store import filenames
 from shardmill.store.manifest import DROPPED
-from shardmill.store.storage import FileInfo, Storage
 from shardmill.store.versions import Version
 from shardmill.tasks.images.duplicates import LEAK, Copies
 from shardmill.tasks.images.part import SCHEMA, ImagePart
-from shardmill.tasks.kind import Dropped, Earlier, Output, Plan, Rejection, RunTasks
-from shardmill.tasks.quality.checks import Check, Table, between, place
+from shardmill.tasks.model.checks import Check, Table, between, place
+from shardmill.tasks.model.kind import Dropped, Earlier, Output, Plan, Rejection, RunTasks
 
 WARNINGS = ("no_dropped_rows",)
 
@@ -49,10 +49,12 @@ class _Look:
 
 def has_leaks_to_drop(head: Version) -> bool:
     """Another partition may have brought them, in a run without the option."""
-    if layout.DUPLICATES not in head.own_documents or head.quality["options"]["drop_leaked"]:
+    if filenames.DUPLICATES not in head.own_documents or head.quality["options"]["drop_leaked"]:
         return False
     from_train = (pc.field("problem") == LEAK) & (pc.field("other_split") == "train")
-    return bool(len(head.table(layout.DUPLICATES, ["problem", "other_split"]).filter(from_train)))
+    return bool(
+        len(head.table(filenames.DUPLICATES, ["problem", "other_split"]).filter(from_train))
+    )
 
 
 def dropped_before(plan: Plan, earlier: Earlier) -> Dropped:
@@ -110,7 +112,7 @@ def dropped_check(plan: Plan, output: Output) -> list[Check]:
         Table.of("dropped", [{"rows": rows}]),
         between("rows", 0, 0),
         lambda _: f"--drop-leaked keeps {count(rows, 'row')} out of this version.",
-        f"{layout.REJECTED} lists each, with its copy in another split.",
+        f"{filenames.REJECTED} lists each, with its copy in another split.",
         warning=True,
     )
     return [check] if plan.options.drop_leaked else []

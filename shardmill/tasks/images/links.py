@@ -7,8 +7,8 @@ import unicodedata
 from collections.abc import Iterable
 
 from shardmill._threads import ordered_map
-from shardmill.store.storage import FileInfo
-from shardmill.tasks.source import Source
+from shardmill.storage.base import FileInfo
+from shardmill.tasks.sources.listing import Source
 
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
 _LONGEST_PATH = 1024

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill.formats.delimited import bad_row, column_name, read_delimited
-from shardmill.store.storage import FileInfo, PinnedFile, Storage
+from shardmill.storage.base import FileInfo, PinnedFile, Storage
 from shardmill.tasks.images import shards
 from shardmill.tasks.images.columns import PATH_NAMES, choose_columns
 from shardmill.tasks.images.shards import Sample

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardmill._threads import ordered_map, usable_cores
-from shardmill.formats.likeness import are_alike, sign_bits
-from shardmill.formats.machine import count_ones, kernel
+from shardmill.formats.jit import count_ones, kernel
+from shardmill.formats.perceptual_hash import are_alike, sign_bits
 
 Ints = NDArray[np.int64]
 

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from shardmill._errors import ShardmillError, SourceError
-from shardmill.store.storage import FileInfo, PinnedFile, Storage
+from shardmill.storage.base import FileInfo, PinnedFile, Storage
 from shardmill.tasks.images import shards
 from shardmill.tasks.images.columns import (
     Columns,
@@ -25,7 +25,7 @@ from shardmill.tasks.images.columns import (
 )
 from shardmill.tasks.images.shards import Sample
 from shardmill.tasks.options import Options
-from shardmill.tasks.source import what_it_is
+from shardmill.tasks.sources.listing import what_it_is
 
 MAGIC = b"PAR1"
 

@@ -11,13 +11,13 @@ import pyarrow as pa
 from shardmill._threads import for_each, ordered_map
 from shardmill.formats.delimited import MAX_CELL_CHARACTERS
 from shardmill.formats.images import BadImageError, check_size, prepare
+from shardmill.storage.base import FileInfo, MissingFileError, Storage
 from shardmill.store.manifest import FILE_FIELDS
 from shardmill.store.records import sha256
-from shardmill.store.storage import FileInfo, MissingFileError, Storage
 from shardmill.tasks.images.keys import SharedKeys, TreeKeys
 from shardmill.tasks.images.links import why_unresolved
 from shardmill.tasks.images.shards import UNLABELLED, Reader, Sample, ShardSurvey, label_of
-from shardmill.tasks.kind import Cost, PartRows, Rejection, Span
+from shardmill.tasks.model.kind import Cost, PartRows, Rejection, Span
 
 IMAGES_DECODE = "images_decode"
 IMAGE_FILES_EXIST = "image_files_exist"

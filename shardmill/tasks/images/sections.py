@@ -7,13 +7,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill._words import count, cut_short, percent, size_text
-from shardmill.store import layout
+from shardmill.store import filenames
 from shardmill.store.manifest import row_ranges
 from shardmill.tasks.images.duplicates import DUPLICATE, LABEL_CONFLICT, LEAK
 from shardmill.tasks.images.thumbnails import thumbnails
-from shardmill.tasks.kind import Output, Plan
-from shardmill.tasks.page.charts import log_histogram
-from shardmill.tasks.page.exhibits import (
+from shardmill.tasks.model.checks import Row, place
+from shardmill.tasks.model.kind import Output, Plan
+from shardmill.tasks.report.charts import log_histogram
+from shardmill.tasks.report.widgets import (
     MOST_ROWS,
     MOST_SPLITS,
     Bar,
@@ -24,7 +25,6 @@ from shardmill.tasks.page.exhibits import (
     Picture,
     Section,
 )
-from shardmill.tasks.quality.checks import Row, place
 
 _SHEET, _PAIRS, _NORMALISED = 32, 12, 50
 _MOST_COLUMNS = 250
@@ -99,7 +99,7 @@ def _copies(
         )
         for row in rows
     ]
-    text = f"{count(total, 'image')} {what}. {layout.DUPLICATES} lists every pair."
+    text = f"{count(total, 'image')} {what}. {filenames.DUPLICATES} lists every pair."
     return Section(title, text, pairs=pairs)
 
 

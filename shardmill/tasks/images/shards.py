@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from shardmill._errors import SourceError
-from shardmill.store.storage import FileInfo, Storage
+from shardmill.storage.base import FileInfo, Storage
 from shardmill.tasks.images.columns import Columns, is_text, plain_type
 
 UNLABELLED = -1

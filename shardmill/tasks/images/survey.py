@@ -12,15 +12,15 @@ from shardmill._errors import SourceError
 from shardmill._threads import ordered_map
 from shardmill._words import some
 from shardmill.formats.delimited import column_name
-from shardmill.store.storage import FileInfo
+from shardmill.storage.base import FileInfo
 from shardmill.tasks.images import checks, classes, files, links
 from shardmill.tasks.images.listing import ListingShard
 from shardmill.tasks.images.parquet import ParquetShard
 from shardmill.tasks.images.shards import UNLABELLED, Shard, ShardSurvey, read_labels
-from shardmill.tasks.kind import Survey
+from shardmill.tasks.model.kind import Survey
 from shardmill.tasks.options import Options
-from shardmill.tasks.source import Source, SourceShard
-from shardmill.tasks.splits import split_named_in
+from shardmill.tasks.sources.listing import Source, SourceShard
+from shardmill.tasks.sources.splits import split_named_in
 
 _NEVER_IMAGES = (".md", ".json", ".yaml", ".yml", ".txt", ".py", ".crc")
 

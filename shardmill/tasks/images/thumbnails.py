@@ -8,7 +8,7 @@ from PIL import Image
 
 from shardmill._errors import StorageError
 from shardmill._threads import ordered_map, usable_cores
-from shardmill.store.storage import Storage
+from shardmill.storage.base import Storage
 
 _SIDE = 160
 _QUALITY = 75

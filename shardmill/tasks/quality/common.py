@@ -8,13 +8,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill._words import count, some
-from shardmill.store import layout
+from shardmill.store import filenames
 from shardmill.store.manifest import DROPPED
 from shardmill.store.verify import stored_sizes
 from shardmill.store.versions import Version
-from shardmill.tasks.kind import Output, Plan
-from shardmill.tasks.metadata import totals
-from shardmill.tasks.quality.checks import (
+from shardmill.tasks.model.checks import (
     Check,
     Row,
     Table,
@@ -24,7 +22,9 @@ from shardmill.tasks.quality.checks import (
     equal,
     place,
 )
-from shardmill.tasks.quality.report import NOTES, SHOWN_ROWS
+from shardmill.tasks.model.kind import Output, Plan
+from shardmill.tasks.model.metadata import totals
+from shardmill.tasks.report.results import NOTES, SHOWN_ROWS
 
 USUAL_SPLITS = "partition_has_usual_splits"
 PARTIAL_SERIES = "pattern_takes_whole_series"
@@ -177,7 +177,7 @@ def rejection_checks(plan: Plan, output: Output, name: str, by_check: Counter[st
                 overall,
                 between("rejected", 0, 0),
                 lambda _: f"Left out {count(total, 'row')}. {examples(own, total, ' ')}",
-                f"{layout.REJECTED}, beside the gate's {layout.QUALITY}, lists them.",
+                f"{filenames.REJECTED}, beside the gate's {filenames.QUALITY}, lists them.",
                 warning=True,
             )
         )
@@ -236,7 +236,7 @@ def _storage_check(plan: Plan, output: Output) -> list[Check]:
         *paths,
         *(
             f"{plan.folder}/{name}"
-            for name in (*layout.DOCUMENTS, *plan.documents, *output.documents)
+            for name in (*filenames.DOCUMENTS, *plan.documents, *output.documents)
         ),
     }
     # Only a tree is read by listing it, so only there does a stray file become a sample.
@@ -270,7 +270,7 @@ def shrink_checks(plan: Plan, output: Output, head: Version) -> list[Check]:
     if plan.options.allow_shrink:
         return []
     published = totals(
-        head.table(layout.MANIFEST, ["partition", "shard", "rows"]), "rows", "partition", "shard"
+        head.table(filenames.MANIFEST, ["partition", "shard", "rows"]), "rows", "partition", "shard"
     )
     before: Counter[tuple[str, str]] = Counter()
     for partition in head.build.partitions:

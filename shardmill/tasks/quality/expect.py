@@ -10,13 +10,13 @@ from typing import Any
 import pyarrow.compute as pc
 
 from shardmill._errors import SourceError
-from shardmill.store import layout
-from shardmill.store.locations import open_file
-from shardmill.tasks.kind import Kind, Output, Plan
-from shardmill.tasks.metadata import describe, row_counts, source_rows
-from shardmill.tasks.quality.checks import Check, Table, equal, place
-from shardmill.tasks.source import Source, read_json_object
-from shardmill.tasks.splits import standard_name
+from shardmill.storage.locations import open_file
+from shardmill.store import filenames
+from shardmill.tasks.model.checks import Check, Table, equal, place
+from shardmill.tasks.model.kind import Kind, Output, Plan
+from shardmill.tasks.model.metadata import describe, row_counts, source_rows
+from shardmill.tasks.sources.listing import Source, read_json_object
+from shardmill.tasks.sources.splits import standard_name
 
 Path = tuple[str, ...]
 
@@ -35,8 +35,8 @@ def read_expected(kind: Kind, source: Source, location: str | None) -> Expected 
     known = ["kind", "splits", "total_train_samples", "total_test_samples", *kind.metadata_keys]
     if location is not None:
         storage, file = open_file(location)
-    elif kind.expects_from_source and layout.METADATA in source.files:
-        storage, file = source.storage, source.files[layout.METADATA]
+    elif kind.expects_from_source and filenames.METADATA in source.files:
+        storage, file = source.storage, source.files[filenames.METADATA]
     else:
         return None
 

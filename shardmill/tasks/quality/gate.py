@@ -12,21 +12,21 @@ import pyarrow.compute as pc
 
 from shardmill._errors import QualityError, StorageError
 from shardmill._words import count
-from shardmill.store import layout
+from shardmill.store import filenames
 from shardmill.store.manifest import encode_table, read_files
 from shardmill.store.records import digest
 from shardmill.store.versions import Version
-from shardmill.tasks.kind import Output, Plan
+from shardmill.tasks.model.checks import Check, Table, between, merged
+from shardmill.tasks.model.drift import comparisons
+from shardmill.tasks.model.kind import Output, Plan
+from shardmill.tasks.model.progress import Progress
+from shardmill.tasks.model.user_suites import own_expectations
 from shardmill.tasks.options import Options
-from shardmill.tasks.page.render import render
-from shardmill.tasks.progress import Progress
 from shardmill.tasks.quality import common
-from shardmill.tasks.quality.checks import Check, Table, between, merged
-from shardmill.tasks.quality.drift import comparisons
 from shardmill.tasks.quality.expect import Expected, expectation_checks
-from shardmill.tasks.quality.own import own_expectations
-from shardmill.tasks.quality.report import CheckResult, Report
 from shardmill.tasks.quality.tables import tables_for_suites
+from shardmill.tasks.report.render import render
+from shardmill.tasks.report.results import CheckResult, Report
 
 _SUITES = "shardmill.tasks.quality.suites"
 
@@ -53,7 +53,7 @@ def check_source(plan: Plan, progress: Progress) -> None:
 
 def check_suites(options: Options) -> None:
     if options.suite:
-        from shardmill.tasks.quality.own_suites import compile_all
+        from shardmill.tasks.quality.user_suites import compile_all
 
         compile_all(own_expectations(options.suite))
 
@@ -90,7 +90,7 @@ def check_output(
 def _own_results(plan: Plan, output: Output) -> list[CheckResult]:
     if not plan.options.suite:
         return []
-    from shardmill.tasks.quality.own_suites import evaluate_own
+    from shardmill.tasks.quality.user_suites import evaluate_own
 
     own = own_expectations(plan.options.suite)
     results = evaluate_own(own, tables_for_suites(plan, output))
@@ -105,7 +105,7 @@ def check_published(
     progress: Progress,
 ) -> tuple[Report, str | None]:
     """Also return where the report was stored."""
-    manifest, rejected = read_files(version), version.table(layout.REJECTED)
+    manifest, rejected = read_files(version), version.table(filenames.REJECTED)
     places = (rejected[name].to_pylist() for name in ("partition", "shard", "check"))
     output = Output(
         manifest=manifest,
@@ -193,15 +193,15 @@ def keep_report(plan: Plan, report: Report, output: Output | None) -> str | None
         return None
     suites = [item.content for item in own_expectations(plan.options.suite)]
     # With the options in its name, a failure's link does not come to show another run's pass.
-    folder = f"{layout.REPORTS}/{digest(plan.build, report.options, suites)}"
-    tables = {layout.REJECTED: output.rejected} if output else {}
-    tables |= {layout.DUPLICATES: output.tables.get("duplicates")} if output else {}
+    folder = f"{filenames.REPORTS}/{digest(plan.build, report.options, suites)}"
+    tables = {filenames.REJECTED: output.rejected} if output else {}
+    tables |= {filenames.DUPLICATES: output.tables.get("duplicates")} if output else {}
     try:
         for name, table in tables.items():
             if table is not None and len(table):
                 plan.dataset.write(f"{folder}/{name}", encode_table(table))
-        plan.dataset.write(f"{folder}/{layout.QUALITY}", report.encode())
-        plan.dataset.write(f"{folder}/{layout.REPORT}", render(plan, report, output))
+        plan.dataset.write(f"{folder}/{filenames.QUALITY}", report.encode())
+        plan.dataset.write(f"{folder}/{filenames.REPORT}", render(plan, report, output))
     except StorageError:
         return None  # The failed checks matter more than where their report went.
-    return plan.dataset.url(f"{folder}/{layout.REPORT}")
+    return plan.dataset.url(f"{folder}/{filenames.REPORT}")

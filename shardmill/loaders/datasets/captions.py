@@ -1,0 +1,70 @@
+"""Image paths and captions from a CSV file."""
+
+import io
+import os
+from collections.abc import Iterator
+from functools import cached_property
+
+from shardmill._errors import SourceError
+from shardmill.formats.delimited import bad_row, read_delimited
+from shardmill.loaders.datasets.base import Source
+from shardmill.loaders.order.permutation import Indices
+from shardmill.storage.locations import Location, open_file
+from shardmill.storage.retries import with_retries
+from shardmill.store.records import digest
+
+_COLUMNS = ("image_path", "txt")
+
+
+class CLIPDataSource(Source):
+    """`(path, text)` from the columns `image_path` and `txt`. Every caption stays text.
+
+    Relative paths start from the CSV's folder, or else from the working directory.
+    """
+
+    def __init__(self, csv_file: Location) -> None:
+        storage, _ = open_file(csv_file)
+        self.csv_file = storage.root
+        self._pairs = list(_read_pairs(storage.root, with_retries(lambda: storage.read(""))))
+        self._folder = storage.root.rpartition("/")[0]
+        if not self._pairs:
+            raise SourceError(f"{storage.root} has a header but no rows. Check the file.")
+        first = self._pairs[0][0]
+        if storage.is_local and not os.path.exists(self._path(first)) and os.path.exists(first):
+            self._folder = os.getcwd()
+
+    def __len__(self) -> int:
+        return len(self._pairs)
+
+    def __repr__(self) -> str:
+        return f"CLIPDataSource({self.csv_file!r})"
+
+    def _path(self, path: str) -> str:
+        return path if "://" in path else os.path.join(self._folder, path)
+
+    def _samples(self, indices: Indices) -> Iterator[tuple[str, str]]:
+        pairs = map(self._pairs.__getitem__, indices.tolist())
+        return ((self._path(path), text) for path, text in pairs)
+
+    def _where(self, index: int) -> str:
+        return self._path(self._pairs[index][0])
+
+    @cached_property
+    def _content_id(self) -> str:
+        return digest(self._pairs)
+
+
+def _read_pairs(url: str, data: bytes) -> Iterator[tuple[str, str]]:
+    def is_header(names: list[str]) -> bool:
+        return all(names.count(column) == 1 for column in _COLUMNS)
+
+    names, rows = read_delimited(
+        io.BytesIO(data), url, is_header, "one image_path and one txt column"
+    )
+    path_at, text_at = map(names.index, _COLUMNS)
+    for line, row in rows:
+        if len(row) <= max(path_at, text_at):
+            raise bad_row(url, line, f"it has {len(row)} cells and the header has {len(names)}")
+        if not row[path_at].strip():
+            raise bad_row(url, line, "its image_path is empty")
+        yield row[path_at].strip(), row[text_at]

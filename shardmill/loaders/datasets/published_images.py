@@ -1,0 +1,69 @@
+"""A published image dataset."""
+
+from contextlib import suppress
+from typing import Any, SupportsIndex
+
+import cv2  # noqa: F401 - here and not in a worker, where a fork could catch it half imported.
+import numpy as np
+import simplejpeg
+
+from shardmill.loaders.datasets.decoding import Pixels
+from shardmill.loaders.datasets.disk_cache import DiskCache
+from shardmill.loaders.datasets.fetching import fetch
+from shardmill.loaders.datasets.images import ImageSource
+from shardmill.loaders.datasets.published import Origin, PublishedSource
+from shardmill.loaders.workers.timing import Stage
+from shardmill.storage.base import MissingFileError
+from shardmill.store.records import sha256
+from shardmill.store.versions import Version
+
+
+class PublishedImages(PublishedSource, ImageSource):
+    def __init__(self, version: Version, split: str, disk: DiskCache | None) -> None:
+        super().__init__(version.storage)
+        self._target = "text" if version.metadata["captioned"] else "label"
+        self._content_columns = ("sha256", self._target)
+        self._open(version, split, disk, [self._target, "list_row"])
+
+    def __len__(self) -> int:
+        return self._version.entry.rows[self.split]
+
+    def origin(self, index: SupportsIndex) -> Origin:
+        origin = self._file_origin(file := self._checked(index))
+        list_row = self._cell("list_row", file)
+        return origin if list_row is None else origin._replace(row=list_row)
+
+    def _fetch(self, index: int) -> bytes:
+        path, expected = self._cell("path", index), self._cell("sha256", index)
+
+        def accept(data: bytes) -> bytes:
+            if sha256(data) != expected:
+                raise ValueError("Its SHA-256 is not the manifest's.")
+            return data
+
+        storage = self._storage
+        try:
+            return fetch(storage, lambda: storage.read(path), accept, self._disk, expected)
+        except MissingFileError as error:
+            raise self._damaged(index, "is missing") from error
+        except ValueError as error:
+            raise self._damaged(index, "was altered after it was published") from error
+
+    def _content(self, index: int) -> str:
+        return str(self._cell("sha256", index))
+
+    def _decode(self, index: int, data: bytes) -> Pixels:
+        # A published JPEG is upright and not CMYK, so this gives OpenCV's pixels, a little sooner.
+        if data.startswith(b"\xff\xd8"):
+            with suppress(ValueError), Stage("decode"):
+                height, width, *_ = simplejpeg.decode_jpeg_header(data)
+                factor = self._decoding.shrinkable_by(min(height, width))
+                size = {"min_height": -(-height // factor), "min_width": -(-width // factor)}
+                return np.asarray(simplejpeg.decode_jpeg(data, **size if factor > 1 else {}))
+        return super()._decode(index, data)
+
+    def _label(self, index: int) -> Any:
+        return self._cell(self._target, index)
+
+    def _undecodable(self, index: int, error: ValueError) -> Exception:
+        return self._damaged(index, "cannot be decoded")

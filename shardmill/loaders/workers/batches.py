@@ -1,0 +1,196 @@
+"""Making one batch: read its samples, apply the operations, collate."""
+
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from shardmill._errors import LoaderError, UsageError
+from shardmill.loaders.datasets.base import Source
+from shardmill.loaders.order.permutation import Indices, key_of
+from shardmill.loaders.workers.collate import MismatchError, collate
+from shardmill.loaders.workers.first_steps import hook
+from shardmill.loaders.workers.seeding import generator_for, seed_globals
+from shardmill.loaders.workers.timing import Stage
+
+
+class Step(NamedTuple):
+    epoch: int
+    positions: Indices  # In the epoch, over all ranks. They key the samples' randomness.
+    indices: Indices
+    real: int  # The samples before the padding.
+    position_after: int
+
+
+@dataclass(frozen=True)
+class Operation:
+    function: Callable[..., Any]
+    is_random: bool
+
+    @classmethod
+    def of(cls, operation: Any) -> "Operation":
+        if hasattr(operation, "random_map"):
+            return cls(operation.random_map, is_random=True)
+        if hasattr(operation, "map"):
+            return cls(operation.map, is_random=False)
+        if not callable(operation):
+            raise UsageError(
+                f"{operation!r} is not an operation. Give a function, or an object with `map` or "
+                "`random_map`: each takes one sample and returns one."
+            )
+        return cls(operation, is_random=False)
+
+
+def sample_operations(operations: Sequence[Any], *, collated_by_us: bool) -> list[Operation]:
+    found = [*map(Operation.of, operations)]
+    if collated_by_us and found and (last := hook(operations[-1], "_random_map_for_collating")):
+        found[-1] = Operation(last, is_random=True)
+    return found
+
+
+@dataclass
+class BatchMaker:
+    source: Any
+    seed: int
+    operations: Sequence[Operation]
+    collate_fn: Callable[[list[Any]], Any] | None = None
+    batch_operations: Sequence[Operation] = ()
+    text_as_array: bool = False
+    in_process: bool = False
+
+    def start_process(self, worker: int, workers: int) -> None:
+        self.in_process = True
+
+    def run_ahead(self, task: Step) -> None:
+        if isinstance(self.source, Source):
+            self.source._run_ahead(task.indices)
+
+    def describe(self, task: Step) -> str:
+        return name_samples(task.indices)
+
+    def make(self, task: Step) -> Any:
+        try:
+            batch = self._collated(task)
+            with Stage("transform"):
+                return self._applied(self.batch_operations, batch, "batch", task, 0)
+        except LoaderError:
+            raise
+        except Exception as error:
+            raise failure(f"The batch of {self.describe(task)}", error) from error
+
+    def _collated(self, task: Step) -> Any:
+        if isinstance(self.source, Source) and not (self.operations or self.collate_fn):
+            with Stage("read"):
+                if (batch := self.source._read_batch(task.indices)) is not None:
+                    return batch
+        done: list[int] = []
+        with Stage("collate"):
+            samples = self._samples(task, done)
+            if self.collate_fn:
+                listed = list(samples)
+                self._seed("collate", task, 0)
+                return self.collate_fn(listed)
+            try:
+                return collate(samples, len(task.indices), text_as_array=self.text_as_array)
+            except MismatchError as error:
+                raise LoaderError(
+                    f"{name_sample(self.source, done[-1])} does not fit its batch: {error}. Give "
+                    "an operation that resizes or pads, such as create_transforms, or a collate_fn."
+                ) from error
+
+    def _samples(self, task: Step, done: list[int]) -> Iterator[Any]:
+        samples = self._read(task)
+        for row, index in enumerate(task.indices.tolist()):
+            try:
+                with Stage("read"):
+                    sample = next(samples)
+                with Stage("transform"):
+                    sample = self._applied(self.operations, sample, "sample", task, row)
+            except LoaderError:
+                raise
+            except Exception as error:
+                raise failure(name_sample(self.source, index), error) from error
+            done.append(index)
+            yield sample
+
+    def _read(self, task: Step) -> Iterator[Any]:
+        source, indices = self.source, task.indices.tolist()
+        if isinstance(source, Source) and source._is_deterministic:
+            return source._samples(task.indices)
+        if _reads_in_bulk(source):
+            self._seed("read", task, 0)
+            return iter(read_many(source, indices))
+
+        def read(row: int) -> Any:
+            self._seed("read", task, row)
+            return source[indices[row]]
+
+        return map(read, range(len(indices)))
+
+    def _seed(self, purpose: str, task: Step, row: int) -> None:
+        if self.in_process:
+            seed_globals(self._key(f"globals for {purpose}", task, row))
+
+    def _key(self, purpose: str, task: Step, row: int) -> int:
+        return key_of(purpose, self.seed, task.epoch, int(task.positions[row]))
+
+    def _applied(
+        self, operations: Sequence[Operation], value: Any, purpose: str, task: Step, row: int
+    ) -> Any:
+        if not operations:
+            return value
+        self._seed(purpose, task, row)
+        rng = None
+        for operation in operations:
+            if operation.is_random:
+                rng = rng or generator_for(self._key(purpose, task, row))
+                value = operation.function(value, rng)
+            else:
+                value = operation.function(value)
+        return value
+
+
+def _reads_in_bulk(source: Any) -> bool:
+    data = sys.modules.get("torch.utils.data")
+    while data and type(source) is data.Subset:  # Its `__getitems__` may be only a loop.
+        source = source.dataset
+    return bool(getattr(source, "__getitems__", None)) and not isinstance(source, Source)
+
+
+def read_many(source: Any, indices: list[Any]) -> Sequence[Any]:
+    try:
+        samples: Sequence[Any] = source.__getitems__(indices)
+    except Exception as error:
+        for index in indices:  # Find the one to blame.
+            try:
+                source.__getitems__([index])
+            except Exception:
+                raise failure(name_sample(source, index), error) from error
+        raise failure(f"The batch of {name_samples(indices)}", error) from error
+    if isinstance(samples, list) and len(samples) != len(indices):
+        raise LoaderError(
+            f"__getitems__ gave {len(samples)} samples for the {len(indices)} indices of "
+            f"{name_samples(indices)}. It must give one for each."
+        )
+    return samples
+
+
+def failure(what: str, error: BaseException) -> LoaderError:
+    return LoaderError(f"{what} failed: {type(error).__name__}: {error}")
+
+
+def name_sample(source: Any, index: Any) -> str:
+    with suppress(Exception):
+        if isinstance(source, Source):
+            return f"Sample {index} ({source._where(index)})"
+    return f"Sample {index}"
+
+
+def name_samples(indices: Any) -> str:
+    if not isinstance(indices, list | np.ndarray):
+        return f"sample {indices}"
+    more = f" and {len(indices) - 8:,} more" if len(indices) > 8 else ""
+    return f"sample{'s' * (len(indices) > 1)} {', '.join(map(str, indices[:8]))}{more}"

@@ -1,0 +1,131 @@
+"""Samples to a batch of NumPy arrays with the samples' structure."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardmill.loaders.workers.buffers import batch_array
+from shardmill.loaders.workers.timing import Stage
+
+
+class MismatchError(ValueError):
+    """A sample does not fit the batch's first."""
+
+
+class Unwritten(ABC):
+    """A float32 array whose last pass is still to come, so that it can go straight into a batch."""
+
+    shape: tuple[int, ...]
+
+    @abstractmethod
+    def write(self, out: NDArray[np.float32]) -> None:
+        """`out` is contiguous, and has that shape."""
+
+    def array(self) -> NDArray[np.float32]:
+        self.write(out := np.empty(self.shape, np.float32))
+        return out
+
+
+def collate(samples: Iterable[Any], count: int, *, text_as_array: bool = False) -> Any:
+    """Tuples, lists and dicts keep their structure. Text, and any other object, becomes a list.
+
+    Each array is copied as its sample arrives, while it is still in the CPU's cache.
+    """
+    column: _Column | None = None
+    for row, sample in enumerate(samples):
+        if column is None:
+            column = _column_for(sample, count, text_as_array)
+        column.put(row, sample)
+    assert column is not None, "A batch is never empty."
+    return column.batch()
+
+
+def _column_for(first: Any, count: int, text_as_array: bool) -> "_Column":
+    if isinstance(first, Unwritten):
+        return _Written(first, count)
+    if isinstance(first, Mapping | tuple | list):
+        return _Fields(first, count, text_as_array)
+    if isinstance(first, str | bytes):
+        return _Column(as_array=text_as_array)
+    if isinstance(first, int | float | complex | np.generic):
+        return _Column(as_array=True)
+    if hasattr(first, "__array__") or hasattr(first, "__array_interface__"):
+        return _Arrays(np.asarray(first), count)
+    return _Column(as_array=False)
+
+
+class _Column:
+    def __init__(self, *, as_array: bool) -> None:
+        self._values: list[Any] = []
+        self._as_array = as_array
+
+    def put(self, row: int, value: Any) -> None:
+        if self._as_array and value is None:
+            raise MismatchError("it has None where the first has a value")
+        self._values.append(value)
+
+    def batch(self) -> Any:
+        return np.array(self._values) if self._as_array else self._values
+
+
+class _Arrays(_Column):
+    def __init__(self, first: NDArray[Any], count: int) -> None:
+        self._array = batch_array((count, *first.shape), first.dtype)
+
+    def put(self, row: int, value: Any) -> None:
+        value = np.asarray(value)
+        if value.shape != self._array.shape[1:]:  # Assigning would broadcast.
+            raise MismatchError(
+                f"it has shape {value.shape} where the first has {self._array.shape[1:]}"
+            )
+        if value.dtype != self._array.dtype:  # Assigning would truncate.
+            self._widen(np.result_type(self._array, value), row)
+        self._array[row] = value
+
+    def _widen(self, dtype: np.dtype[Any], rows: int) -> None:
+        if dtype != self._array.dtype:
+            filled, self._array = self._array[:rows], np.empty(self._array.shape, dtype)
+            self._array[:rows] = filled
+
+    def batch(self) -> Any:
+        return self._array
+
+
+class _Written(_Column):
+    def __init__(self, first: Unwritten, count: int) -> None:
+        self._array = batch_array((count, *first.shape), np.dtype(np.float32))
+
+    def put(self, row: int, value: Any) -> None:
+        if not isinstance(value, Unwritten) or value.shape != self._array.shape[1:]:
+            raise MismatchError("its image is not where the first has its own")
+        with Stage("transform"):
+            value.write(self._array[row])
+
+    def batch(self) -> Any:
+        return self._array
+
+
+class _Fields(_Column):
+    def __init__(self, first: Any, count: int, text_as_array: bool) -> None:
+        self._type, self._is_mapping = type(first), isinstance(first, Mapping)
+        keys = first if self._is_mapping else range(len(first))
+        self._columns = {key: _column_for(first[key], count, text_as_array) for key in keys}
+
+    def put(self, row: int, value: Any) -> None:
+        if self._is_mapping:
+            fits = isinstance(value, Mapping) and value.keys() == self._columns.keys()
+        else:
+            fits = isinstance(value, tuple | list) and len(value) == len(self._columns)
+        if not fits:
+            raise MismatchError(f"it does not have the first's fields, {list(self._columns)}")
+        for key, column in self._columns.items():
+            column.put(row, value[key])
+
+    def batch(self) -> Any:
+        fields = {key: column.batch() for key, column in self._columns.items()}
+        if self._is_mapping:
+            return fields
+        return getattr(self._type, "_make", self._type)(fields.values())

@@ -1,0 +1,122 @@
+"""Who makes a batch: the caller, or threads. processes.py has the third choice."""
+
+import atexit
+import os
+import sys
+import threading
+import time
+import weakref
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from queue import SimpleQueue
+from typing import Any, Protocol
+
+from shardmill.loaders.workers.timing import take_times
+
+Made = tuple[Any, dict[str, float]]  # A batch, and its seconds by stage.
+
+# Waits up to so many seconds, and gives None if the batch is not ready by then.
+Ticket = Callable[[float | None], Made | None]
+
+
+class Maker(Protocol):
+    """Makes batches from tasks. A process gets a copy."""
+
+    def start_process(self, worker: int, workers: int) -> None: ...
+
+    def run_ahead(self, task: Any) -> None:
+        """Begin the task's slow reads, without waiting."""
+
+    def make(self, task: Any) -> Any: ...
+
+    def describe(self, task: Any) -> str: ...
+
+
+class Pool(Protocol):
+    def submit(self, number: int, task: Any) -> Ticket: ...
+
+    def close(self) -> None: ...
+
+
+def unchanged(batch: Any) -> Any:
+    return batch
+
+
+def make_timed(maker: Maker, task: Any, finish: Callable[[Any], Any] = unchanged) -> Made:
+    take_times()
+    return finish(maker.make(task)), take_times()
+
+
+def finished(future: Future[Made], seconds: float | None) -> bool:
+    # Not `result(timeout)`, whose TimeoutError could also be the sample's own.
+    return future.done() or bool(wait([future], seconds).done)
+
+
+class CallerPool:
+    def __init__(self, maker: Maker, finish: Callable[[Any], Any]) -> None:
+        self._maker, self._finish = maker, finish
+
+    def submit(self, number: int, task: Any) -> Ticket:
+        self._maker.run_ahead(task)
+        return lambda _: make_timed(self._maker, task, self._finish)
+
+    def close(self) -> None:
+        pass
+
+
+class ThreadPool:
+    """Daemon threads, unlike ThreadPoolExecutor's: a stuck sample must not block the exit."""
+
+    def __init__(self, maker: Maker, workers: int, finish: Callable[[Any], Any]) -> None:
+        self._maker, self._finish = maker, finish
+        self._closed = False
+        self._queue: SimpleQueue[tuple[Future[Made], Any] | None] = SimpleQueue()
+        self._threads = [
+            threading.Thread(target=self._work, name="shardmill-loader", daemon=True)
+            for _ in range(workers)
+        ]
+        if (
+            workers > 1
+            and "OPENCV_FOR_THREADS_NUM" not in os.environ
+            and (cv2 := sys.modules.get("cv2"))
+        ):
+            cv2.setNumThreads(1)  # Its own threads would only compete with these.
+        _running.add(self)
+        for thread in self._threads:
+            thread.start()
+
+    def submit(self, number: int, task: Any) -> Ticket:
+        self._maker.run_ahead(task)
+        future: Future[Made] = Future()
+        self._queue.put((future, task))
+        return lambda seconds: future.result() if finished(future, seconds) else None
+
+    def close(self) -> None:
+        self._closed = True
+        for _ in self._threads:
+            self._queue.put(None)
+
+    def _work(self) -> None:
+        while (item := self._queue.get()) is not None and not self._closed:
+            self._fulfil(*item)
+            del item  # Or an idle thread would keep its last batch in memory.
+
+    def _fulfil(self, future: Future[Made], task: Any) -> None:
+        try:
+            future.set_result(make_timed(self._maker, task, self._finish))
+        except BaseException as error:
+            future.set_exception(error)
+
+
+_running: weakref.WeakSet[ThreadPool] = weakref.WeakSet()
+_EXIT_SECONDS = 5
+
+
+@atexit.register
+def _let_threads_finish() -> None:
+    """A daemon thread that is inside C++ code when Python ends aborts the process."""
+    pools, deadline = list(_running), time.monotonic() + _EXIT_SECONDS
+    for pool in pools:
+        pool.close()
+    for thread in (thread for pool in pools for thread in pool._threads):
+        thread.join(max(deadline - time.monotonic(), 0))

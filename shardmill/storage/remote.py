@@ -1,0 +1,109 @@
+"""Storage behind any other fsspec URL, such as gs:// or hf://."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import datetime
+from typing import Any
+
+import fsspec
+
+from shardmill._errors import ShardmillError, StorageError, UsageError
+from shardmill.storage.base import Append, Data, FileInfo, MissingFileError, Storage
+
+# What each filesystem calls them, best first.
+_CONTENT_FIELDS = ("md5Hash", "blob_id", "etag", "generation")
+_TIME_FIELDS = ("ETag", "mtime", "created")  # A web server's ETag is often just size and time.
+
+
+class FsspecStorage(Storage):
+    def __init__(self, url: str) -> None:
+        super().__init__(url.rstrip("/"))
+        try:
+            self._path = fsspec.core.url_to_fs(self.root, use_listings_cache=False)[1]
+        except (ImportError, ValueError) as error:
+            raise UsageError(
+                f"Cannot open {url}: {error}. Use a path, s3:// or another fsspec URL."
+            ) from error
+
+    @property
+    def _fs(self) -> Any:
+        # fsspec keeps one for each process: an instance does not survive a fork.
+        return fsspec.core.url_to_fs(self.root, use_listings_cache=False)[0]
+
+    def stat(self, key: str) -> FileInfo | None:
+        with suppress(MissingFileError), self._explained("read", key):
+            details = self._fs.info(self._at(key))
+            return self._info(key, details) if details["type"] == "file" else None
+        return None
+
+    def walk(self, folder: str = "") -> Iterator[FileInfo]:
+        with self._explained("list", folder):
+            found = self._fs.find(self._at(folder), detail=True)
+        for path, details in found.items():
+            if path.startswith(self._at(folder) + "/") and not path.endswith("/"):
+                yield self._info(path[len(self._at("")) + 1 :], details)
+
+    def read(self, key: str) -> bytes:
+        with self._explained("read", key):
+            return bytes(self._fs.cat_file(self._at(key)))
+
+    def _read_range(self, key: str, start: int, stop: int, stamp: str | None) -> bytes:
+        with self._explained("read", key):
+            data = bytes(self._fs.cat_file(self._at(key), start=start, end=stop))
+        if stamp is not None and ((now := self.stat(key)) is None or now.stamp != stamp):
+            raise self.changed_while_read(key)
+        return data
+
+    def write(self, key: str, data: Data) -> None:
+        with self._explained("write", key):
+            self._fs.pipe_file(self._at(key), bytes(data))
+
+    @contextmanager
+    def writer(self, key: str) -> Iterator[Append]:
+        # Held in memory: closing an fsspec file commits it, even after an error.
+        buffer = bytearray()
+        yield buffer.extend
+        self.write(key, memoryview(buffer))
+
+    def create(self, key: str, data: bytes) -> bool:
+        with self._explained("write", key):
+            try:
+                self._fs.pipe_file(self._at(key), data, mode="create")
+            except FileExistsError:
+                return False
+        return True
+
+    def copy(self, source_key: str, key: str) -> None:
+        with self._explained("write", key):
+            self._fs.cp_file(self._at(source_key), self._at(key))
+
+    def delete(self, key: str) -> None:
+        with suppress(MissingFileError), self._explained("delete", key):
+            self._fs.rm_file(self._at(key))
+
+    def _at(self, key: str) -> str:
+        return f"{self._path}/{key}".rstrip("/")
+
+    def _info(self, key: str, details: dict[str, Any]) -> FileInfo:
+        # A listing may give as a number the time that `info` gives as a datetime.
+        details = {k: v.timestamp() if isinstance(v, datetime) else v for k, v in details.items()}
+        field = next((name for name in (*_CONTENT_FIELDS, *_TIME_FIELDS) if details.get(name)), "")
+        stamp, is_etag = str(details.get(field, "")), field in _CONTENT_FIELDS
+        when = details.get("mtime") or details.get("last_modified") or details.get("created")
+        changed_at = when if isinstance(when, int | float) else None
+        return FileInfo(key, details["size"], stamp, is_etag, changed_at)
+
+    @contextmanager
+    def _explained(self, action: str, key: str) -> Iterator[None]:
+        problem = f"Cannot {action} {self.url(key)}"
+        try:
+            yield
+        except ShardmillError:
+            raise
+        except FileNotFoundError as error:
+            raise MissingFileError(f"{problem}: it does not exist. Check the URL.") from error
+        except Exception as error:  # Each filesystem has error types of its own.
+            raise StorageError(
+                f"{problem}: {error!r}. Check the URL and the credentials.",
+                transient=not isinstance(error, PermissionError | NotImplementedError),
+            ) from error

@@ -1,0 +1,113 @@
+"""Whether new rows look like the earlier ones: their clicks, dense values and ids."""
+
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shardmill._words import figure, percent
+from shardmill.tasks.clicks.rules import DENSE_COLUMNS, ID_COLUMNS
+from shardmill.tasks.clicks.statistics import BIN_VALUES, IdSample, dense_counts
+from shardmill.tasks.model import drift
+from shardmill.tasks.model.checks import Check
+from shardmill.tasks.model.drift import Comparison, Shift, samples
+
+WARNINGS = (
+    "click_rate_is_steady",
+    "dense_values_are_steady",
+    "ids_are_familiar",
+    "ids_stay_varied",
+)
+
+# With millions of rows any difference is significant, so it must also be this large.
+_CLICK_RATE_CHANGE = 0.2  # Of the earlier rate.
+_DENSE_DISTANCE = 0.1  # Kolmogorov and Smirnov's.
+_MORE_UNSEEN = 0.15  # Of the new rows' distinct ids.
+_MOST_TURNOVER = 0.3  # Of the same: the most that the day before can excuse.
+_IDS_LOST = 0.5  # Of the distinct ids that so many rows would have had.
+
+
+def drift_checks(pairs: Sequence[Comparison], unlabelled: Collection[str]) -> list[Check]:
+    labelled = [pair for pair in pairs if pair.split not in unlabelled]
+    return [
+        *drift.drift_check("click_rate_is_steady", lambda pair: [_clicks(pair)], labelled),
+        *drift.drift_check("dense_values_are_steady", _dense, pairs),
+        *drift.drift_check("ids_are_familiar", _ids, pairs),
+        *drift.drift_check("ids_stay_varied", _variety, pairs),
+    ]
+
+
+def _clicks(pair: Comparison) -> Shift:
+    clicks, sizes = [pc.sum(files["clicks"]).as_py() for files in (pair.old, pair.new)], pair.sizes
+    old, new = clicks[0] / sizes[0], clicks[1] / sizes[1]
+    noise = drift.noise_in_share(sum(clicks) / sum(sizes), sizes, 1)
+    limit = max(_CLICK_RATE_CHANGE * old, noise)
+    problem = (
+        f"The click rate is {percent(new)} in {pair.where}, and {percent(old)} in {pair.against}."
+    )
+    return Shift(abs(new - old), limit, drift.around(old, limit), percent(new), problem)
+
+
+def _dense(pair: Comparison) -> Iterator[Shift]:
+    counts, sizes = [dense_counts(files) for files in (pair.old, pair.new)], pair.sizes
+    used = np.flatnonzero(counts[0].any(axis=0) | counts[1].any(axis=0))
+    old, new = (c[:, used].cumsum(axis=1) / n for c, n in zip(counts, sizes, strict=True))
+    limit = max(_DENSE_DISTANCE, drift.noise_in_distance(sizes, DENSE_COLUMNS))
+    for column, at in enumerate(np.abs(new - old).argmax(axis=1).tolist() if len(used) else ()):
+        edge = figure(float(BIN_VALUES[used[at]]))
+        shift = abs(new[column, at] - old[column, at])
+        problem = (
+            f"Dense column {column} moved: {percent(new[column, at])} of the rows in {pair.where} "
+            f"are stored as {edge} or less, against {percent(old[column, at])} in {pair.against}."
+        )
+        observed = f"column {column}: {percent(shift)}"
+        yield Shift(shift, limit, drift.moved_at_most(limit), observed, problem)
+
+
+def _ids(pair: Comparison) -> Iterator[Shift]:
+    unseen, expected, noise = _unseen(pair.old, pair.new)
+    if len(pair.olds) > 1:
+        # Real days bring more new ids than a shuffle would: users come and go. Allow as many again.
+        before, by_chance, _ = _unseen(pa.concat_tables(pair.olds[:-1]), pair.olds[-1])
+        expected = np.minimum(expected + np.clip(before - by_chance, 0, _MOST_TURNOVER), 1)
+    for column in range(ID_COLUMNS):
+        share, limit = unseen[column], expected[column] + max(_MORE_UNSEEN, noise[column])
+        yield Shift(
+            *(share, limit, f"{min(limit, 1):.0%} unseen at most", f"column {column}: {share:.0%}"),
+            f"About {share:.0%} of the ids in column {column} of {pair.where} are not in "
+            f"{pair.against}, where {expected[column]:.0%} would be usual.",
+        )
+
+
+def _unseen(old: pa.Table, new: pa.Table) -> tuple[Any, Any, Any]:
+    """For each table, as shares of the new rows' ids: the unseen, their expectation and its noise.
+
+    If old and new rows are alike, an id that is in c rows is in none of the old with chance p ** c,
+    where p is the new rows' share of all.
+    """
+    both = IdSample.of(old, new)
+    chances = (samples(new) / max(samples(new) + samples(old), 1)) ** both.counts
+    distinct = np.maximum(both.by_table(both.are_in(new)), 1)
+    noise = drift.noise_in_sum(both.by_table(chances * (1 - chances)), 1, ID_COLUMNS)
+    unseen, expected = both.by_table(~both.are_in(old)), both.by_table(chances)
+    noise[drift.is_too_many(unseen, expected, ID_COLUMNS)] = 0
+    return unseen / distinct, expected / distinct, noise / distinct
+
+
+def _variety(pair: Comparison) -> Iterator[Shift]:
+    """A broken join leaves a column with a few ids, which are all familiar."""
+    both, (old, new) = IdSample.of(pair.old, pair.new), pair.sizes
+    chances = 1 - (old / (old + new)) ** both.counts
+    expected, found = both.by_table(chances), both.by_table(both.are_in(pair.new))
+    noise = drift.noise_in_sum(both.by_table(chances * (1 - chances)), 1, ID_COLUMNS)
+    for column in np.flatnonzero(expected).tolist():
+        kept = found[column] / expected[column]
+        limit = max(_IDS_LOST, noise[column] / expected[column])
+        problem = (
+            f"Column {column} of {pair.where} has about {kept:.0%} of the distinct ids that as "
+            f"many rows of {pair.against} would."
+        )
+        wanted = f"{1 - limit:.0%} at least" if limit < 1 else drift.moved_at_most(limit)
+        yield Shift(1 - kept, limit, wanted, f"column {column}: {kept:.0%}", problem)

@@ -1,0 +1,74 @@
+"""A first pass over raw rows: how many there are, and which keys they have."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from shardmill.storage.base import FileInfo, MissingFileError, Storage
+from shardmill.store import filenames
+from shardmill.store.manifest import decode_table, encode_table
+from shardmill.store.records import FORMAT_VERSION, digest
+from shardmill.tasks.clicks.rules import ID_COLUMNS, Piece, Reader
+
+
+def result_key(content: str, start: int, stop: int) -> str:
+    return f"{filenames.RECEIPTS}/v{FORMAT_VERSION}-{digest(content, start, stop)}-scan.parquet"
+
+
+@dataclass(frozen=True)
+class Scan:
+    """Leaves its keys in storage, so that only counts travel and a killed run keeps its work."""
+
+    name: str
+    reader: Reader
+    start: int
+    stop: int
+    dataset: Storage
+    key: str | None  # None in a dry run.
+    verb = "scan"
+
+    @property
+    def source_file(self) -> tuple[Storage, FileInfo]:
+        return self.reader.storage, self.reader.files[0]
+
+    def run(self) -> list[int]:
+        from shardmill.formats import key_tables
+
+        if self.key and (stored := read_scan(self.dataset, self.key)):
+            return list(stored[0])
+        rules = self.reader.rules
+        wants_keys = self.key and rules.ids == "vocabulary"
+        words = key_tables.empty_set(ID_COLUMNS, (rules.modulo or 0) if wants_keys else 0)
+        chunks, rows = self.reader.chunks(self.start, self.stop, None), 0
+        while True:
+            try:
+                chunk = next(chunks)
+            except StopIteration as end:
+                piece = Piece(self.start, self.stop, rows, end.value)
+                break
+            rows += len(chunk.ids)
+            if wants_keys:
+                bad = chunk.unreadable
+                key_tables.add_keys(
+                    words, chunk.ids if bad is None or not bad.any() else chunk.ids[~bad]
+                )
+        if self.key:
+            used = np.flatnonzero(words)
+            table = pa.table({"at": used.astype(np.int32), "word": words.reshape(-1)[used]})
+            table = table.replace_schema_metadata({"piece": " ".join(map(str, piece))})
+            self.dataset.write(self.key, encode_table(table, plain=True))
+        return list(piece)
+
+
+def read_scan(
+    dataset: Storage, key: str
+) -> tuple[Piece, NDArray[np.int32], NDArray[np.int64]] | None:
+    """The piece, and the place and value of each word of its set that is not 0."""
+    try:
+        table = decode_table(dataset.read(key))
+        piece = Piece(*map(int, table.schema.metadata[b"piece"].split()))
+        return piece, table["at"].to_numpy(), table["word"].to_numpy()
+    except (MissingFileError, pa.ArrowException, OSError, ValueError, TypeError, KeyError):
+        return None  # A damaged one only costs a scan.

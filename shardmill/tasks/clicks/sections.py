@@ -1,0 +1,109 @@
+"""What the report shows of a Criteo dataset."""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from shardmill._words import percent
+from shardmill.tasks.clicks.statistics import BIN_VALUES, Ints, common_ids, dense_counts, quantile
+from shardmill.tasks.model.checks import Row
+from shardmill.tasks.model.drift import samples
+from shardmill.tasks.model.kind import Output
+from shardmill.tasks.quality.tables import sums_by
+from shardmill.tasks.report.charts import BINS, histogram, one_value
+from shardmill.tasks.report.widgets import MOST_ROWS, MOST_SPLITS, Bar, Cell, Chart, Grid, Section
+
+_SHOWN_IDS = 4
+_CHARTED = 0.001, 0.999  # Values beyond these quantiles go in the end columns.
+
+
+def sections(output: Output, unlabelled: Collection[str]) -> list[Section]:
+    manifest = output.manifest
+    if not (by_column := dense_counts(manifest)).any():  # Every row was rejected, or none decoded.
+        return []
+    scale = "log(x + 3)" if output.metadata["dense_log"] else "the source's values"
+    dense = [_dense(column, counts) for column, counts in enumerate(by_column)]
+    return [
+        _clicks(manifest, unlabelled),
+        Section("Dense columns", f"Every row of every split, as stored: {scale}.", charts=dense),
+        _ids(output),
+    ]
+
+
+def _clicks(manifest: pa.Table, unlabelled: Collection[str]) -> Section:
+    def grid(title: str, keys: Sequence[str], found: list[Row]) -> Grid:
+        highest = max((row["click_rate"] for row in found), default=0) or 1
+        rows: list[list[Cell]] = [
+            [
+                *(row[key] or "(unnamed)" for key in keys),
+                *(row["rows"], row["clicks"]),
+                Bar(
+                    "no labels" if row["split"] in unlabelled else _rate(row),
+                    row["click_rate"] / highest,
+                ),
+            ]
+            for row in found[:MOST_ROWS]
+        ]
+        return Grid(title, [*map(str.capitalize, keys), "Rows", "Clicks", "Rate"], rows, len(found))
+
+    partitions = sums_by(manifest, "split", "partition").to_pylist()
+    partitions = partitions if any(row["partition"] for row in partitions) else []
+    by_split = defaultdict(list)
+    for row in partitions:
+        by_split[row["split"]].append(row)
+    charts = [
+        Chart(
+            f"{split}, by partition",
+            [(row["click_rate"], f"{_rate(row)}: {row['partition']}") for row in rows],
+            _rate(max(rows, key=lambda row: row["click_rate"])),
+            [rows[0]["partition"], rows[-1]["partition"]],
+        )
+        for split, all_rows in list(by_split.items())[:MOST_SPLITS]
+        if len(rows := all_rows[-MOST_ROWS:]) > 1 and split not in unlabelled
+    ]
+    grids = [
+        grid("By split", ["split"], sums_by(manifest, "split").to_pylist()),
+        grid("By partition", ["split", "partition"], partitions),
+    ]
+    return Section("Click rate", charts=charts, grids=grids)
+
+
+def _rate(row: Row) -> str:
+    return percent(row["click_rate"])
+
+
+def _dense(column: int, counts: Ints) -> Chart:
+    title = f"Column {column}"
+    least, median, most = (quantile(counts, share) for share in (0, 0.5, 1))
+    if least == most:
+        return one_value(title, f"{least:.3g}")
+    low, high = (quantile(counts, share) for share in _CHARTED)
+    edges = np.linspace(*((low, high) if low < high else (least, most)), BINS + 1)
+    # A stored bin may be wider than a column, so its rows are spread evenly over its width.
+    used = np.flatnonzero(counts)
+    ends = np.union1d(used, used + 1)
+    below = np.interp(edges, BIN_VALUES[ends], np.concatenate([[0], counts.cumsum()])[ends])
+    below[0], below[-1] = 0, counts.sum()
+    note = f"From {least:.3g} to {most:.3g}, median {median:.3g}."
+    return histogram(title, np.diff(below), edges, "{:.3g}".format, note)
+
+
+def _ids(output: Output) -> Section:
+    manifest, hotness = output.manifest, output.metadata["hotness_per_table"]
+    total, rows = samples(manifest), []
+    for row, common in zip(
+        output.tables["id_columns"].to_pylist(), common_ids(manifest), strict=True
+    ):
+        about, slots = "≈ " * row["is_estimate"], total * hotness[row["column"]]
+        used = Bar(f"{about}{row['ids_used']:,} ({row['share_used']:.1%})", row["share_used"])
+        most = [f"{id}\u00a0({n / slots:.1%})" for id, n in common.most_common(_SHOWN_IDS)]
+        rows.append((row["column"], row["vocab_size"], used, ", ".join(most)))
+    header = ["Column", "Vocabulary", "Ids in use", "Most common ids"]
+    return Section(
+        "Sparse columns",
+        "Figures with ≈ are estimates from a sample of the ids, usually within 10%. "
+        "The most common ids are from up to 8,192 evenly spaced rows of each part.",
+        grids=[Grid("Vocabulary use", header, rows, is_wide=True)],
+    )

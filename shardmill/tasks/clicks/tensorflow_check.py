@@ -1,0 +1,100 @@
+"""TensorFlow reads the stored parts back. Neither shardmill's codec nor its log takes part."""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import pyarrow.compute as pc
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from shardmill.storage.base import FileInfo, Storage
+from shardmill.tasks.clicks.part import CriteoPart, Reading
+from shardmill.tasks.clicks.rules import CLIPPED_TO, DENSE_COLUMNS, UNLABELLED, Chunk
+from shardmill.tasks.clicks.validate import ids_of, too_low
+from shardmill.tasks.model.checks import Check, Row, Table, between
+from shardmill.tasks.model.kind import Output
+
+_BATCH_ROWS = 65536
+
+
+def tensorflow_check(parts: Sequence[CriteoPart], output: Output) -> Check:
+    results = []
+    for part in parts:
+        span = part.span
+        own = (pc.field("partition") == span.partition) & (pc.field("shard") == span.shard)
+        own &= (pc.field("row") >= span.start) & (pc.field("row") < span.stop)
+        if part.reading and (files := output.manifest.filter(own).to_pylist()):
+            left_out = output.rejected.filter(own)["row"].to_numpy()
+            problem = _first_problem(_records(part.dataset, files), part.reading, left_out)
+            url = part.dataset.url(files[0]["path"])
+            results.append({"url": url, "problem": problem, "problems": int(bool(problem))})
+    return Check(
+        "tensorflow_reads_parts",
+        Table.of("tensorflow", results),
+        between("problems", 0, 0),
+        lambda row: f"{row['url']}: {row['problem']}.",
+        "Run again with --rebuild.",
+    )
+
+
+def _records(storage: Storage, files: list[Row]) -> Iterator[bytes]:
+    for file in files:
+        with _on_disk(storage, file) as path:
+            for batch in tf.data.TFRecordDataset(path).batch(_BATCH_ROWS):
+                yield from batch.numpy()
+
+
+@contextmanager
+def _on_disk(storage: Storage, file: Row) -> Iterator[str]:
+    if storage.is_local:
+        yield storage.url(file["path"])
+        return
+    with tempfile.NamedTemporaryFile() as copy:  # TensorFlow cannot open s3:// itself.
+        copy.writelines(storage.read_blocks(FileInfo(file["path"], file["size"], "")))
+        copy.flush()
+        yield copy.name
+
+
+def _first_problem(records: Iterator[bytes], reading: Reading, left_out: NDArray[Any]) -> str:
+    features = {
+        "den_fea": tf.io.FixedLenFeature([DENSE_COLUMNS], tf.float32),
+        "spa_fea": tf.io.FixedLenFeature([reading.reader.rules.id_width], tf.int64),
+        "label": tf.io.FixedLenFeature([1], tf.float32),
+    }
+    done = 0
+    try:
+        for chunk in reading.chunks():
+            kept = np.setdiff1d(np.arange(len(chunk.ids)), left_out - chunk.first_row)
+            batch = list(islice(records, len(kept)))
+            done += len(batch)
+            if len(batch) < len(kept):
+                return f"TensorFlow reads only {done:,} records"
+            parsed = tf.io.parse_example(tf.constant(batch, tf.string), features)
+            if len(wrong := kept[~_matches(parsed, chunk, kept, reading)]):
+                row = chunk.first_row + wrong[0]
+                return f"TensorFlow reads other values than source row {row} has"
+        return f"TensorFlow reads more than {done:,} records" if next(records, None) else ""
+    except tf.errors.OpError as error:
+        return f"TensorFlow cannot read it ({type(error).__name__} after {done:,} records)"
+
+
+def _matches(parsed: Any, chunk: Chunk, kept: NDArray[Any], reading: Reading) -> NDArray[np.bool_]:
+    rules, dense = reading.reader.rules, chunk.dense[kept]
+    if (low := too_low(dense, rules)) is not None:
+        dense = np.where(low, CLIPPED_TO, dense)
+    expected = tf.cast(dense, tf.float32)
+    if rules.dense_log:
+        # In doubles: for fractions near 1, its float32 log is further off than the tolerance.
+        expected = tf.cast(tf.math.log(tf.cast(expected + 3, tf.float64)), tf.float32)
+    one_ulp = np.spacing(np.abs(expected.numpy())) if rules.dense_log else 0
+    same = [
+        np.abs(parsed["den_fea"].numpy() - expected.numpy()) <= one_ulp,
+        parsed["spa_fea"].numpy() == ids_of(chunk, rules, reading.vocabulary)[kept],
+        parsed["label"].numpy()
+        == (UNLABELLED if chunk.labels is None else chunk.labels[kept, None]),
+    ]
+    return np.asarray(np.hstack(same).all(axis=1))

@@ -1,0 +1,3 @@
+"""Copying a version out in the forms that other tools read."""
+
+__all__: list[str] = []

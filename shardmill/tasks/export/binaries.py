@@ -1,0 +1,82 @@
+"""A Criteo version as split binaries."""
+
+import hashlib
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from itertools import groupby, pairwise
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+
+from shardmill._errors import DatasetError
+from shardmill.formats.click_records import Rows, decode
+from shardmill.formats.tfrecord import RecordError
+from shardmill.storage.base import Storage
+from shardmill.store import filenames
+from shardmill.store.records import encode_json
+from shardmill.store.versions import Version
+from shardmill.tasks.clicks.files import SPLIT_FILES
+from shardmill.tasks.clicks.rules import unlabelled_splits
+from shardmill.tasks.export.folder import check_target, copy_documents
+
+_BLOCKS_AT_ONCE = 32
+
+
+def export_binaries(version: Version, target: Storage, advance: Callable[[int], None]) -> int:
+    """Return the count of data files. Dense values are written as the version has them."""
+    check_target(version, target)
+    for file in target.walk():
+        if not file.key.startswith(f"{filenames.TEMPORARY}/"):
+            raise DatasetError(
+                f"{target.url(file.key)} is in the way, and an export never overwrites or mixes. "
+                "Export to an empty folder."
+            )
+    metadata = version.metadata
+    id_type = "int32" if max(metadata["vocab_sizes"]) <= 2**31 else "int64"
+    declared = {
+        "vocab_sizes": metadata["vocab_sizes"],
+        "label_raw_type": "int32",
+        "dense_raw_type": "float32",
+        "category_raw_type": id_type,
+        "dense_log": False,
+        "hotness_per_table": metadata["hotness_per_table"],
+    }
+    unlabelled = unlabelled_splits(version.build.partitions, version.build.split_map)
+    for split, files in groupby(version.table(filenames.MANIFEST).to_pylist(), itemgetter("split")):
+        with ExitStack() as stack:
+            writers = [stack.enter_context(target.writer(f"{split}/{n}")) for n in SPLIT_FILES]
+            for rows in (rows for file in files for rows in _read(version, file, advance)):
+                arrays = rows.labels.astype("int32"), rows.dense, rows.ids.astype(id_type)
+                for append, array in zip(writers, arrays, strict=True):
+                    append(array.reshape(-1).view(np.uint8).data)
+        own = {"labelled": False} if split in unlabelled else {}
+        target.write(f"{split}/{filenames.METADATA}", encode_json(declared | own))
+    copy_documents(version, target)
+    target.sync()
+    target.delete_folder(filenames.TEMPORARY)
+    return len(SPLIT_FILES) * len(version.entry.rows)
+
+
+def _read(version: Version, file: dict[str, Any], advance: Callable[[int], None]) -> Iterator[Rows]:
+    width, step = (
+        version.metadata["features"]["spa_fea"]["length"],
+        file["block_rows"] * _BLOCKS_AT_ONCE,
+    )
+    edges, total = [*file["block_offsets"][::_BLOCKS_AT_ONCE], file["size"]], hashlib.sha256()
+    altered = DatasetError(
+        f"{version.storage.url(file['path'])} was altered after it was published. "
+        f"See what else is affected with: shardmill verify {version.ref}"
+    )
+    for number, (start, stop) in enumerate(pairwise(edges)):
+        data = version.storage.read_range(file["path"], start, stop)
+        total.update(data)
+        rows = Rows.empty(min(step, file["rows"] - number * step), width)
+        try:
+            decode(data, rows)
+        except RecordError as error:
+            raise altered from error
+        advance(len(data))
+        yield rows
+    if total.hexdigest() != file["sha256"]:
+        raise altered

@@ -1,0 +1,110 @@
+"""Copying a version out as a plain folder."""
+
+import hashlib
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+
+from shardmill._errors import DatasetError, UsageError
+from shardmill._threads import ordered_map
+from shardmill.storage.base import Append, FileInfo, MissingFileError, Storage
+from shardmill.storage.locations import key_inside
+from shardmill.store import filenames
+from shardmill.store.records import sha256
+from shardmill.store.verify import stored_sha256, transfer_threads
+from shardmill.store.versions import Version
+
+Indexer = Callable[[Append], Append]  # Takes a file's bytes, and writes its index to the argument.
+
+
+def export(
+    version: Version,
+    target: Storage,
+    advance: Callable[[int], None],
+    documents: Mapping[str, bytes],
+    indexer: Indexer | None,
+) -> int:
+    """Copy the data files and metadata.json, checking each hash; return the count of data files.
+
+    `documents` are written too. Nothing of another origin is overwritten, and an interrupted
+    export of the same version continues.
+    """
+    check_target(version, target)
+    manifest = version.table(filenames.MANIFEST, ["name", "path", "size", "sha256"]).to_pydict()
+    metadata = version.document(filenames.METADATA)
+    hashes = dict(zip(manifest["name"], manifest["sha256"], strict=True))
+    indexes = {_index_name(name) for name in hashes} if indexer else set()
+    hashes |= {name: version.expected_sha256(name) for name in (filenames.METADATA, *_own(version))}
+    hashes |= {name: sha256(data) for name, data in documents.items()}
+    threads = transfer_threads(version.storage, target)
+    present = _already_exported(target, hashes, indexes, threads)
+
+    def copy(file: tuple[str, str, int]) -> int:
+        name, path, size = file
+        with ExitStack() as stack:
+            sinks = [] if name in present else [stack.enter_context(target.writer(name))]
+            if indexer:
+                sinks.append(indexer(stack.enter_context(target.writer(_index_name(name)))))
+            if sinks:
+                _copy_checked(version, FileInfo(path, size, ""), hashes[name], sinks)
+        return size
+
+    files = zip(manifest["name"], manifest["path"], manifest["size"], strict=True)
+    for size in ordered_map(copy, files, threads):
+        advance(size)
+    target.make_folders(version.build.empty_folders)
+    copy_documents(version, target)
+    for name, data in documents.items():
+        target.write(name, data)
+    target.write(filenames.METADATA, metadata)  # Last, so that it marks a whole export.
+    target.sync()
+    target.delete_folder(filenames.TEMPORARY)
+    return len(manifest["name"])
+
+
+def check_target(version: Version, target: Storage) -> None:
+    if key_inside(version.storage, target) is not None or target.stat(""):
+        raise UsageError(f"Cannot export to {target.root}. Choose a folder outside the dataset.")
+
+
+def copy_documents(version: Version, target: Storage) -> None:
+    for name in _own(version):
+        target.write(name, version.document(name))
+
+
+def _own(version: Version) -> list[str]:
+    """The documents that belong to the data, and not to its checks."""
+    return [name for name in version.own_documents if name != filenames.DUPLICATES]
+
+
+def _index_name(name: str) -> str:
+    return f"{name.rpartition('.')[0]}.idx"
+
+
+def _already_exported(
+    target: Storage, hashes: dict[str, str], remade: set[str], threads: int
+) -> set[str]:
+    def check(file: FileInfo) -> str:
+        if file.key not in hashes or stored_sha256(target, file) != hashes[file.key]:
+            raise DatasetError(
+                f"{target.url(file.key)} is not from this version, and an export never "
+                "overwrites or mixes. Export to an empty folder."
+            )
+        return file.key
+
+    files = (file for file in target.walk() if not file.key.startswith(f"{filenames.TEMPORARY}/"))
+    return set(ordered_map(check, (file for file in files if file.key not in remade), threads))
+
+
+def _copy_checked(version: Version, file: FileInfo, expected: str, sinks: Sequence[Append]) -> None:
+    url = version.storage.url(file.key)
+    remedy = f"See what else is affected with: shardmill verify {version.ref}"
+    total = hashlib.sha256()
+    try:
+        for block in version.storage.read_blocks(file):
+            total.update(block)
+            for append in sinks:
+                append(block)
+        if total.hexdigest() != expected:
+            raise DatasetError(f"{url} was altered after it was published. {remedy}")
+    except MissingFileError as error:
+        raise DatasetError(f"{url} is missing. {remedy}") from error

@@ -1,0 +1,3 @@
+"""The steps of a run: plan, convert or reuse, check, and commit."""
+
+__all__: list[str] = []

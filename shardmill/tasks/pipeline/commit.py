@@ -1,0 +1,81 @@
+"""Making a checked build visible as the next version."""
+
+import pyarrow.compute as pc
+
+from shardmill._errors import DatasetError
+from shardmill.store import filenames
+from shardmill.store.log import CommitLog
+from shardmill.store.manifest import encode_table
+from shardmill.store.records import DatasetState, VersionEntry, encode_json, now, sha256
+from shardmill.store.rollback import as_holds
+from shardmill.store.versions import Version
+from shardmill.tasks.model.kind import Output, Plan
+from shardmill.tasks.pipeline.planning import Parent
+from shardmill.tasks.report.render import render
+from shardmill.tasks.report.results import Report
+
+
+def commit(
+    log: CommitLog[DatasetState],
+    parent: Parent,
+    plan: Plan,
+    output: Output,
+    report: Report,
+    change: str,
+) -> Version | None:
+    """Return the new version, or None if another run committed after `parent`."""
+    state, [*names] = parent.state, plan.incoming
+    entry = VersionEntry(
+        version=state.next_version,
+        build=plan.build,
+        build_sha256=_write_documents(plan, output, report),
+        created_at=now().replace(microsecond=0),
+        partition=names[0] or None if len(names) == 1 else None,
+        rows=output.metadata["splits"],
+        bytes=pc.sum(output.manifest["size"]).as_py(),
+        change=change,
+    )
+    # A rollback holds a partition back only until that partition is published anew.
+    before = (
+        as_holds(parent.head.build.partitions, parent.head.build.split_map) if parent.head else []
+    )
+    after = as_holds([item.partition for item in plan.incoming.values()], plan.split_map)
+    anew = {item.partition for item in after if item not in before}
+    holds = [hold for hold in state.holds if hold.partition not in anew]
+    plan.dataset.sync()
+    record = state.model_copy(update={"versions": [*state.versions, entry], "holds": holds})
+    return Version(plan.dataset, entry) if log.append(parent.number + 1, record) else None
+
+
+def _write_documents(plan: Plan, output: Output, report: Report) -> str:
+    """Return the hash of build.json.
+
+    Nothing is overwritten: a run with the same content may have committed this very folder.
+    """
+
+    def put(name: str, data: bytes, *, must_match: bool) -> str:
+        key = f"{plan.folder}/{name}"
+        stored = data if plan.dataset.create(key, data) else plan.dataset.read(key)
+        if must_match and stored != data:
+            raise DatasetError(
+                f"{plan.dataset.url(key)} was left by another run and differs from this run's. "
+                f"If `shardmill versions` does not list build {plan.build}, delete that file "
+                "and run again."
+            )
+        return sha256(stored)
+
+    manifest = encode_table(output.manifest.drop_columns(list(plan.kind.statistics)))
+    statistics = encode_table(output.manifest.select(plan.kind.statistics), plain=True)
+    hashes = {
+        filenames.MANIFEST: put(filenames.MANIFEST, manifest, must_match=True),
+        filenames.STATISTICS: put(filenames.STATISTICS, statistics, must_match=True),
+        filenames.REJECTED: put(filenames.REJECTED, encode_table(output.rejected), must_match=True),
+        filenames.METADATA: put(filenames.METADATA, encode_json(output.metadata), must_match=True),
+        **{name: put(name, data, must_match=True) for name, data in output.documents.items()},
+        **plan.documents,
+        # These three also record gate options. Whichever run wrote them, this content passed.
+        filenames.QUALITY: put(filenames.QUALITY, report.encode(), must_match=False),
+        filenames.REPORT: put(filenames.REPORT, render(plan, report, output), must_match=False),
+    }
+    build = plan.as_build(output.empty_folders, hashes)
+    return put(filenames.BUILD, build.encode(), must_match=False)

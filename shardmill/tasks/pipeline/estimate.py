@@ -1,0 +1,49 @@
+"""What building a plan would take, worked out without writing anything."""
+
+from collections import Counter, defaultdict
+from dataclasses import fields
+
+import pyarrow.compute as pc
+
+from shardmill._threads import ordered_map
+from shardmill.tasks.model.kind import Cost, PartRows, Plan, Span
+from shardmill.tasks.pipeline.build import Work
+from shardmill.tasks.pipeline.jobs import Job, read_receipt
+from shardmill.tasks.pipeline.results import Estimate
+
+# How a part would be made, and the rows that it would reuse or the cost of converting it.
+_Forecast = tuple[Span, str, PartRows | Cost]
+
+
+def estimate(plan: Plan, work: Work) -> tuple[Estimate, dict[str, int], set[tuple[str, str]]]:
+    """Also return the rows by split, if none is newly rejected, and the shards to convert."""
+    forecasts: list[_Forecast] = [(span, "referenced", rows) for span, rows in work.ready.items()]
+    forecasts += ordered_map(_forecast, work.jobs, plan.dataset.concurrency)
+    totals: Counter[str] = Counter()
+    rows = dict.fromkeys(plan.splits, 0)
+    shards: dict[str, set[tuple[str, str]]] = defaultdict(set)
+    for span, how, found in forecasts:
+        shards[how].add((span.partition, span.shard))
+        rows[span.split] += span.stop - span.start
+        if isinstance(found, Cost):
+            totals.update(found._asdict(), converted_rows=span.stop - span.start)
+            continue
+        rows[span.split] -= len(found.rejected)
+        totals["copy_requests" if how == "copied" else "referenced_files"] += len(found.files)
+        totals[f"{how}_bytes"] += pc.sum(found.files["size"]).as_py() or 0
+    totals.update(
+        converted_shards=len(shards["converted"]),
+        copied_shards=len(shards["copied"] - shards["converted"]),
+        referenced_shards=len(shards["referenced"] - shards["copied"] - shards["converted"]),
+    )
+    figures = Estimate(**{field.name: totals[field.name] for field in fields(Estimate)})
+    return figures, rows, shards["converted"]
+
+
+def _forecast(job: Job) -> _Forecast:
+    span = job.part.span
+    if job.earlier and job.verb == "reuse":
+        return span, "referenced", job.earlier
+    if not job.rebuild and (earlier := read_receipt(job) or job.earlier):
+        return span, "referenced" if job.part.is_in_place(earlier) else "copied", earlier
+    return span, "converted", job.part.cost()

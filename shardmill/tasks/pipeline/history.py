@@ -1,0 +1,34 @@
+"""What each source shard became in the newest version."""
+
+from collections import defaultdict
+
+import pyarrow as pa
+
+from shardmill.store import filenames
+from shardmill.store.manifest import read_files, row_ranges
+from shardmill.store.versions import Version
+from shardmill.tasks.model.kind import PartRows, PlacedShard, Rejection
+
+
+class History:
+    def __init__(self, head: Version | None, schema: pa.Schema) -> None:
+        self._rows: dict[str, dict[tuple[str, str], PartRows]] = defaultdict(dict)
+        if head is None:
+            return
+        manifest = read_files(head)
+        files = manifest.select(schema.names).cast(schema)
+        ranges = row_ranges(manifest, "partition", "shard")
+        rejected = defaultdict(list)
+        for item in head.table(filenames.REJECTED).to_pylist():
+            fields = (item[name] for name in Rejection._fields)
+            rejected[item["partition"], item["shard"]].append(Rejection(*fields))
+        for partition in head.build.partitions:
+            for shard in partition.shards:
+                place = (partition.name, shard.name)
+                own = files.slice(*ranges.get(place, (0, 0)))
+                self._rows[shard.key][place] = PartRows(own, rejected[place])
+
+    def __call__(self, placed: PlacedShard) -> PartRows | None:
+        """Its own rows, or else those of a shard with the same content."""
+        twins = self._rows.get(placed.shard.key, {})
+        return twins.get(placed.place) or next(reversed(twins.values()), None)

@@ -1,0 +1,100 @@
+"""Results in words: a title and named fields, for the terminal and for Prefect alike."""
+
+from collections.abc import Mapping, Sequence
+from datetime import date
+from typing import TYPE_CHECKING
+
+from shardmill._words import count, ranges, rows_text, size_text
+from shardmill.tasks.pipeline.days import runs_of
+from shardmill.tasks.pipeline.results import BackfillResult, ConvertResult, Estimate, PublishResult
+
+if TYPE_CHECKING:
+    from shardmill.store.vacuum import VacuumResult
+
+Summary = tuple[str, Mapping[str, object]]
+
+
+def of_publish(result: PublishResult) -> Summary:
+    days = _days(result) if isinstance(result, BackfillResult) else {}
+    if result.estimate:
+        fields = {**days, "rows": rows_text(result.rows), **_of_estimate(result.estimate)}
+        return f"Dry run: this would publish version {result.version}", fields
+    if result.changed:
+        title = "Published"
+    elif result.held or days:
+        title = "Nothing changed: the newest is still"
+    else:
+        title = "Nothing changed: the source is in"
+    return f"{title} version {result.version}", _fields(
+        result, bytes=size_text(result.bytes), **days
+    )
+
+
+def of_convert(result: ConvertResult) -> Summary:
+    return "Converted" if result.converted else "The tree already holds these shards", _fields(
+        result
+    )
+
+
+def _fields(result: PublishResult | ConvertResult, **more: str) -> dict[str, object]:
+    rejected = f" ({result.rejected:,} rejected)" if result.rejected else ""
+    shards = f"{result.converted:,} converted, {result.reused:,} reused"
+    return {
+        "path": result.path,
+        "rows": rows_text(result.rows) + rejected,
+        **more,
+        **({"shards": shards} if result.converted or result.reused else {}),
+        "time": f"{result.seconds:.1f} s",
+        "warnings": len(result.warnings),
+        **({"report": result.report} if result.report else {}),
+    }
+
+
+def _days(result: BackfillResult) -> dict[str, str]:
+    groups = {
+        "to publish" if result.estimate else "published": result.published,
+        "already current": result.current,
+        "missing": result.missing,
+        "held back": result.held,
+    }
+    return {
+        name: f"{count(len(days), 'day')}: {runs_of([*map(date.fromisoformat, days)])}"
+        for name, days in groups.items()
+        if days
+    }
+
+
+def _of_estimate(e: Estimate) -> dict[str, str]:
+    def traffic(requests: int, size: int) -> str:
+        return f"{count(requests, 'request')}, {size_text(size)}"
+
+    return {
+        "convert": (
+            f"{count(e.converted_shards, 'shard')}, {count(e.converted_rows, 'row')}: "
+            f"read about {traffic(e.read_requests, e.read_bytes)}; "
+            f"write about {traffic(e.write_requests, e.written_bytes)}"
+        ),
+        "reuse": (
+            f"{count(e.referenced_shards, 'shard')}, in place: "
+            f"{count(e.referenced_files, 'file')}, {size_text(e.referenced_bytes)}"
+        ),
+        "copy": f"{count(e.copied_shards, 'shard')}: {traffic(e.copy_requests, e.copied_bytes)}",
+    }
+
+
+def of_vacuum(result: "VacuumResult") -> Summary:
+    later = ", for a later vacuum to delete" if result.waiting else ""
+    fields = {
+        "versions kept": _numbers(result.kept),
+        "newly expired": _numbers(result.expired),
+        "in the grace period": _numbers(result.waiting) + later,
+        "versions deleted": _numbers(result.deleted),
+        "abandoned builds": count(result.abandoned, "folder"),
+        "unfinished uploads": f"{result.uploads:,}",
+    }
+    verb = "Dry run: this would delete" if result.dry_run else "Deleted"
+    return f"{verb} {count(result.files, 'file')}, {size_text(result.bytes)}", fields
+
+
+def _numbers(versions: Sequence[int]) -> str:
+    return ranges(versions) or "none"

@@ -1,0 +1,35 @@
+"""Charts from values."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardmill._words import percent
+from shardmill.tasks.report.widgets import Chart
+
+BINS = 24
+
+
+def histogram(
+    title: str, counts: NDArray[Any], edges: NDArray[Any], text: Callable[[float], str], note: str
+) -> Chart:
+    shares, ends = (counts / max(counts.sum(), 1)).tolist(), [*map(text, edges.tolist())]
+    columns = [(s, f"{ends[at]} to {ends[at + 1]}: {percent(s)}") for at, s in enumerate(shares)]
+    return Chart(title, columns, percent(max(shares)), ends[:: len(shares) // 2], note)
+
+
+def one_value(title: str, text: str) -> Chart:
+    beside = [(0.0, "")] * (BINS // 2)
+    return Chart(title, [*beside, (1, text), *beside], "100%", ["", text, ""], "All are alike.")
+
+
+def log_histogram(title: str, values: NDArray[Any], text: Callable[[float], str]) -> Chart:
+    """Of positive values, which may span many powers of ten."""
+    low, median, high = np.quantile(values, [0, 0.5, 1], method="lower").tolist()
+    if low == high:
+        return one_value(title, text(low))
+    edges = np.geomspace(low, high, BINS + 1)
+    note = f"Median {text(median)}. Log scale."
+    return histogram(title, np.histogram(values, edges)[0], edges, text, note)

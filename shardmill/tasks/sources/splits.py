@@ -1,0 +1,89 @@
+"""Which split a file belongs to, and the name that the split is published under."""
+
+import re
+from collections.abc import Collection, Iterable, Mapping
+
+from shardmill._errors import SourceError, UsageError
+from shardmill.storage.names import natural_order
+from shardmill.tasks.sources.listing import Source
+
+_SPELLINGS = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("validation", "valid", "val", "dev"), "validation"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+_PIECE = re.compile(r"^(.+=).*|^(day|hour|part|shard|batch|chunk|train|test|)[-_]?[0-9][-_0-9]*$")
+_USUAL_ORDER = ("train", "validation", "test")
+
+
+class AbsentSplitError(UsageError):
+    """A mistake, or a split that has not arrived yet."""
+
+
+def standard_name(name: str) -> str:
+    return _SPELLINGS.get(name.lower(), name)
+
+
+def split_named_in(path: str) -> str | None:
+    """The split that a word of the path names; the innermost segment decides."""
+    for segment in reversed(path.lower().split("/")):
+        words = {word for word in re.findall("[a-z]+", segment) if word in _SPELLINGS}
+        named = {_SPELLINGS[word] for word in words - {"dev"} or words}  # "dev" means many things.
+        if len(named) > 1:
+            raise SourceError(f"{path} names the splits {' and '.join(sorted(named))}. Rename it.")
+        if named:
+            return named.pop()
+    return None
+
+
+def default_split(source: Source) -> str:
+    """For files that name none: `train`, unless SOURCE is itself a split's folder."""
+    folder = source.url().rpartition("/")[2].lower()
+    return "train" if folder == "dev" else _SPELLINGS.get(folder, "train")
+
+
+def refuse_variants(source: Source, splits_by_folder: Iterable[tuple[str, str]]) -> None:
+    """`en/train` and `fr/train` are two datasets; `train/day=1` and `train/day=2` are one."""
+    seen: dict[str, tuple[list[str], str]] = {}
+    for folder, split in splits_by_folder:
+        shape = [_PIECE.sub(r"\1\2*", segment) for segment in folder.split("/")]
+        first_shape, first = seen.setdefault(split, (shape, folder))
+        if shape != first_shape:
+            raise SourceError(
+                f"{source.url()} has {split} files in two places, {first or '.'} and "
+                f"{folder or '.'}, which may be two datasets. Give the one that you want as the "
+                "source, or publish each as a --partition."
+            )
+
+
+def split_order(split: str) -> tuple[int, object]:
+    rank = _USUAL_ORDER.index(split) if split in _USUAL_ORDER else len(_USUAL_ORDER)
+    return rank, natural_order(split)
+
+
+def map_splits(
+    found: Collection[str], stored: Mapping[str, str], asked: Mapping[str, str]
+) -> dict[str, str]:
+    """Source split to published split. Two splits merge only if the user named both."""
+    asked = {standard_name(old): new for old, new in asked.items()}
+    mapping = {**stored, **asked}
+    for old in asked.keys() - {*found, *stored}:
+        raise AbsentSplitError(
+            f"--split names {old!r}, but the source's splits are: "
+            f"{', '.join(sorted(found, key=split_order))}. Name one of those."
+        )
+    has_test = "test" in found or "test" in mapping.values()
+    for split in found:
+        mapping.setdefault(split, "test" if split == "validation" and not has_test else split)
+
+    for target in set(mapping.values()):
+        merged = sorted((old for old in mapping if mapping[old] == target), key=split_order)
+        agreed = asked.keys() >= {*merged} or all(stored.get(old) == target for old in merged)
+        if len(merged) > 1 and not agreed:
+            moved = next(old for old in merged if old != target)
+            both = " ".join(f"--split {old}={target}" for old in merged)
+            raise SourceError(
+                f"The splits {' and '.join(merged)} would both be published as {target}. "
+                f"Keep them apart with --split {moved}={moved}, or merge them with {both}."
+            )
+    return dict(sorted(mapping.items()))

@@ -1,0 +1,76 @@
+"""That every check really runs, is tested and is documented."""
+
+import dataclasses
+import re
+from pathlib import Path
+
+import pyarrow as pa
+import pytest
+
+import shardmill
+from shardmill import publish
+from shardmill.tasks.model import checks
+from shardmill.tasks.quality import gate
+from shardmill.tasks.quality.meanings import MEANINGS
+from tests.support.logs import write_logs
+from tests.support.sources import (
+    write_criteo,
+    write_images,
+)
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        {"n": pa.array([], pa.int64())},
+        {"n": [float("nan"), 1.0]},
+        {"n": [None, 1]},
+        {"other": [1]},
+    ],
+    ids=["no rows", "NaN", "null", "no such column"],
+)
+def test_what_great_expectations_would_pass_or_swallow(column):
+    table = checks.Table("table", pa.table(column))
+    [_, last] = gate.run_checks([checks.Check("range", table, checks.between("n", 0, 1), str, "")])
+    assert (last.name, last.success) == ("every_expectation_ran", False)
+
+
+def test_an_empty_suite():
+    assert not gate.run_checks([])[-1].success
+
+
+def test_it_stops_a_publish(source, data, monkeypatch):
+    def on_no_rows(*arguments, original=gate.common.output_checks):
+        first, *others = original(*arguments)
+        empty = checks.Table("empty", first.table.rows.slice(0, 0))
+        return [dataclasses.replace(first, table=empty), *others]
+
+    write_criteo(source)
+    monkeypatch.setattr(gate.common, "output_checks", on_no_rows)
+    with pytest.raises(shardmill.QualityError, match="rows_accounted_for did not examine"):
+        publish(source, data)
+
+
+@pytest.mark.slow
+def test_every_check_is_tested_and_documented(disk):
+    names = set()
+    for write, options in (
+        (write_images, {"drop_leaked": True, "fail_on": ["notes"]}),
+        (write_criteo, {"check_with_tensorflow": True}),
+        (write_logs, {}),
+    ):
+        source, data = disk / write.__name__, disk / f"{write.__name__}-data"
+        expect = (disk / "expect.json").write_json({"total_holdout_samples": 0})
+        for seed, partition in enumerate("abcc"):
+            write(source, seed)
+            pattern = source / "*" if partition == "b" else source
+            result = publish(pattern, data, partition=partition, expect=expect, **options)
+            results = (disk.at(result.path) / "quality.json").json()["results"]
+            assert all(r["ran"] and r["rows"] for r in results)
+            names |= {r["name"] for r in results}
+
+    root = Path(__file__).parents[3]
+    tests = "".join(path.read_text() for path in root.glob("tests/**/test_*.py"))
+    assert names <= set(re.findall(r'"(\w+)"', tests))
+    assert names == set(MEANINGS)
+    assert names == set(re.findall(r"^\| `(\w+)` \|", (root / "docs/quality.md").read_text(), re.M))
