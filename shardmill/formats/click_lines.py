@@ -1,4 +1,4 @@
-"""Lines of a Criteo click log, parsed into numbers.
+"""Lines of a click log, parsed into numbers.
 
 line   cell (delimiter cell)* "\\n"      spaces, quotes and "\\r" around a cell are passed over
 count  -?digits(.0*)?                    a label or a dense value
@@ -10,13 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from shardmill.formats.click_records import DENSE_COLUMNS, ID_COLUMNS
 from shardmill.formats.jit import Bytes, inline, kernel
-
-# A cell's role: a dense column from 0, an id column from FIRST_ID, or one of the last two.
-FIRST_ID = DENSE_COLUMNS
-LABEL = FIRST_ID + ID_COLUMNS
-IGNORED = LABEL + 1
 
 EMPTY_KEY = -1
 SOUND, BAD_CELL, TOO_FEW_CELLS, TOO_MANY_CELLS = range(4)
@@ -30,7 +24,15 @@ _MOST_DECIMAL_DIGITS, _MOST_HEX_DIGITS = 18, 16
 
 
 class Grammar(NamedTuple):
-    roles: tuple[int, ...]
+    """How the lines of one log are written.
+
+    A role is a number: the dense columns count from 0, the id columns follow them, the next
+    number is the label, and the one after that marks a cell to ignore.
+    """
+
+    dense_columns: int
+    id_columns: int
+    roles: tuple[int, ...]  # The role of each cell of a line.
     delimiter: int
     fewest_cells: int  # Below len(roles) where empty cells at a line's end are dropped.
     most_cells: int  # Those past the roles must be empty.
@@ -43,8 +45,8 @@ class Lines(NamedTuple):
     """The lines that are not blank. The values of one with a fault mean nothing."""
 
     labels: NDArray[np.int64]
-    dense: NDArray[np.int64]  # [rows, 13]
-    keys: NDArray[np.int64]  # [rows, 26]: each id modulo `modulo`, or EMPTY_KEY.
+    dense: NDArray[np.int64]  # [rows, dense columns]
+    keys: NDArray[np.int64]  # [rows, id columns]: each id modulo `modulo`, or EMPTY_KEY.
     faults: NDArray[np.int64]  # [rows, 4]: the fault, its cell, the line's start, lines before it.
 
 
@@ -52,10 +54,10 @@ def parse(text: bytes, start: int, most_rows: int, grammar: Grammar) -> tuple[Li
     """Return the rows from byte `start` on, where the next begin, and how many lines they took."""
     if not text.endswith(b"\n"):  # The kernel checks no bounds, and stops only at one.
         raise ValueError("The text must end with a newline.")
-    widths = ((), (DENSE_COLUMNS,), (ID_COLUMNS,), (4,))
+    widths = ((), (grammar.dense_columns,), (grammar.id_columns,), (4,))
     lines = Lines(*(np.empty((most_rows, *width), np.int64) for width in widths))
     roles = np.array(grammar.roles, np.int64)
-    rows, stop, count = _parse(np.frombuffer(text, np.uint8), start, roles, *grammar[1:], *lines)
+    rows, stop, count = _parse(np.frombuffer(text, np.uint8), start, roles, *grammar[3:], *lines)
     return Lines(*(array[:rows] for array in lines)), stop, count
 
 
@@ -108,36 +110,39 @@ def _parse(
     keys: NDArray[np.int64],
     faults: NDArray[np.int64],
 ) -> tuple[int, int, int]:
+    first_id = dense.shape[1]
+    label = first_id + keys.shape[1]
+    ignored = label + 1
     has_label = False
     for role in roles:
-        has_label |= role == LABEL
+        has_label |= role == label
     row = lines = 0
     while at < len(text) and row < len(labels):
         line_start, fault, fault_cell = at, SOUND, 0
         cell = filled = last_width = 0
         labels[row] = 0
-        for column in range(DENSE_COLUMNS):
+        for column in range(dense.shape[1]):
             dense[row, column] = empty_dense
-        for column in range(ID_COLUMNS):
+        for column in range(keys.shape[1]):
             keys[row, column] = EMPTY_KEY
         while True:
-            role = roles[cell] if cell < len(roles) else IGNORED
+            role = roles[cell] if cell < len(roles) else ignored
             first = at = _skip_padding(text, at)
-            is_sound = role != LABEL
+            is_sound = role != label
             if text[at] != delimiter and text[at] != _NEWLINE:
                 filled += 1
-                if role < FIRST_ID:
+                if role < first_id:
                     dense[row, role], at, is_sound = _read_count(text, at)
-                elif role < LABEL:
-                    keys[row, role - FIRST_ID], at, is_sound = _read_key(text, at, modulo)
-                elif role == LABEL:
+                elif role < label:
+                    keys[row, role - first_id], at, is_sound = _read_key(text, at, modulo)
+                elif role == label:
                     labels[row], at, is_sound = _read_count(text, at)
                 else:
                     is_sound = cell < len(roles)
                 last_width = at - first
                 at = _skip_padding(text, at)
                 while text[at] != delimiter and text[at] != _NEWLINE:
-                    is_sound &= role == IGNORED
+                    is_sound &= role == ignored
                     at += 1
             if not is_sound and fault == SOUND:
                 fault, fault_cell = BAD_CELL if cell < len(roles) else TOO_MANY_CELLS, cell
@@ -145,7 +150,7 @@ def _parse(
             at += 1
             if text[at - 1] == _NEWLINE:
                 break
-        is_cut = FIRST_ID <= role < LABEL and id_digits != 0 and last_width != id_digits
+        is_cut = first_id <= role < label and id_digits != 0 and last_width != id_digits
         if cell < fewest_cells or (cell < len(roles) and is_cut):
             fault, fault_cell = TOO_FEW_CELLS, cell
         elif cell > most_cells:

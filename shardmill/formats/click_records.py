@@ -1,15 +1,17 @@
-"""Criteo rows as TFRecord, byte-equal to protobuf's deterministic `tf.train.Example`.
+"""Click rows as TFRecord, byte-equal to protobuf's deterministic `tf.train.Example`.
 
-    example   0A n                                                   features
-                0A n  0A 07 "den_fea"  12 n  12 n  0A n  13 floats   } the same bytes in
-                0A n  0A 05 "label"    12 n  12 n  0A n  1 float     } every row: _TEMPLATE
+    example   0A n
+                0A n  0A 07 "den_fea"  12 n  12 n  0A n  floats
+                0A n  0A 05 "label"    12 n  12 n  0A n  1 float
                 0A n  0A 07 "spa_fea"  12 n  1A n  0A n  varints
 
-Each `n` is a varint: the bytes that follow within its field. `spa_fea` is last, so its `n`s all
-reach the end of the example.
+Each `n` is a varint that counts the bytes that follow within its field. An empty list has no
+innermost `0A n`. Floats have a fixed size, so the bytes that lead up to them (their "head") are
+the same in every row. `spa_fea` is last, so each of its fields reaches the end of the example.
 """
 
 from collections.abc import Sequence
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -44,45 +46,39 @@ from shardmill.formats.varint import (
     write_varint,
 )
 
-DENSE_COLUMNS = 13
-ID_COLUMNS = 26
-
 _FIELD_1, _FIELD_2, _FIELD_3 = 0x0A, 0x12, 0x1A
 
 
 def _field(tag: int, content: bytes) -> bytes:
-    return bytes([tag, len(content)]) + content
+    size, varint = len(content), bytearray()
+    while size >= 0x80:
+        varint.append(size & 0x7F | 0x80)
+        size >>= 7
+    return bytes([tag, *varint, size]) + content
 
 
-def _float_entry(name: bytes, values: bytes) -> bytes:
-    feature = _field(_FIELD_2, _field(_FIELD_1, values))
-    return _field(_FIELD_1, _field(_FIELD_1, name) + _field(_FIELD_2, feature))
+@cache
+def _floats_head(name: bytes, count: int) -> Bytes:
+    """The bytes of a feature of `count` floats that come before the first float."""
+    float_list = _field(_FIELD_1, bytes(4 * count)) if count else b""
+    feature = _field(_FIELD_2, float_list)
+    entry = _field(_FIELD_1, _field(_FIELD_1, name) + _field(_FIELD_2, feature))
+    return np.frombuffer(entry[: len(entry) - 4 * count], np.uint8)
 
 
-def _words(data: bytes) -> NDArray[np.int64]:
-    return np.frombuffer(data + bytes(-len(data) % 8), "<i8")
-
-
-_DENSE_ENTRY = _float_entry(b"den_fea", b"\xff" * 4 * DENSE_COLUMNS)
-_FLOATS = _DENSE_ENTRY + _float_entry(b"label", b"\xff" * 4)
-_FLOATS_BYTES = len(_FLOATS)
-_DENSE_AT = len(_DENSE_ENTRY) - 4 * DENSE_COLUMNS
-_LABEL_AT = _FLOATS_BYTES - 4
-_TEMPLATE = _words(_FLOATS)
-_TEMPLATE_MASK = _words(bytes(0 if byte == 0xFF else 0xFF for byte in _FLOATS))
-_IDS_KEY = int.from_bytes(b"\x07spa_fea", "little")
-_IDS_KEY_BYTES = 9
+_LABEL_HEAD = _floats_head(b"label", 1)
+_IDS_KEY = np.frombuffer(_field(_FIELD_1, b"spa_fea"), np.uint8)
 
 
 class Rows(NamedTuple):
-    dense: NDArray[np.float32]  # [rows, 13]
-    ids: NDArray[np.int64]  # [rows, ids a row]
+    dense: NDArray[np.float32]  # [rows, dense columns]
+    ids: NDArray[np.int64]  # [rows, id columns]
     labels: NDArray[np.float32]  # [rows]
 
     @classmethod
-    def empty(cls, rows: int, id_columns: int = ID_COLUMNS) -> "Rows":
+    def empty(cls, rows: int, dense_columns: int, id_columns: int) -> "Rows":
         return cls(
-            np.empty((rows, DENSE_COLUMNS), np.float32),
+            np.empty((rows, dense_columns), np.float32),
             np.empty((rows, id_columns), np.int64),
             np.empty(rows, np.float32),
         )
@@ -92,56 +88,59 @@ class Rows(NamedTuple):
 
 
 def encode(rows: Rows) -> tuple[Bytes, NDArray[np.int64]]:
-    """Return the records, and where each starts."""
-    count, id_columns = _checked_shape(rows)
+    """Return the rows as records, and the offset at which each record starts."""
+    dense_head, dense, ids, labels = _kernel_arguments(rows)
+    floats = len(dense_head) + 4 * dense.shape[1] + len(_LABEL_HEAD) + 4
     # Each of the five variable lengths takes at most 1 + 5 bytes.
-    fixed = HEAD_BYTES + _FLOATS_BYTES + _IDS_KEY_BYTES + 5 * 6 + TAIL_BYTES
-    buffer = np.empty(count * (fixed + LONGEST_VARINT * id_columns) + 8, np.uint8)
-    starts = np.empty(count, np.int64)
-    size = _encode(
-        rows.dense.view(np.uint32), rows.ids, rows.labels.view(np.uint32), buffer, starts
-    )
+    fixed = HEAD_BYTES + floats + len(_IDS_KEY) + 5 * 6 + TAIL_BYTES
+    buffer = np.empty(len(ids) * (fixed + LONGEST_VARINT * ids.shape[1]) + 8, np.uint8)
+    starts = np.empty(len(ids), np.int64)
+    size = _encode(buffer, starts, dense_head, dense, ids, labels)
     return buffer[:size], starts
 
 
 def decode(data: bytes | Bytes, into: Rows) -> None:
-    """Fill `into` from exactly that many records, checking both CRCs of each."""
-    count, _ = _checked_shape(into)
+    """Fill `into` from exactly as many records as it has rows, checking both CRCs of each."""
     buffer = np.frombuffer(data, np.uint8)
-    buffer.flags.writeable = False  # One type, so one compiled kernel.
-    done, problem = _decode(
-        buffer, into.dense.view(np.uint32), into.ids, into.labels.view(np.uint32)
-    )
+    buffer.flags.writeable = False  # Numba would compile a second kernel for writable arrays.
+    done, problem = _decode(buffer, *_kernel_arguments(into))
     if problem:
-        raise RecordError(min(done, count - 1), problem)
+        raise RecordError(min(done, len(into.ids) - 1), problem)
 
 
 def gather(
     blocks: Sequence[RecordBlock],
     which: NDArray[np.int64],
     within: NDArray[np.int64],
-    id_columns: int = ID_COLUMNS,
+    dense_columns: int,
+    id_columns: int,
 ) -> Rows:
     """Decode record `within[i]` of `blocks[which[i]]` into row i. A block has checked its CRCs."""
     places = np.array([block.place for block in blocks], np.int64)
     if len(which) != len(within) or not np.all((within >= 0) & (within < places[which, 3])):
         raise IndexError("A record is outside its block.")
-    rows = Rows.empty(len(which), id_columns)
-    words = rows.dense.view(np.uint32), rows.ids, rows.labels.view(np.uint32)
-    row, problem = _gather(places, which, within, np.empty(len(which), np.int64), *words)
+    rows = Rows.empty(len(which), dense_columns, id_columns)
+    starts = np.empty(len(which), np.int64)
+    row, problem = _gather(places, which, within, starts, *_kernel_arguments(rows))
     if problem:
         raise RecordError(row, problem)
     return rows
 
 
-def _checked_shape(rows: Rows) -> tuple[int, int]:
-    """The kernels check no bounds, so nothing else may reach them."""
-    count, id_columns = rows.ids.shape
-    shapes = [array.shape for array in rows] == [(count, DENSE_COLUMNS), rows.ids.shape, (count,)]
-    types = [array.dtype.name for array in rows] == ["float32", "int64", "float32"]
-    if not (shapes and types and id_columns):
-        raise ValueError("Criteo rows must be float32 [n, 13], int64 [n, k] and float32 [n].")
-    return count, id_columns
+def _kernel_arguments(
+    rows: Rows,
+) -> tuple[Bytes, NDArray[np.uint32], NDArray[np.int64], NDArray[np.uint32]]:
+    """Check the arrays, since the kernels check no bounds, and view the floats as words."""
+    dense, ids, labels = rows
+    if not (
+        (dense.ndim, ids.ndim, labels.ndim) == (2, 2, 1)
+        and len(dense) == len(ids) == len(labels)
+        and dense.dtype == labels.dtype == np.float32
+        and ids.dtype == np.int64
+    ):
+        raise ValueError("Click rows must be float32 [n, d], int64 [n, k] and float32 [n].")
+    dense_head = _floats_head(b"den_fea", dense.shape[1])
+    return dense_head, dense.view(np.uint32), ids, labels.view(np.uint32)
 
 
 @inline
@@ -155,23 +154,45 @@ def _open_field(buffer: Bytes, at: int, tag: int, content: int) -> int:
     return write_varint(buffer, at + 1, content)
 
 
+@inline
+def _write_bytes(buffer: Bytes, at: int, text: Bytes) -> int:
+    """Copy 8 or more bytes a word at a time. The last word may overlap the one before it."""
+    last = len(text) - 8
+    for offset in range(0, last, 8):
+        store64(buffer, at + offset, load64(text, offset))
+    store64(buffer, at + last, load64(text, last))
+    return at + len(text)
+
+
+@inline
+def _has_bytes(buffer: Bytes, at: int, text: Bytes) -> bool:
+    """Compare 8 or more bytes a word at a time, as `_write_bytes` copies them."""
+    last = len(text) - 8
+    for offset in range(0, last, 8):
+        if load64(buffer, at + offset) != load64(text, offset):
+            return False
+    return load64(buffer, at + last) == load64(text, last)
+
+
 @kernel
 def _encode(
+    buffer: Bytes,
+    starts: NDArray[np.int64],
+    dense_head: Bytes,
     dense: NDArray[np.uint32],
     ids: NDArray[np.int64],
     labels: NDArray[np.uint32],
-    buffer: Bytes,
-    starts: NDArray[np.int64],
 ) -> int:
+    floats = len(dense_head) + 4 * dense.shape[1] + len(_LABEL_HEAD) + 4
     at = 0
     for row in range(len(ids)):
         packed = 0
         for column in range(ids.shape[1]):
             packed += varint_size(ids[row, column])
-        id_list = _field_size(packed)
+        id_list = _field_size(packed) if packed else 0
         feature = _field_size(id_list)
-        entry = _IDS_KEY_BYTES + _field_size(feature)
-        features = _FLOATS_BYTES + _field_size(entry)
+        entry = len(_IDS_KEY) + _field_size(feature)
+        features = floats + _field_size(entry)
 
         starts[row] = at
         store64(buffer, at, _field_size(features))
@@ -179,18 +200,18 @@ def _encode(
         example = at + HEAD_BYTES
 
         at = _open_field(buffer, example, _FIELD_1, features)
-        for word in range(len(_TEMPLATE)):
-            store64(buffer, at + 8 * word, _TEMPLATE[word])
-        for column in range(DENSE_COLUMNS):
-            store32(buffer, at + _DENSE_AT + 4 * column, dense[row, column])
-        store32(buffer, at + _LABEL_AT, labels[row])
+        at = _write_bytes(buffer, at, dense_head)
+        for column in range(dense.shape[1]):
+            store32(buffer, at + 4 * column, dense[row, column])
+        at = _write_bytes(buffer, at + 4 * dense.shape[1], _LABEL_HEAD)
+        store32(buffer, at, labels[row])
 
-        at = _open_field(buffer, at + _FLOATS_BYTES, _FIELD_1, entry)
-        buffer[at] = _FIELD_1
-        store64(buffer, at + 1, _IDS_KEY)
-        at = _open_field(buffer, at + _IDS_KEY_BYTES, _FIELD_2, feature)
+        at = _open_field(buffer, at + 4, _FIELD_1, entry)
+        at = _write_bytes(buffer, at, _IDS_KEY)
+        at = _open_field(buffer, at, _FIELD_2, feature)
         at = _open_field(buffer, at, _FIELD_3, id_list)
-        at = _open_field(buffer, at, _FIELD_1, packed)
+        if packed:
+            at = _open_field(buffer, at, _FIELD_1, packed)
         for column in range(ids.shape[1]):
             at = write_varint(buffer, at, ids[row, column])
 
@@ -209,17 +230,10 @@ def _enter_last_field(buffer: Bytes, at: int, tag: int, end: int) -> int:
 
 
 @inline
-def _matches_template(buffer: Bytes, at: int) -> bool:
-    difference = 0
-    for word in range(len(_TEMPLATE)):
-        difference |= (load64(buffer, at + 8 * word) ^ _TEMPLATE[word]) & _TEMPLATE_MASK[word]
-    return difference == 0
-
-
-@inline
 def _decode_record(
     buffer: Bytes,
     at: int,
+    dense_head: Bytes,
     dense: NDArray[np.uint32],
     ids: NDArray[np.int64],
     labels: NDArray[np.uint32],
@@ -229,31 +243,41 @@ def _decode_record(
     end = at + HEAD_BYTES + load64(buffer, at)
     at += HEAD_BYTES
     at = _enter_last_field(buffer, at, _FIELD_1, end)
-    if at + 8 * len(_TEMPLATE) > end or not _matches_template(buffer, at):
+    dense_at = at + len(dense_head)
+    dense_end = dense_at + 4 * dense.shape[1]
+    label_at = dense_end + len(_LABEL_HEAD)
+    if label_at + 4 > end:
         return at, OTHER_LAYOUT
-    for column in range(DENSE_COLUMNS):
-        dense[row, column] = load32(buffer, at + _DENSE_AT + 4 * column)
-    labels[row] = load32(buffer, at + _LABEL_AT)
+    if not (_has_bytes(buffer, at, dense_head) and _has_bytes(buffer, dense_end, _LABEL_HEAD)):
+        return at, OTHER_LAYOUT
+    for column in range(dense.shape[1]):
+        dense[row, column] = load32(buffer, dense_at + 4 * column)
+    labels[row] = load32(buffer, label_at)
 
-    at = _enter_last_field(buffer, at + _FLOATS_BYTES, _FIELD_1, end)
-    if at + _IDS_KEY_BYTES > end or buffer[at] != _FIELD_1 or load64(buffer, at + 1) != _IDS_KEY:
+    at = _enter_last_field(buffer, label_at + 4, _FIELD_1, end)
+    if at + len(_IDS_KEY) > end or not _has_bytes(buffer, at, _IDS_KEY):
         return at, OTHER_LAYOUT
-    at = _enter_last_field(buffer, at + _IDS_KEY_BYTES, _FIELD_2, end)
+    at = _enter_last_field(buffer, at + len(_IDS_KEY), _FIELD_2, end)
     at = _enter_last_field(buffer, at, _FIELD_3, end)
-    at = _enter_last_field(buffer, at, _FIELD_1, end)
-    at = read_varints(buffer, at, ids[row])
+    if ids.shape[1]:
+        at = _enter_last_field(buffer, at, _FIELD_1, end)
+        at = read_varints(buffer, at, ids[row])
     return end + TAIL_BYTES, 0 if at == end else OTHER_LAYOUT
 
 
 @kernel
 def _decode(
-    buffer: Bytes, dense: NDArray[np.uint32], ids: NDArray[np.int64], labels: NDArray[np.uint32]
+    buffer: Bytes,
+    dense_head: Bytes,
+    dense: NDArray[np.uint32],
+    ids: NDArray[np.int64],
+    labels: NDArray[np.uint32],
 ) -> tuple[int, int]:
     at = 0
     for row in range(len(ids)):
         problem = check_record(buffer, at)[1]
         if not problem:
-            at, problem = _decode_record(buffer, at, dense, ids, labels, row)
+            at, problem = _decode_record(buffer, at, dense_head, dense, ids, labels, row)
         if problem:
             return row, problem
     return len(ids), LEFT_OVER if at != len(buffer) else 0
@@ -268,6 +292,7 @@ def _gather(
     which: NDArray[np.int64],
     within: NDArray[np.int64],
     starts: NDArray[np.int64],
+    dense_head: Bytes,
     dense: NDArray[np.uint32],
     ids: NDArray[np.int64],
     labels: NDArray[np.uint32],
@@ -281,7 +306,7 @@ def _gather(
                 for line in range(4):
                     prefetch(places[which[later], 0] + starts[later] + 64 * line)
         buffer = bytes_at(places[which[row], 0], places[which[row], 1])
-        _, problem = _decode_record(buffer, starts[row], dense, ids, labels, row)
+        _, problem = _decode_record(buffer, starts[row], dense_head, dense, ids, labels, row)
         if problem:
             return row, problem
     return len(ids), 0

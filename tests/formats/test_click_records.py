@@ -1,5 +1,6 @@
 import os
 import struct
+from itertools import permutations
 
 import numpy as np
 import pytest
@@ -7,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from shardmill.formats.click_records import Rows, decode, encode
+from shardmill.formats.click_records import Rows, decode, encode, gather
 from shardmill.formats.dense import dense_features
-from shardmill.formats.tfrecord import RecordError
+from shardmill.formats.tfrecord import RecordBlock, RecordError
 from tests.support.commands import python
 
 EDGES = [sign * 2**bits + step for bits in range(63) for sign in (1, -1) for step in (-1, 0)]
@@ -27,10 +28,11 @@ def any_rows(draw):
     )
 
 
-def some_rows(count=300):
-    random = np.random.default_rng(0)
-    ids = random.integers(-(2**63), 2**63, (count, 26)) >> random.integers(0, 64, (count, 26))
-    return Rows(random.random((count, 13), np.float32), ids, random.random(count, np.float32))
+def some_rows(count=300, dense_columns=13, id_columns=26):
+    random, shape = np.random.default_rng(0), (count, id_columns)
+    ids = random.integers(-(2**63), 2**63, shape) >> random.integers(0, 64, shape)
+    dense = random.random((count, dense_columns), np.float32)
+    return Rows(dense, ids, random.random(count, np.float32))
 
 
 def tensorflow_file(rows, path, names=("den_fea", "spa_fea", "label")):
@@ -38,11 +40,12 @@ def tensorflow_file(rows, path, names=("den_fea", "spa_fea", "label")):
 
     with tf.io.TFRecordWriter(str(path)) as writer:
         for dense, ids, label in zip(*rows, strict=True):
-            example = tf.train.Example()
-            feature = example.features.feature
-            feature[names[0]].float_list.value.extend(dense.tolist())
-            feature[names[1]].int64_list.value.extend(ids.tolist())
-            feature[names[2]].float_list.value.append(float(label))
+            feature = {
+                names[0]: tf.train.Feature(float_list={"value": dense.tolist()}),
+                names[1]: tf.train.Feature(int64_list={"value": ids.tolist()}),
+                names[2]: tf.train.Feature(float_list={"value": [float(label)]}),
+            }
+            example = tf.train.Example(features=tf.train.Features(feature=feature))
             writer.write(example.SerializeToString(deterministic=True))
     return path.read_bytes()
 
@@ -53,9 +56,39 @@ def test_records_are_byte_equal_to_protobufs_and_decode_back(rows, tmp_path_fact
     expected = tensorflow_file(rows, tmp_path_factory.getbasetemp() / "expected.tfrecord")
     assert encode(rows)[0].tobytes() == expected
 
-    decoded = Rows.empty(*rows.ids.shape)
+    decoded = Rows.empty(*rows.dense.shape, rows.ids.shape[1])
     decode(expected, decoded)
     assert [a.tobytes() for a in decoded] == [a.tobytes() for a in rows]
+
+
+# A length takes a second byte at 128 and a third at 16,384. These widths carry each of the nested
+# lengths across both limits, since a float takes four bytes and a small id takes one.
+DENSE_WIDTHS = [*range(40), *range(4080, 4100)]
+ID_WIDTHS = [*range(132), *range(16_270, 16_390)]
+
+
+@pytest.mark.slow
+def test_any_number_of_columns_is_byte_equal_to_protobufs_and_decodes_back(tmp_path):
+    shapes = [(dense, ids) for dense in DENSE_WIDTHS for ids in (0, 1, 26)]
+    shapes += [(dense, ids) for dense in (0, 13) for ids in ID_WIDTHS]
+    for shape in shapes:
+        rows = some_rows(2, *shape)
+        rows.ids[0] &= 0x7F
+        expected = tensorflow_file(rows, tmp_path / "expected")
+        assert encode(rows)[0].tobytes() == expected, shape
+
+        decoded = Rows.empty(2, *shape)
+        decode(expected, decoded)
+        gathered = gather([RecordBlock(expected, 2)], np.zeros(2, np.int64), np.arange(2), *shape)
+        for read in (decoded, gathered):
+            assert [a.tobytes() for a in read] == [a.tobytes() for a in rows], shape
+
+
+def test_records_are_refused_by_a_reader_of_any_other_shape():
+    shapes = [(dense, ids) for dense in (0, 1, 12, 13, 14, 40) for ids in (0, 1, 26)]
+    for written, read in permutations(shapes, 2):
+        with pytest.raises(RecordError, match="not a Criteo example"):
+            decode(encode(some_rows(1, *written))[0], Rows.empty(1, *read))
 
 
 @pytest.mark.slow
@@ -68,7 +101,7 @@ from shardmill.formats import crc32c, dense
 from shardmill.formats import click_records as records
 rows = records.Rows(*np.load("rows.npz").values())
 data = records.encode(rows)[0]
-records.decode(data, records.Rows.empty(len(rows.ids)))
+records.decode(data, records.Rows.empty(len(rows.ids), 13, 26))
 data.tofile("portable")
 dense.dense_features(np.arange(-2, 2**31, 9973), log=True).tofile("logs")
 print(crc32c.uses_cpu_instruction())
@@ -105,13 +138,13 @@ def test_every_flipped_bit_and_every_cut_is_noticed():
         damaged = data.copy()
         damaged[bit // 8] ^= 1 << bit % 8
         with pytest.raises(RecordError) as caught:
-            decode(damaged, Rows.empty(2))
+            decode(damaged, Rows.empty(2, 13, 26))
         assert caught.value.index == (bit // 8 >= starts[1])
     for size in range(len(data)):
         with pytest.raises(RecordError, match="cut short"):
-            decode(data[:size], Rows.empty(2))
+            decode(data[:size], Rows.empty(2, 13, 26))
     with pytest.raises(RecordError, match="followed by"):
-        decode(data, Rows.empty(1))
+        decode(data, Rows.empty(1, 13, 26))
 
 
 @pytest.mark.slow
@@ -120,13 +153,13 @@ def test_every_flipped_bit_and_every_cut_is_noticed():
 )
 def test_another_kind_of_example_is_refused(names, tmp_path):
     with pytest.raises(RecordError, match="not a Criteo example"):
-        decode(tensorflow_file(some_rows(1), tmp_path / "other", names), Rows.empty(1))
+        decode(tensorflow_file(some_rows(1), tmp_path / "other", names), Rows.empty(1, 13, 26))
 
 
 @pytest.mark.parametrize("columns", [25, 27])
 def test_a_record_with_another_number_of_ids_is_refused(columns):
     with pytest.raises(RecordError, match="not a Criteo example"):
-        decode(encode(some_rows(1))[0], Rows.empty(1, columns))
+        decode(encode(some_rows(1))[0], Rows.empty(1, 13, columns))
 
 
 @pytest.mark.slow

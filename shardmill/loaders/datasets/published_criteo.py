@@ -26,7 +26,8 @@ class PublishedCriteo(PublishedSource, BlockSource):
         self._open(version, split, disk, ["rows", "size", "block_rows", "block_offsets"])
         rows = np.array(self._columns["rows"].to_pylist(), np.int64)
         super().__init__(BLOCK_ROWS, rows, is_local=version.storage.is_local)
-        self._id_columns = self.metadata["features"]["spa_fea"]["length"]
+        features = self.metadata["features"]
+        self._widths = features["den_fea"]["length"], features["spa_fea"]["length"]
         _load_kernels()
 
     def _samples(self, indices: Indices) -> Iterator[Any]:
@@ -37,7 +38,7 @@ class PublishedCriteo(PublishedSource, BlockSource):
         found = self._gather(indices)
         try:
             with Stage("decode"):
-                rows = gather(*found, self._id_columns)
+                rows = gather(*found, *self._widths)
         except RecordError as error:
             [file], [record] = self._locate(indices[error.index : error.index + 1])
             raise self._damaged(file, f"has a record (number {record}) that {error}") from error
@@ -82,4 +83,4 @@ class PublishedCriteo(PublishedSource, BlockSource):
 def _load_kernels() -> None:
     """Here, so that forked workers inherit them and a timeout does not count the compiling."""
     first = np.zeros(1, np.int64)
-    gather([RecordBlock(encode(Rows.empty(1))[0].tobytes(), 1)], first, first)
+    gather([RecordBlock(encode(Rows.empty(1, 2, 2))[0].tobytes(), 1)], first, first, 2, 2)

@@ -14,7 +14,7 @@ from shardmill._errors import SourceError
 from shardmill._threads import one_ahead
 from shardmill.storage.base import FileInfo, PinnedFile, Storage
 from shardmill.tasks.clicks.dialect import LABEL, Dialect, cell_name, sniff
-from shardmill.tasks.clicks.rules import Chunk, Chunks, Piece, Rules
+from shardmill.tasks.clicks.rules import DENSE_COLUMNS, ID_COLUMNS, Chunk, Chunks, Piece, Rules
 from shardmill.tasks.options import Options
 from shardmill.tasks.sources.listing import SourceShard, what_it_is
 
@@ -163,6 +163,8 @@ class Log:
 
         dialect, rules = self.dialect, self.rules
         shape = (
+            DENSE_COLUMNS,
+            ID_COLUMNS,
             dialect.roles,
             ord(dialect.delimiter),
             dialect.fewest_cells,

@@ -157,7 +157,7 @@ class _Tally:
         self._highest_ids = np.full(rules.id_width, -1, np.int64)
 
     def add(self, rows: Rows, records: Bytes, starts: NDArray[np.int64], clipped: int) -> None:
-        decoded = Rows.empty(len(starts), len(self._highest_ids))
+        decoded = Rows.empty(len(starts), rows.dense.shape[1], len(self._highest_ids))
         try:
             decode(records, decoded)
         except RecordError:

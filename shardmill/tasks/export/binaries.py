@@ -59,10 +59,8 @@ def export_binaries(version: Version, target: Storage, advance: Callable[[int], 
 
 
 def _read(version: Version, file: dict[str, Any], advance: Callable[[int], None]) -> Iterator[Rows]:
-    width, step = (
-        version.metadata["features"]["spa_fea"]["length"],
-        file["block_rows"] * _BLOCKS_AT_ONCE,
-    )
+    widths = [version.metadata["features"][name]["length"] for name in ("den_fea", "spa_fea")]
+    step = file["block_rows"] * _BLOCKS_AT_ONCE
     edges, total = [*file["block_offsets"][::_BLOCKS_AT_ONCE], file["size"]], hashlib.sha256()
     altered = DatasetError(
         f"{version.storage.url(file['path'])} was altered after it was published. "
@@ -71,7 +69,7 @@ def _read(version: Version, file: dict[str, Any], advance: Callable[[int], None]
     for number, (start, stop) in enumerate(pairwise(edges)):
         data = version.storage.read_range(file["path"], start, stop)
         total.update(data)
-        rows = Rows.empty(min(step, file["rows"] - number * step), width)
+        rows = Rows.empty(min(step, file["rows"] - number * step), *widths)
         try:
             decode(data, rows)
         except RecordError as error:
