@@ -1,5 +1,6 @@
 """How a message spells an option: as a flag on the command line, else as a keyword argument."""
 
+import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -19,6 +20,10 @@ def as_flag(name: str, value: object) -> str:
     return " ".join(flag if item is None or item is True else f"{flag} {item}" for item in items)
 
 
+def as_key(name: str, value: object) -> str:
+    return name if value is None else f"{name}: {json.dumps(value, default=str)}"
+
+
 _current: ContextVar[Spelling] = ContextVar("spelling", default=as_keyword)
 
 
@@ -34,3 +39,9 @@ def spelled(spelling: Spelling) -> Iterator[None]:
         yield
     finally:
         _current.reset(token)
+
+
+def inherit_spelling() -> Callable[[], object]:
+    """Return an initializer that gives a new thread the spelling of the thread that calls this."""
+    spelling = _current.get()
+    return lambda: _current.set(spelling)

@@ -7,6 +7,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import islice
 from typing import TypeVar
 
+from shardmill._spelling import inherit_spelling
+
 In = TypeVar("In")
 Out = TypeVar("Out")
 
@@ -17,6 +19,11 @@ def usable_cores() -> int:
     return os.cpu_count() or 1
 
 
+def thread_pool(threads: int) -> ThreadPoolExecutor:
+    """Make a pool whose threads spell options in messages as the calling thread does."""
+    return ThreadPoolExecutor(threads, "shardmill", initializer=inherit_spelling())
+
+
 def ordered_map(
     function: Callable[[In], Out], items: Iterable[In], threads: int
 ) -> Generator[Out, None, None]:
@@ -24,7 +31,7 @@ def ordered_map(
     if threads <= 1:
         yield from map(function, items)
         return
-    pool = ThreadPoolExecutor(threads, thread_name_prefix="shardmill")
+    pool = thread_pool(threads)
     pending: deque[Future[Out]] = deque()
     try:
         for item in items:
@@ -44,7 +51,7 @@ def for_each(function: Callable[[In], object], items: Iterable[In], threads: int
 
 def one_ahead(items: Iterator[In]) -> Generator[In, None, None]:
     """Make each item on another thread while the one before it is used."""
-    with ThreadPoolExecutor(1, thread_name_prefix="shardmill") as pool:
+    with thread_pool(1) as pool:
         coming = pool.submit(list, islice(items, 1))
         while found := coming.result():
             coming = pool.submit(list, islice(items, 1))

@@ -8,6 +8,7 @@ import sys
 import typer
 
 from shardmill import ShardmillError, UsageError, __version__
+from shardmill._spelling import as_flag, spelled
 from shardmill.cli import demo, export, manage, read, report, serve, write
 from shardmill.cli.text import say
 
@@ -60,7 +61,8 @@ def _options(
 
 def run() -> None:
     try:
-        app(prog_name="shardmill")
+        with spelled(as_flag):
+            app(prog_name="shardmill")
     except ShardmillError as error:
         say(f"Error: {error}")
         sys.exit(2 if isinstance(error, UsageError) else 1)

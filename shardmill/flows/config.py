@@ -16,6 +16,7 @@ from prefect.schedules import Cron, Interval, Schedule
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from shardmill._errors import SourceError, UsageError
+from shardmill._spelling import as_key, spelled
 from shardmill.flows import parameters as p
 from shardmill.flows.config_text import read_tree
 from shardmill.store.durations import parse_duration
@@ -166,7 +167,8 @@ class _Mistakes(list[str]):
     @contextmanager
     def at(self, key: str) -> Iterator[None]:
         try:
-            yield
+            with spelled(as_key):
+                yield
         except (UsageError, SourceError) as error:
             # Its message is written for the command line.
             text = re.sub(r"--([a-z-]+)", lambda flag: flag[1].replace("-", "_"), str(error))

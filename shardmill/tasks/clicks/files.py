@@ -16,9 +16,14 @@ from shardmill.tasks.clicks import binaries, logs
 from shardmill.tasks.clicks.declared import REQUIRED_KEYS
 from shardmill.tasks.clicks.dialect import is_wide, sniff
 from shardmill.tasks.clicks.rules import Reader
-from shardmill.tasks.options import SPLIT_NAME, Options, day_numbers
+from shardmill.tasks.options import Options
 from shardmill.tasks.sources.listing import Source, SourceShard
-from shardmill.tasks.sources.splits import default_split, refuse_variants, split_named_in
+from shardmill.tasks.sources.splits import (
+    SPLIT_NAME,
+    default_split,
+    refuse_variants,
+    split_named_in,
+)
 
 SPLIT_FILES = ("label.bin", "dense.bin", "category.bin")
 _ARRAYS = ("labels", "dense", "sparse")
@@ -221,11 +226,12 @@ def _splits_by_day(source: Source, names: Iterable[str], options: Options) -> di
             f"--train and --test pick among day_0, day_1 and so on, and {source.location} has "
             "none. Leave them out."
         )
-    test = day_numbers(options.test or "", "--test")
-    train = day_numbers(options.train, "--train") if options.train else {*days.values()} - test
-    if absent := sorted((train | test) - {*days.values()}):
+    test = options.test_days or frozenset()
+    train = options.train_days or frozenset(days.values()) - test
+    if missing := (train | test) - {*days.values()}:
+        absent = ranges(sorted(day for day in missing if isinstance(day, int))) or min(missing)
         raise SourceError(
-            f"{source.location} has no day {ranges(absent)}; it has "
+            f"{source.location} has no day {absent}; it has "
             f"{ranges(sorted({*days.values()}))}. Copy what is missing, or pick among those."
         )
     picked = dict.fromkeys(train, "train") | dict.fromkeys(test, "test")

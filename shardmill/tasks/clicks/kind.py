@@ -16,6 +16,7 @@ from shardmill.store import filenames
 from shardmill.store.records import Layout, Partition, digest
 from shardmill.tasks.clicks import checks, columns, drift, files, sections, source_checks
 from shardmill.tasks.clicks.logs import Log
+from shardmill.tasks.clicks.options import ClickOptions
 from shardmill.tasks.clicks.rules import (
     DENSE_COLUMNS,
     ID_COLUMNS,
@@ -32,7 +33,7 @@ from shardmill.tasks.model.checks import Check
 from shardmill.tasks.model.drift import Comparison
 from shardmill.tasks.model.kind import Earlier, Kind, Output, Part, Plan, Survey
 from shardmill.tasks.model.metadata import totals
-from shardmill.tasks.options import IMAGE_OPTIONS, Options
+from shardmill.tasks.options import Options
 from shardmill.tasks.report.widgets import Section
 from shardmill.tasks.sources.listing import Source, SourceShard
 
@@ -72,8 +73,8 @@ class Criteo(Kind):
         files.explain_text(source)
 
     def settings(self, options: Options) -> dict[str, Any]:
-        options.refuse_for(f"a dataset of kind {self.name}", *IMAGE_OPTIONS)
-        return {name: getattr(options, name) for name in files.RAW_OPTIONS}
+        options.refuse_others(ClickOptions, f"a dataset of kind {self.name}")
+        return options.settings(ClickOptions)
 
     def find_shards(self, source: Source, options: Options) -> list[SourceShard]:
         return files.find_shards(source, options)

@@ -13,10 +13,11 @@ from shardmill.store import filenames
 from shardmill.tasks.images.listing import open_rows
 from shardmill.tasks.images.parquet import MAGIC
 from shardmill.tasks.model.checks import Check, Table, between
-from shardmill.tasks.options import SPLIT_NAME, Options
+from shardmill.tasks.options import Options
 from shardmill.tasks.quality.common import PARTIAL_SERIES
 from shardmill.tasks.sources.listing import Source, SourceShard, what_it_is
 from shardmill.tasks.sources.splits import (
+    SPLIT_NAME,
     default_split,
     refuse_variants,
     split_named_in,

@@ -25,6 +25,7 @@ from shardmill.tasks.images import (
     tree,
 )
 from shardmill.tasks.images.keys import SharedKeys, TreeKeys
+from shardmill.tasks.images.options import ImageOptions
 from shardmill.tasks.images.part import REJECTIONS, SCHEMA, ImagePart, Reading
 from shardmill.tasks.images.shards import Labels
 from shardmill.tasks.model.checks import Check
@@ -41,14 +42,9 @@ from shardmill.tasks.model.kind import (
     Survey,
 )
 from shardmill.tasks.model.metadata import totals
-from shardmill.tasks.options import IMAGE_OPTIONS, Options
+from shardmill.tasks.options import Options
 from shardmill.tasks.report.widgets import Section
 from shardmill.tasks.sources.listing import Source, SourceShard
-
-_CRITEO_OPTIONS = (
-    *("check_with_tensorflow", "train", "test"),
-    *("ids", "modulo", "dense_missing", "dense_add", "clip_dense"),
-)
 
 
 class Images(Kind):
@@ -72,8 +68,8 @@ class Images(Kind):
         return files.shard_keys(source, options)
 
     def settings(self, options: Options) -> dict[str, Any]:
-        options.refuse_for(f"a dataset of kind {self.name}", *_CRITEO_OPTIONS)
-        return {name: getattr(options, name) for name in IMAGE_OPTIONS}
+        options.refuse_others(ImageOptions, f"a dataset of kind {self.name}")
+        return options.settings(ImageOptions)
 
     def find_shards(self, source: Source, options: Options) -> list[SourceShard]:
         return survey.with_links(source, files.find_shards(source, options), options)

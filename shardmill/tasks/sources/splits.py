@@ -7,6 +7,8 @@ from shardmill._errors import SourceError, UsageError
 from shardmill.storage.names import natural_order
 from shardmill.tasks.sources.listing import Source
 
+SPLIT_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]*")
+
 _SPELLINGS = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("validation", "valid", "val", "dev"), "validation"),

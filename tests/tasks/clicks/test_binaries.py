@@ -161,7 +161,7 @@ def test_dense_values_at_or_below_minus_three_fail_unless_clipped(disk):
 
 def test_rules_for_logs_are_refused_for_binaries(disk):
     write_split(disk / "raw", ROWS)
-    with pytest.raises(UsageError, match="--modulo does not apply to split binaries"):
+    with pytest.raises(UsageError, match="`modulo` does not apply to split binaries"):
         publish(disk / "raw", disk / "data", modulo=1000)
 
 

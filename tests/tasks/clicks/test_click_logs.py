@@ -135,7 +135,7 @@ def test_days_are_picked_share_one_numbering_and_record_their_rules(place):
     ("options", "error", "cause"),
     [
         ({"train": "0-3"}, SourceError, "has no day 1, 3; it has 0, 2"),
-        ({"train": "0,2", "test": "2"}, UsageError, "Day 2 is in --train and in --test"),
+        ({"train": "0,2", "test": "2"}, UsageError, "Day 2 is in `train` and in `test`"),
         ({"train": "2-0"}, UsageError, "such as 0,1,2"),
         ({"modulo": 2**32}, UsageError, "give 1 to 200,000,000"),
         ({"resize": 8}, UsageError, "does not apply"),

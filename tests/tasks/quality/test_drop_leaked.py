@@ -113,7 +113,7 @@ def test_dropped_rows_do_not_excuse_or_count_as_bad_ones(source, data):
 
 def test_it_is_refused_where_it_could_not_work(source, data):
     write_criteo(source)
-    with pytest.raises(shardmill.UsageError, match="--drop-leaked does not apply"):
+    with pytest.raises(shardmill.UsageError, match="`drop_leaked` does not apply"):
         publish(source, data, drop_leaked=True)
-    with pytest.raises(shardmill.UsageError, match="Leave out --validate header"):
+    with pytest.raises(shardmill.UsageError, match="Leave out `validate='header'`"):
         publish(source, data, drop_leaked=True, validate="header")

@@ -1,0 +1,52 @@
+"""The options for datasets of images."""
+
+from typing import ClassVar
+
+from shardmill._errors import UsageError
+from shardmill._spelling import option
+from shardmill.tasks.model.declarations import declare, options_class, positive
+from shardmill.tasks.model.options import CommonOptions
+
+
+@options_class
+class ImageOptions(CommonOptions):
+    title: ClassVar[str] = "Options for images"
+
+    resize: int | None = declare(
+        default=None,
+        help="Shrink images whose shorter side is longer than this many pixels.",
+        metavar="PX",
+        check=positive,
+    )
+    validate: str = declare(
+        default="decode",
+        help="Decode every image, or check only its header and its end.",
+        choices=("decode", "header"),
+    )
+    drop_leaked: bool = declare(
+        default=False,
+        help="Leave out the train images that another split has too, or has a copy of.",
+    )
+    image_column: str | None = declare(
+        default=None, help="The column with the images, if it cannot be told.", metavar="NAME"
+    )
+    label_column: str | None = declare(
+        default=None, help="The column with the labels, if it cannot be told.", metavar="NAME"
+    )
+    text_column: str | None = declare(
+        default=None, help="The column with the captions, if it cannot be told.", metavar="NAME"
+    )
+    unlabelled: bool = declare(default=False, help="Take the images without labels or captions.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if sum(map(bool, (self.label_column, self.text_column, self.unlabelled))) > 1:
+            raise UsageError(
+                f"Give only one of {option('label_column')}, {option('text_column')} "
+                f"and {option('unlabelled')}."
+            )
+        if self.drop_leaked and self.validate == "header":
+            raise UsageError(
+                f"{option('drop_leaked')} must decode the images to find resized copies. "
+                f"Leave out {option('validate', 'header')}."
+            )
