@@ -7,6 +7,7 @@ from hypothesis import settings
 
 from tests.support import servers
 from tests.support.places import Place
+from tests.support.prefect_api import Api
 from tests.support.proxy import proxy_to
 
 # These libraries read them on import, which is before any fixture.
@@ -95,6 +96,23 @@ def proxy(s3, s3_server, monkeypatch):
     with proxy_to(s3_server.endpoint) as server:
         monkeypatch.setenv("AWS_ENDPOINT_URL", server.endpoint)
         yield server
+
+
+@pytest.fixture(scope="session")
+def server(_isolated, tmp_path_factory):
+    with servers.prefect(tmp_path_factory.mktemp("prefect"), os.environ) as url:
+        yield Api(url)
+
+
+@pytest.fixture
+def flows(server):
+    """`shardmill.flows`, talking to that server."""
+    from prefect.settings import PREFECT_API_URL, temporary_settings
+
+    from shardmill import flows
+
+    with temporary_settings({PREFECT_API_URL: str(server)}):
+        yield flows
 
 
 @pytest.fixture
