@@ -27,7 +27,7 @@ def thread_pool(threads: int) -> ThreadPoolExecutor:
 def ordered_map(
     function: Callable[[In], Out], items: Iterable[In], threads: int
 ) -> Generator[Out, None, None]:
-    """Like `map`, on threads. Unlike `Executor.map`, it reads `items` only a little ahead."""
+    """Map `function` over `items` on threads, in order, reading `items` only a little ahead."""
     if threads <= 1:
         yield from map(function, items)
         return

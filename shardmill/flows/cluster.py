@@ -12,6 +12,7 @@ from prefect.settings import get_current_settings
 from prefect_dask import PrefectDaskClient
 
 from shardmill._errors import UsageError
+from shardmill._spelling import option
 from shardmill.flows.executor import PrefectEngine, part_task
 from shardmill.flows.server import shown_url
 from shardmill.tasks.pipeline import dask as cluster
@@ -65,5 +66,5 @@ def _check_server_is_reached(client: Any) -> None:
         if answer is False:
             raise UsageError(
                 f"The Dask worker {worker} cannot reach the Prefect server at {shown_url(url)}. "
-                "Use a server that the cluster can reach, or give --no-prefect."
+                f"Use a server that the cluster can reach, or give {option('prefect', False)}."
             )

@@ -27,6 +27,7 @@ from prefect.settings import (
 )
 
 from shardmill._errors import ShardmillError, UsageError
+from shardmill._spelling import option
 
 _START_SECONDS = 180  # Prefect's own 20 is too short for a first start on a small machine.
 _SETTLE_SECONDS = 20
@@ -42,7 +43,7 @@ def any_server() -> Iterator[None]:
         with embedded_server():
             yield
         return
-    check_answers(url, "Start it, correct PREFECT_API_URL, or give --no-prefect.")
+    check_answers(url, f"Start it, correct PREFECT_API_URL, or give {option('prefect', False)}.")
     yield
 
 
@@ -105,7 +106,7 @@ def _free_port(asked: int | None) -> int:
         with suppress(OSError), socket.create_server(("127.0.0.1", port)) as held:
             return int(held.getsockname()[1])
     raise UsageError(
-        f"Port {asked} is taken. Give another --port, or set PREFECT_API_URL to use a "
+        f"Port {asked} is taken. Give another {option('port')}, or set PREFECT_API_URL to use a "
         "Prefect server that already runs."
     )
 
@@ -128,7 +129,8 @@ def embedded_server() -> Iterator[None]:
     except RuntimeError as error:
         server.stop()
         raise ShardmillError(
-            f"Prefect's embedded server did not start: {error} Give --no-prefect to run without."
+            f"Prefect's embedded server did not start: {error} "
+            f"Give {option('prefect', False)} to run without."
         ) from error
     try:
         with temporary_settings({PREFECT_API_URL: server.api_url}):

@@ -3,6 +3,7 @@
 import re
 
 from shardmill._errors import DatasetError, UsageError
+from shardmill._spelling import option
 from shardmill.storage.locations import Location
 from shardmill.store.log import CommitLog
 from shardmill.store.records import DatasetState
@@ -34,7 +35,7 @@ def tag(dataset: Location, name: str, *, force: bool = False) -> int:
         if name in state.tags and not force:
             raise DatasetError(
                 f"{name!r} already names version {state.tags[name]} of {storage.root}, and keeps "
-                "it from being vacuumed. To move the tag, give --force."
+                f"it from being vacuumed. To move the tag, give {option('force', True)}."
             )
         return state.model_copy(update={"tags": state.tags | {name: number}})
 

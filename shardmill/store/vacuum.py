@@ -20,6 +20,7 @@ from functools import cache, partial
 import pyarrow.compute as pc
 
 from shardmill._errors import DatasetError, StorageError, UsageError
+from shardmill._spelling import option
 from shardmill._threads import for_each, ordered_map
 from shardmill.storage.base import Storage, Upload, Usage
 from shardmill.storage.locations import Location
@@ -67,9 +68,9 @@ def vacuum(
     and unfinished uploads go once nothing has been written to them for that long.
     """
     if type(keep) is not int or keep < 1:
-        raise UsageError(f"--keep is {keep!r}. Give a whole number of 1 or more.")
+        raise UsageError(f"{option('keep')} is {keep!r}. Give a whole number of 1 or more.")
     storage = open_for_writing(dataset)
-    run = _Vacuum(storage, keep, parse_duration(grace, "--grace"))
+    run = _Vacuum(storage, keep, parse_duration(grace, option("grace")))
     log = CommitLog(storage, DatasetState)
     if dry_run:
         run.next_state(with_retries(log.head)[1])
@@ -181,7 +182,8 @@ class _Vacuum:
                 if not lax:
                     raise DatasetError(
                         f"Nothing was deleted, because version {entry.version} is damaged. {error} "
-                        "Or roll back to a whole one, and let this expire with a lower --keep."
+                        "Or roll back to a whole one, and let this expire with a lower "
+                        f"{option('keep')}."
                     ) from error
             folders |= self._folders_by_build.get(entry.build, {version.folder})
         return folders
