@@ -1,11 +1,18 @@
-"""Running checks as Great Expectations suites, one suite a table."""
+"""Running the built-in checks with Great Expectations.
+
+The library takes as long to set up an expectation as to evaluate it on many thousands of rows.
+Every rule judges each row by itself, so checks with the same rule share one validation of all
+their rows. A check that fails gets a validation of its own, which finds the failing rows.
+"""
 
 import threading
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import great_expectations as gx
+import pyarrow as pa
 from great_expectations.data_context.types.base import (
     DataContextConfig,
     InMemoryStoreBackendDefaults,
@@ -13,33 +20,48 @@ from great_expectations.data_context.types.base import (
 )
 from great_expectations.expectations.expectation_configuration import ExpectationConfiguration
 
-from shardmill.tasks.model.checks import Check, Table
+from shardmill.tasks.model.checks import Check
 from shardmill.tasks.report.results import SHOWN_ROWS, CheckResult
 
 # Making a context replaces the library's process-wide current one.
 ONE_AT_A_TIME = threading.Lock()
 RESULT_FORMAT = {"result_format": "SUMMARY", "partial_unexpected_count": SHOWN_ROWS}
+_COUNTS_ONLY = {"result_format": "BASIC", "partial_unexpected_count": 0}
+_COLUMN_ARGUMENTS = ("column", "column_A", "column_B")
 
 
 def evaluate(checks: Sequence[Check]) -> list[CheckResult]:
-    by_table: dict[int, dict[int, Check]] = defaultdict(dict)
+    """Return each check's result, in order."""
+    alike: dict[str, list[int]] = defaultdict(list)
     for number, check in enumerate(checks):
-        by_table[id(check.table)][number] = check
+        if _looks_passed(check):
+            shape = check.rule.expectation, _arguments(check), _columns(check).schema.types
+            alike[repr(shape)].append(number)
 
-    answers: dict[int, Any] = {}
+    results: dict[int, CheckResult] = {}
     with ONE_AT_A_TIME:
-        whole_table = batch_definition()
-        for numbered in by_table.values():
-            answers |= _validate(whole_table, next(iter(numbered.values())).table, numbered)
-    return [_result(check, answers.get(number)) for number, check in enumerate(checks)]
+        for numbers in alike.values():
+            rows = pa.concat_tables(_columns(checks[number]) for number in numbers)
+            success, found = _validate(checks[numbers[0]], rows, _COUNTS_ONLY)
+            if success and _examined(found) == len(rows):
+                for number in numbers:
+                    counts = {"element_count": len(checks[number].table.rows)}
+                    results[number] = _result(checks[number], success, counts)
+        for number, check in enumerate(checks):
+            if number not in results:
+                results[number] = _result(check, *_validate(check, _columns(check), RESULT_FORMAT))
+    return [results[number] for number in range(len(checks))]
 
 
+@cache
 def batch_definition() -> Any:
+    """Return the library's handle for validating a DataFrame. Use it under `ONE_AT_A_TIME`."""
     asset = new_context().data_sources.add_pandas("shardmill").add_dataframe_asset("tables")
     return asset.add_batch_definition_whole_dataframe("whole")
 
 
 def new_context() -> Any:
+    """Return a context that stores nothing on disk and sends no analytics."""
     config = DataContextConfig(
         store_backend_defaults=InMemoryStoreBackendDefaults(),
         analytics_enabled=False,
@@ -48,29 +70,44 @@ def new_context() -> Any:
     return gx.get_context(mode="ephemeral", project_config=config)
 
 
-def _validate(whole_table: Any, table: Table, checks: dict[int, Check]) -> dict[int, Any]:
-    suite = gx.ExpectationSuite(
-        name=table.name,
-        expectations=[
-            ExpectationConfiguration(
-                type=check.rule.expectation, kwargs=dict(check.rule.arguments), meta={"n": number}
-            ).to_domain_obj()
-            for number, check in checks.items()
-        ],
-    )
-    # Text columns that only the messages use would cost most of the time and memory.
-    named = {value for check in checks.values() for value in check.rule.arguments.values()}
-    frame = table.rows.select([c for c in table.rows.column_names if c in named]).to_pandas()
-    batch = whole_table.get_batch({"dataframe": frame})
-    outcome = batch.validate(suite, result_format=dict(RESULT_FORMAT))
-    return {answer.expectation_config.meta["n"]: answer for answer in outcome.results}
+def _looks_passed(check: Check) -> bool:
+    """Guess the verdict with Arrow. A wrong guess costs time, and changes no result."""
+    try:
+        return not check.looks_failed()
+    except pa.ArrowException:  # Such as a missing column, which the validation reports.
+        return False
 
 
-def _result(check: Check, answer: Any) -> CheckResult:
-    found = answer.result if answer is not None else {}
-    rows = check.table.rows
+def _columns(check: Check) -> pa.Table:
+    """Return only the columns that the rule reads, each under the name of its argument."""
+    rows, arguments = check.table.rows, check.rule.arguments
+    present = [key for key in _COLUMN_ARGUMENTS if arguments.get(key) in rows.column_names]
+    return pa.table({key: rows[arguments[key]] for key in present})
+
+
+def _arguments(check: Check) -> dict[str, Any]:
+    """Return the rule's arguments, for the table that `_columns` gives."""
+    arguments = check.rule.arguments
+    return {key: key if key in _COLUMN_ARGUMENTS else value for key, value in arguments.items()}
+
+
+def _validate(
+    check: Check, rows: pa.Table, result_format: dict[str, Any]
+) -> tuple[bool, dict[str, Any]]:
+    """Return whether `rows` meet the check's rule, and the library's counts."""
+    expectation = ExpectationConfiguration(check.rule.expectation, _arguments(check))
+    batch = batch_definition().get_batch({"dataframe": rows.to_pandas()})
+    answer = batch.validate(expectation.to_domain_obj(), result_format=dict(result_format))
+    return bool(answer.success), answer.result
+
+
+def _examined(found: dict[str, Any]) -> int:
     # Great Expectations passes a table with no rows, and skips nulls and NaN.
-    examined = int(found.get("element_count", 0)) - int(found.get("missing_count") or 0)
+    return int(found.get("element_count", 0)) - int(found.get("missing_count") or 0)
+
+
+def _result(check: Check, success: bool, found: dict[str, Any]) -> CheckResult:
+    rows, examined = check.table.rows, _examined(found)
     ran = examined == len(rows) > 0
     failing = found.get("partial_unexpected_index_list") or []
     expected, observed = check.rule.values(rows) if ran else ("", "not examined")
@@ -81,7 +118,7 @@ def _result(check: Check, answer: Any) -> CheckResult:
         arguments=check.rule.arguments,
         warning=check.warning,
         ran=ran,
-        success=ran and bool(answer.success),
+        success=ran and success,
         rows=examined,
         failing_rows=int(found.get("unexpected_count", 0)),
         details=[check.explain(rows.slice(index, 1).to_pylist()[0]) for index in failing],
