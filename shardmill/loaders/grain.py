@@ -12,15 +12,15 @@ import numpy as np
 
 from shardmill._errors import UsageError
 from shardmill._threads import usable_cores
-from shardmill.loaders.datasets.base import content_id, order_for
-from shardmill.loaders.loader import make_engine
+from shardmill.loaders.datasets.wrapper import as_dataset
+from shardmill.loaders.loader import make_prefetcher
 from shardmill.loaders.order.permutation import Indices
-from shardmill.loaders.order.shuffle import ORDER_VERSION
+from shardmill.loaders.order.shuffle import ORDER_VERSION, Order
 from shardmill.loaders.order.steps import Steps, UnevenStepsError
 from shardmill.loaders.states import damaged_state, new_state, read_state
+from shardmill.loaders.transforms.pushdown import push_down_decoding
 from shardmill.loaders.workers.batches import BatchMaker, Operation, Step, sample_operations
-from shardmill.loaders.workers.core import Batches, Failed
-from shardmill.loaders.workers.first_steps import with_first_steps
+from shardmill.loaders.workers.prefetcher import Batches, Failed
 
 __all__ = [
     "Batch",
@@ -36,17 +36,29 @@ _ENDLESS = 2**62
 
 
 class MapTransform(ABC):
+    """An operation whose `map` takes one sample and returns one."""
+
     @abstractmethod
     def map(self, element: Any) -> Any: ...
 
 
 class RandomMapTransform(ABC):
+    """An operation whose `random_map` also gets a generator that is seeded for the sample."""
+
     @abstractmethod
     def random_map(self, element: Any, rng: np.random.Generator) -> Any: ...
 
 
 @dataclass(frozen=True)
 class Batch:
+    """Groups samples into batches. The operations after it are applied to whole batches.
+
+    Args:
+        batch_size: The samples in one shard's batch.
+        drop_remainder: Whether to leave out a short last batch.
+        batch_fn: Makes a batch from a list of samples. By default they become NumPy arrays.
+    """
+
     batch_size: int
     drop_remainder: bool = False
     batch_fn: Callable[[Sequence[Any]], Any] | None = None
@@ -58,6 +70,13 @@ class Batch:
 
 @dataclass(frozen=True)
 class ShardOptions:
+    """Which share of the data this process reads.
+
+    Args:
+        shard_index, shard_count: This process's number, and the number of processes.
+        drop_remainder: Whether to leave out the samples that the shards cannot share equally.
+    """
+
     shard_index: int
     shard_count: int
     drop_remainder: bool = False
@@ -71,13 +90,26 @@ class ShardOptions:
 
 
 class NoSharding(ShardOptions):
+    """One shard, which reads all of the data."""
+
     def __init__(self) -> None:
         super().__init__(shard_index=0, shard_count=1)
 
 
 @dataclass(frozen=True)
 class IndexSampler:
-    """Each epoch is shuffled whole and then sharded, so over time a shard sees all of the data."""
+    """The order of the samples. Each epoch is shuffled whole and then dealt out to the shards.
+
+    Args:
+        num_records: How many of the dataset's samples to read, usually all.
+        shard_options: This process's shard.
+        shuffle: Whether each epoch has a new random order. It needs a seed.
+        num_epochs: How many epochs to give, or None for no end.
+        seed: Decides the order, and the random numbers that the operations get.
+
+    Raises:
+        UsageError: A number is out of range, or `shuffle` has no seed.
+    """
 
     num_records: int
     shard_options: ShardOptions = field(default_factory=NoSharding)
@@ -95,10 +127,28 @@ class IndexSampler:
 
 
 class DataLoader:
-    """One stream over all of the sampler's epochs. Its batches do not depend on `worker_count`.
+    """One stream of batches over all of the sampler's epochs.
 
-    With `worker_count` 0 threads do the work, and otherwise that many processes.
-    docs/front-ends.md lists the differences from Grain's.
+    The batches do not depend on `worker_count`. docs/front-ends.md lists the differences from
+    Grain's loader.
+
+    Args:
+        data_source: Any object with `__len__` and `__getitem__`.
+        sampler: This module's `IndexSampler`, or Grain's.
+        operations: Maps and random maps, with at most one `Batch` among them.
+        worker_count: The number of processes. 0 uses threads, and None a process for each core.
+        worker_buffer_size: How many finished batches each process may hold.
+        shard_options: Replaces the sampler's.
+        read_options: Only its `num_threads` is used.
+        enable_profiling: Accepted and unused; see `stats`.
+
+    Raises:
+        UsageError: An argument is wrong, or the shards cannot take equally many batches.
+        LoaderError: During a loop, if a sample fails or a batch times out.
+
+    Example:
+        sampler = IndexSampler(len(data), shuffle=True, num_epochs=1, seed=0)
+        loader = DataLoader(data_source=data, sampler=sampler, operations=[Batch(64)])
     """
 
     def __init__(
@@ -113,7 +163,7 @@ class DataLoader:
         read_options: Any = None,
         enable_profiling: bool = False,
     ) -> None:
-        self._source, self._sampler = data_source, _ours(sampler)
+        self._dataset, self._sampler = as_dataset(data_source), _as_index_sampler(sampler)
         if self._sampler.num_records > len(data_source):
             raise UsageError(
                 f"num_records is {self._sampler.num_records:,}, but the source has "
@@ -132,9 +182,9 @@ class DataLoader:
         )
         self._batch = None if at is None else operations[at]
         collate_fn = getattr(self._batch, "batch_fn", None) if self._batch else itemgetter(0)
-        reading, steps = with_first_steps(data_source, operations[:at])
+        reading, steps = push_down_decoding(self._dataset, operations[:at])
         self._maker = BatchMaker(
-            source=reading,
+            dataset=reading,
             seed=int(self._sampler.seed or 0),
             operations=sample_operations(steps, collated_by_us=collate_fn is None),
             collate_fn=collate_fn,
@@ -144,7 +194,7 @@ class DataLoader:
         processes = usable_cores() if worker_count is None else worker_count
         prefetch = processes * (worker_buffer_size + 1) or None
         threads = getattr(read_options, "num_threads", None)
-        self._engine = make_engine(data_source, threads, processes, prefetch, None)
+        self._prefetcher = make_prefetcher(self._dataset, threads, processes, prefetch, None)
         self._beginning = (0, self._steps(0).global_batch)
         self._loaded: tuple[int, int] | None = None
         self._newest = [self._beginning]
@@ -154,21 +204,22 @@ class DataLoader:
         return DataLoaderIterator(self, self._newest)
 
     def state_dict(self) -> dict[str, Any]:
-        """What the newest iterator has given, as JSON. It is the same on every shard."""
+        """Return the newest iterator's position, as a dict for JSON. Every shard's is the same."""
         return self._state(self._loaded or self._newest[0])
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """The next iterator continues from `state`, on any number of shards and workers."""
+        """Make the next iterator continue from `state`, on any number of shards and workers."""
         self._loaded = self._cursor(state)
 
     def stats(self) -> dict[str, float]:
-        return self._engine.stats.summary()
+        """Return timings as `Loader.stats` does."""
+        return self._prefetcher.stats.summary()
 
     def _identity(self) -> dict[str, Any]:
         return {
             "order_version": ORDER_VERSION,
             "samples": self._sampler.num_records,
-            "content": content_id(self._source),
+            "content": self._dataset.fingerprint,
             "seed": self._maker.seed,
             "shuffle": bool(self._sampler.shuffle),
         }
@@ -212,14 +263,15 @@ class DataLoader:
 
     def _indices(self, positions: Indices, order_batch: int) -> Indices:
         size = self._sampler.num_records
-        source = self._source if size == len(self._source) else None
-        order = order_for(source, size, self._sampler.shuffle, self._maker.seed, order_batch)
+        settings = self._sampler.shuffle, self._maker.seed, order_batch
+        is_whole = size == len(self._dataset)
+        order = self._dataset.sample_order(*settings) if is_whole else Order(size, *settings)
         epochs, within = np.divmod(positions, size)
         spanned = range(int(epochs[0]), int(epochs[-1]) + 1)
         return np.concatenate([order.indices(epoch, within[epochs == epoch]) for epoch in spanned])
 
     def _run(self, cursor: list[tuple[int, int]]) -> Iterator[Any]:
-        with closing(self._engine.run(self._maker, self._tasks(*cursor[0]))) as made:
+        with closing(self._prefetcher.run(self._maker, self._tasks(*cursor[0]))) as made:
             for task, batch in made:
                 if not isinstance(batch, Failed):
                     cursor[0] = (task.position_after, cursor[0][1])
@@ -227,8 +279,10 @@ class DataLoader:
 
 
 class DataLoaderIterator:
+    """An iterator with Grain's `get_state` and `set_state`."""
+
     def __init__(self, loader: DataLoader, cursor: list[tuple[int, int]]) -> None:
-        # The cursor is shared, not the iterator: a `break` must be able to end its workers.
+        # The loader holds only the cursor, so that dropping this iterator ends its workers.
         self._loader, self._cursor = loader, cursor
         self._batches = Batches(loader._run(cursor))
 
@@ -246,8 +300,8 @@ class DataLoaderIterator:
         self._batches = Batches(self._loader._run(self._cursor))
 
 
-def _ours(sampler: Any) -> IndexSampler:
-    """Grain's own IndexSampler is taken for its settings."""
+def _as_index_sampler(sampler: Any) -> IndexSampler:
+    """Accept Grain's own IndexSampler too, by copying its settings."""
     if isinstance(sampler, IndexSampler):
         return sampler
     try:

@@ -22,26 +22,31 @@ from shardmill.loaders.front_ends.sampled import (
     epoch_counters,
     samplers_within,
 )
-from shardmill.loaders.workers.core import Batches, Engine, Failed
+from shardmill.loaders.workers.prefetcher import Batches, Failed, Prefetcher
 
 __all__ = ["DataLoader", "get_worker_info"]
 
 
 class DataLoader(Resumable, io.DataLoader):  # type: ignore[misc]
-    """Paddle's own arguments, checks, samplers and collation, on shardmill's engine.
+    """`paddle.io.DataLoader` with exact resume, run on shardmill's workers.
 
-    It adds `state_dict` and `load_state_dict`, replaces dead workers, and seeds the workers'
+    The arguments, their errors, the samplers and the collation are Paddle's own. It adds
+    `state_dict`, `load_state_dict` and `stats`, replaces dead workers, and seeds the workers'
     global generators for each batch. docs/front-ends.md lists the differences.
+
+    Example:
+        loader = DataLoader(dataset, batch_size=64, shuffle=True, num_workers=4)
+        loader.load_state_dict(checkpoint["loader"])
     """
 
     def __iter__(self) -> Iterator[Any]:
-        engine = self._epochs.engine
-        engine.processes, engine.prefetch = (
+        prefetcher = self._epochs.prefetcher
+        prefetcher.processes, prefetcher.prefetch = (
             self.num_workers,
             self.num_workers * self.prefetch_factor,
         )
-        engine.timeout = self.timeout or math.inf
-        engine.persistent = self._persistent_workers and self.num_workers > 0
+        prefetcher.timeout = self.timeout or math.inf
+        prefetcher.persistent = self._persistent_workers and self.num_workers > 0
         batches = self._epochs.begin(self._framework())
         length = None if isinstance(self.dataset, io.IterableDataset) else self.__len__
         if not paddle.in_dynamic_mode():
@@ -51,10 +56,10 @@ class DataLoader(Resumable, io.DataLoader):  # type: ignore[misc]
 
     @cached_property
     def _epochs(self) -> SampledEpochs:  # type: ignore[override]
-        return SampledEpochs(Engine(processes=self.num_workers))
+        return SampledEpochs(Prefetcher(processes=self.num_workers))
 
     def _feeds(self, batches: Iterator[Any]) -> Iterator[Any]:
-        """Static mode: one batch for each place."""
+        """Group the batches for static mode, which feeds one batch to each place."""
         while group := list(islice(batches, len(self.places))):
             if failed := [batch for batch in group if isinstance(batch, Failed)]:
                 yield failed[0]

@@ -1,4 +1,4 @@
-"""This process's place among the trainers, from a framework that the trainer already set up."""
+"""Finding this process's rank, from a process group that the trainer has already set up."""
 
 import logging
 import os
@@ -11,9 +11,12 @@ from typing import NamedTuple
 import numpy as np
 
 from shardmill._errors import DatasetError, UsageError
+from shardmill.store.records import digest
 
 
 class Group(NamedTuple):
+    """`name` says where the rank came from. `gather` collects a list from every rank."""
+
     rank: int
     size: int
     name: str
@@ -72,6 +75,7 @@ def _variables() -> Group | None:
 
 
 def choose_rank(rank: int | None, world_size: int | None) -> Group:
+    """Check the rank and world size that the caller gave, and find those that it left out."""
     group = find_group()
     size = group.size if world_size is None else world_size
     if rank is None and size not in (1, group.size):
@@ -91,11 +95,15 @@ def _announce(rank: int, size: int, name: str) -> None:
     )
 
 
-def check_ranks_agree(group: Group, version: int, content_id: str) -> None:
-    """A collective call. A publish between two ranks' opening of `latest` would split the job."""
+def check_ranks_agree(group: Group, version: int, fingerprint: str | None) -> None:
+    """Fail if the ranks opened different data. Every rank must call this.
+
+    It happens when a version is published while the ranks are opening `latest`.
+    """
     if group.gather is None or group.size == 1:
         return
-    everyone = group.gather([version, int(content_id[:7], 16), int(content_id[7:14], 16)])
+    hashed = digest(fingerprint)  # Sent as two numbers, because JAX gathers only int32.
+    everyone = group.gather([version, int(hashed[:7], 16), int(hashed[7:14], 16)])
     for rank, (other_version, *content) in enumerate(everyone):
         if content != everyone[0][1:]:
             raise DatasetError(

@@ -1,4 +1,4 @@
-"""Checking a saved loader state."""
+"""Writing and checking the states that loaders save."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -15,7 +15,7 @@ def new_state(loader: str, identity: Mapping[str, Any], **progress: Any) -> dict
 def read_state(
     state: Any, loader: str, identity: Mapping[str, Any], *counters: str
 ) -> tuple[int, ...]:
-    """Refuse a state of another loader, format, data or order; return its named counters."""
+    """Return a state's `counters`. Refuse a state from another loader, format, data or order."""
     version = state.get("format_version") if isinstance(state, Mapping) else None
     if type(version) is not int:
         raise UsageError("This is not a loader's state. Give what state_dict() returned.")

@@ -14,18 +14,31 @@ __all__ = ["BinaryDataset", "as_tf_dataset"]
 
 
 class BinaryDataset(binaries.BinaryDataset):
-    """`shardmill.loaders.BinaryDataset`, giving tensors."""
+    """The same as `shardmill.loaders.BinaryDataset`, but its batches are tensors."""
 
     def __getitem__(self, index: SupportsIndex) -> Any:
         return tf.nest.map_structure(tf.convert_to_tensor, super().__getitem__(index))
 
 
 def as_tf_dataset(loader: Any, *arguments: Any, repeat: bool = False, **options: Any) -> Any:
-    """A `tf.data.Dataset` over a `Loader`, or over a source and `Loader`'s other arguments.
+    """Return a loader's batches as a `tf.data.Dataset`. One pass over it is one epoch.
 
-    One pass is one epoch, or with `repeat` there is no end. Shapes are static, the batch size too
-    unless the last batch is short. Under `last_batch="pad"`, `(x, y)` becomes `(x, y, mask)`,
-    which Keras takes as sample weights. The dataset has `state_dict` and `load_state_dict`.
+    Shapes are static. So is the batch size, unless the last batch is short. Under
+    `last_batch="pad"`, `(x, y)` becomes `(x, y, mask)`, which Keras takes as sample weights.
+
+    Args:
+        loader: A `Loader`, or a dataset to build one from.
+        *arguments, **options: `Loader`'s other arguments, if `loader` is a dataset.
+        repeat: Run across epochs without end, for use with `steps_per_epoch`.
+
+    Returns:
+        A `tf.data.Dataset` that also has `state_dict` and `load_state_dict`.
+
+    Raises:
+        UsageError: An epoch has no batch, or arguments are given together with a `Loader`.
+
+    Example:
+        model.fit(as_tf_dataset(open_dataset("criteo@7"), 8192, shuffle=True), epochs=3)
     """
     if not isinstance(loader, Loader):
         loader = Loader(loader, *arguments, **options)
@@ -62,7 +75,7 @@ def as_tf_dataset(loader: Any, *arguments: Any, repeat: bool = False, **options:
         batches, output_signature=tf.nest.map_structure(specification, shaped(example))
     )
     settings = tf.data.Options()
-    # The loader reads ahead itself. A second queue would count batches that no one has had yet.
+    # The loader reads ahead itself. A second queue would put unseen batches in the state.
     settings.experimental_optimization.inject_prefetch = False
     settings.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
     dataset = dataset.with_options(settings)

@@ -22,16 +22,21 @@ from shardmill.loaders.front_ends.sampled import (
     epoch_counters,
     samplers_within,
 )
-from shardmill.loaders.workers.core import Batches, Engine
+from shardmill.loaders.workers.prefetcher import Batches, Prefetcher
 
 __all__ = ["DataLoader", "get_worker_info"]
 
 
 class DataLoader(Resumable, data.DataLoader):  # type: ignore[misc]
-    """torch's own arguments, checks, samplers and collation, on shardmill's engine.
+    """`torch.utils.data.DataLoader` with exact resume, run on shardmill's workers.
 
-    It adds `state_dict` and `load_state_dict`, replaces dead workers, and seeds the workers'
+    The arguments, their errors, the samplers and the collation are torch's own. It adds
+    `state_dict`, `load_state_dict` and `stats`, replaces dead workers, and seeds the workers'
     global generators for each batch. docs/front-ends.md lists the differences.
+
+    Example:
+        loader = DataLoader(dataset, batch_size=64, shuffle=True, num_workers=4)
+        loader.load_state_dict(checkpoint["loader"])
     """
 
     def __iter__(self) -> Iterator[Any]:
@@ -40,12 +45,15 @@ class DataLoader(Resumable, data.DataLoader):  # type: ignore[misc]
                 "Each worker would give the whole DataPipe. Use num_workers=0, or an "
                 "IterableDataset that shards itself by get_worker_info()."
             )
-        engine = self._epochs.engine
-        engine.processes, engine.context = self.num_workers, self.multiprocessing_context
-        engine.prefetch = self.num_workers * (self.prefetch_factor or 0)
-        engine.timeout, engine.persistent = self.timeout or math.inf, self.persistent_workers
+        prefetcher = self._epochs.prefetcher
+        prefetcher.processes, prefetcher.context = self.num_workers, self.multiprocessing_context
+        prefetcher.prefetch = self.num_workers * (self.prefetch_factor or 0)
+        prefetcher.timeout, prefetcher.persistent = (
+            self.timeout or math.inf,
+            self.persistent_workers,
+        )
         if self.pin_memory and _can_pin():
-            engine.finish = partial(_pinned, torch.accelerator.current_device_index())
+            prefetcher.finish = partial(_pinned, torch.accelerator.current_device_index())
         elif self.pin_memory:
             warnings.warn(
                 "'pin_memory' argument is set as true but no accelerator that can pin memory is "
@@ -56,7 +64,7 @@ class DataLoader(Resumable, data.DataLoader):  # type: ignore[misc]
 
     @cached_property
     def _epochs(self) -> SampledEpochs:  # type: ignore[override]
-        return SampledEpochs(Engine(processes=self.num_workers))
+        return SampledEpochs(Prefetcher(processes=self.num_workers))
 
     def _framework(self) -> Framework:
         is_stream = isinstance(self.dataset, data.IterableDataset)

@@ -13,7 +13,7 @@ import pytest
 from shardmill import publish
 from shardmill.cli import demo_data
 from tests.support.servers import free_ports
-from tests.support.sources import picture, write_criteo
+from tests.support.sources import picture
 
 pytestmark = pytest.mark.slow
 
@@ -21,7 +21,7 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
 @pytest.fixture(scope="module")
-def published(tmp_path_factory):
+def demo(tmp_path_factory):
     folder = tmp_path_factory.mktemp("examples")
     for name, write in (("shapes", demo_data.write_images), ("clicks", demo_data.write_criteo)):
         write(folder / f"{name}-source")
@@ -48,12 +48,12 @@ def by_step(lines):
     return steps
 
 
-def test_two_ranks_killed_and_resumed_on_one_see_the_unbroken_runs_samples(published, tmp_path):
+def test_two_ranks_killed_and_resumed_on_one_see_the_unbroken_runs_samples(demo, tmp_path):
     import torch
 
     arguments = (
         EXAMPLES / "torch_classifier.py",
-        published / "shapes@1",
+        demo / "shapes@1",
         "--epochs",
         12,
         "--checkpoint",
@@ -75,14 +75,13 @@ def test_two_ranks_killed_and_resumed_on_one_see_the_unbroken_runs_samples(publi
     assert saved[0] == saved[1]
 
 
-def test_the_keras_click_model_learns(published):
-    assert float(example("keras_clicks.py", published / "clicks").split("test AUC")[1]) > 0.6
+def test_the_keras_click_model_learns(demo):
+    assert float(example("keras_clicks.py", demo / "clicks").split("test AUC")[1]) > 0.6
 
 
-def test_the_paddle_loop_learns(published):
+def test_the_paddle_loop_learns(demo):
     losses = [
-        float(line.split()[-1])
-        for line in example("paddle_loop.py", published / "shapes").splitlines()
+        float(line.split()[-1]) for line in example("paddle_loop.py", demo / "shapes").splitlines()
     ]
     assert losses[-1] < 0.9 * losses[0]
 
@@ -124,10 +123,8 @@ except shardmill.DatasetError as error:
 
 
 @pytest.mark.parametrize("framework", JOIN)
-def test_a_process_group_gives_the_rank_and_catches_split_versions(disk, framework):
-    for seed in (1, 2):
-        write_criteo(disk / "source", seed)
-        publish(disk / "source", disk / "data")
+def test_a_process_group_gives_the_rank_and_catches_split_versions(published, framework):
+    data = published("criteo", seeds=(0, 1)).location
     addresses = [f"127.0.0.1:{port}" for port in free_ports(2)]
     ranks = [
         subprocess.Popen(
@@ -136,7 +133,7 @@ def test_a_process_group_gives_the_rank_and_catches_split_versions(disk, framewo
                 "-c",
                 RANK.format(JOIN[framework]),
                 str(rank),
-                disk / "data",
+                data,
                 *addresses,
             ],
             stdout=subprocess.PIPE,

@@ -12,26 +12,21 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from shardmill import LoaderError, UsageError
-from shardmill.loaders import Loader, mix
-from shardmill.loaders.datasets.base import Source
-from shardmill.loaders.order.shuffle import Blocks
+from shardmill.loaders import Blocks, Dataset, Loader, mix
 from tests.support.datasets import Noise, Numbers, plain, raises_at
 
 
-class InBlocks(Source):
-    _content_id = "blocks"
+class InBlocks(Dataset):
+    fingerprint = "blocks"
 
     def __init__(self, size):
-        self.size, self._blocks = size, Blocks(2, np.array([size // 3, size - size // 3]))
+        self.size, self.cheap_runs = size, Blocks(2, np.array([size // 3, size - size // 3]))
 
     def __len__(self):
         return self.size
 
-    def _samples(self, indices):
+    def read_samples(self, indices):
         return iter(indices.tolist())
-
-    def _where(self, index):
-        return "here"
 
 
 SOURCES = st.one_of(

@@ -1,10 +1,15 @@
-"""Using a cache of decoded images. Importable, so that spawned processes can."""
+"""Filling and inspecting the loader's caches."""
 
 import random
+from pathlib import Path
 
 import numpy as np
 
-from shardmill.loaders.datasets.decoded_cache import DecodedCache
+from shardmill.loaders.cache.decoded import DecodedCache
+
+
+def cached_files(folder):
+    return [path for path in Path(folder).rglob("*") if path.is_file() and path.name != "usage"]
 
 
 def entry(number):

@@ -1,109 +1,115 @@
-"""What shardmill's own sources offer the loader, beyond `__len__` and `__getitem__`."""
+"""The `Dataset` interface: what the loader asks of the data that it reads."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from operator import index as as_index
-from typing import Any, Protocol, SupportsIndex
+from typing import Any, SupportsIndex
 
 import numpy as np
 
 from shardmill.loaders.datasets.decoding import Decoding
 from shardmill.loaders.order.permutation import Indices
-from shardmill.loaders.order.shuffle import Blocks, Order
-from shardmill.store.records import digest
-
-_PROBES = 64
+from shardmill.loaders.order.shuffle import Blocks, Order, Ordering
 
 
-class Ordering(Protocol):
-    def indices(self, epoch: int, positions: Indices) -> Indices: ...
+class Dataset(ABC):
+    """Samples that are read by index, and what a loader must know to read them quickly.
 
+    A subclass provides `__len__`, `read_samples` and `fingerprint`. Every other member is
+    optional. To change or select the samples of another dataset, use `DatasetWrapper`.
 
-class Source(ABC):
-    _blocks: Blocks | None = None  # Set if samples are cheap only in runs.
-    _steps_ahead = 0  # The prefetch that its reads need.
-    _version_number: int | None = None
-    _is_deterministic = True
+    If a subclass overrides `__getitem__`, loaders read every sample through that method.
 
-    def __init_subclass__(cls) -> None:
-        """A user's own `__getitem__` must not be bypassed by the faster ways in."""
-        if "__getitem__" in vars(cls):
-            slow_ways = {
-                "_is_deterministic": False,
-                "_read_batch": Source._read_batch,
-                "_with_decoding": Source._with_decoding,
-                "__getitems__": vars(cls).get("__getitems__"),
-            }
-            for name, value in slow_ways.items():
-                setattr(cls, name, value)
+    Attributes:
+        cheap_runs: Set this if samples are cheap to read only in runs of neighbours. A large
+            dataset is then shuffled in whole runs.
+        steps_ahead: The least default `prefetch` that hides the latency of reads.
+        is_deterministic: False if reading draws from global random generators. Worker processes
+            then seed those generators before each sample.
+        published_version: The number of the published version that is read, if there is one.
+            The ranks of a process group then check that they opened the same data.
+
+    Example:
+        class Squares(Dataset):
+            fingerprint = "the squares below 100"
+
+            def __len__(self):
+                return 10
+
+            def read_samples(self, indices):
+                return iter(indices**2)
+    """
+
+    cheap_runs: Blocks | None = None
+    steps_ahead = 0
+    is_deterministic = True
+    published_version: int | None = None
 
     @abstractmethod
     def __len__(self) -> int: ...
 
     @abstractmethod
-    def _samples(self, indices: Indices) -> Iterator[Any]:
-        """One at a time, so that a batch's full-size images are never all in memory."""
+    def read_samples(self, indices: Indices) -> Iterator[Any]:
+        """Yield the samples at `indices`, an int64 array of numbers below `len(self)`.
+
+        Yield them one at a time, so that a batch's full-size images are never all in memory.
+        """
 
     @property
     @abstractmethod
-    def _content_id(self) -> str:
-        """The same for the same samples in the same order, wherever they lie."""
+    def fingerprint(self) -> str | None:
+        """Text that identifies the samples and their order, wherever they are stored.
 
-    @abstractmethod
-    def _where(self, index: int) -> str: ...
+        A loader refuses a state that was saved with another fingerprint. With None, it can
+        compare only the lengths.
+        """
 
-    def _read_batch(self, indices: Indices) -> Any:
-        """The samples already collated, if that is faster; else None."""
+    def read_batch(self, indices: Indices) -> Any:
+        """Return the samples of `read_samples` already collated, or None if that is no faster."""
         return None
 
-    def _with_decoding(self, decoding: Decoding) -> "Source | None":
-        """A copy whose images are decoded that way; None if it decodes none."""
+    def read_ahead(self, indices: Indices) -> None:  # noqa: B027
+        """Start fetching samples that will be read soon, without waiting for them."""
+
+    def sample_order(self, shuffle: bool, seed: int, global_batch: int) -> Ordering:
+        """Return the mapping from positions in an epoch to indices."""
+        return Order(len(self), shuffle, seed, global_batch, self.cheap_runs)
+
+    def with_decoding(self, decoding: Decoding) -> "Dataset | None":
+        """Return this dataset with its images resized and cached as `decoding` says.
+
+        The dataset itself is not changed. Return None if it decodes no images.
+        """
         return None
 
-    def _run_ahead(self, indices: Indices) -> None:  # noqa: B027
-        """Begin fetching samples that will be wanted soon."""
-
-    def _order(self, shuffle: bool, seed: int, global_batch: int) -> Ordering:
-        return Order(len(self), shuffle, seed, global_batch, self._blocks)
+    def describe_sample(self, index: int) -> str | None:
+        """Say where a sample comes from, for an error message."""
+        return None
 
     def __getitem__(self, index: SupportsIndex) -> Any:
-        return next(self._samples(np.array([self._checked(index)])))
+        return next(self.read_samples(np.array([self._checked_index(index)])))
 
-    def __getitems__(self, indices: Sequence[SupportsIndex]) -> list[Any]:
-        checked = np.array([self._checked(index) for index in indices], np.int64)
-        self._run_ahead(checked)
-        return list(self._samples(checked)) if len(checked) else []
+    @property
+    def __getitems__(self) -> Callable[[Sequence[SupportsIndex]], list[Any]] | None:
+        """torch's method for reading many samples. None makes torch call `__getitem__` instead."""
+        return None if getitems_would_bypass_getitem(self) else self._read_list
 
-    def _checked(self, index: SupportsIndex) -> int:
+    def _read_list(self, indices: Sequence[SupportsIndex]) -> list[Any]:
+        checked = np.array([self._checked_index(index) for index in indices], np.int64)
+        self.read_ahead(checked)
+        return list(self.read_samples(checked)) if len(checked) else []
+
+    def _checked_index(self, index: SupportsIndex) -> int:
         position, size = as_index(index), len(self)
         if not -size <= position < size:
             raise IndexError(f"{self!r} has {size:,} samples, so there is no {position}.")
         return position % size
 
 
-def order_for(source: Any, size: int, shuffle: bool, seed: int, global_batch: int) -> Ordering:
-    if isinstance(source, Source):
-        return source._order(shuffle, seed, global_batch)
-    return Order(size, shuffle, seed, global_batch)
+def getitems_would_bypass_getitem(dataset: Dataset) -> bool:
+    """Whether a subclass overrides `__getitem__` and inherits a `__getitems__` that ignores it."""
+    members = map(vars, type(dataset).__mro__)
+    return "__getitems__" not in next(m for m in members if m.keys() & _READ_METHODS)
 
 
-def content_id(source: Any) -> str | None:
-    """None where only the length can be compared: a foreign dataset's samples may be random."""
-    if isinstance(source, Source):
-        return source._content_id
-    if isinstance(named := getattr(source, "content_id", None), str):
-        return digest(named)
-    if isinstance(source, list | tuple | range | np.ndarray) and len(source):
-        probes = (source[at * (len(source) - 1) // (_PROBES - 1)] for at in range(_PROBES))
-        return digest([_plain(sample) for sample in probes])
-    return None
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, np.ndarray | np.generic):
-        return _plain(value.reshape(-1)[:_PROBES].tolist())
-    if isinstance(value, dict):
-        return _plain(list(value.items()))
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value[:_PROBES]]
-    return value if isinstance(value, int | float | str) else None
+_READ_METHODS = {"__getitem__", "__getitems__"}

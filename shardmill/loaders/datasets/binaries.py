@@ -7,19 +7,36 @@ from typing import Any, SupportsIndex
 import numpy as np
 
 from shardmill._errors import SourceError, UsageError
-from shardmill.loaders.datasets.fetching import Shelf
+from shardmill.loaders.cache.prefetch import PrefetchCache
 from shardmill.storage.locations import Location, open_file
 from shardmill.storage.retries import with_retries
 
-_COLUMNS = (1, 13, 26)
+_COLUMNS = (1, 13, 26)  # Of Criteo's label, dense and category files.
 
 
 class BinaryDataset:
-    """Indexed by step: `((dense float32 [B, 13], category int64 [B, 26]), label float32 [B, 1])`.
+    """Batches from Criteo's three binary files, indexed by step.
 
-    At step i, rank r reads `batch_size` rows from `(i * global_size + r) * batch_size`. Without
-    `drop_last` the ranks share what is left in one more step, unless some would get no row.
-    With `log`, dense is log(x + 3). The `prefetch` steps after the one asked for are read ahead.
+    A batch is `((dense float32 [B, 13], category int64 [B, 26]), label float32 [B, 1])`. At step
+    i, rank r reads `batch_size` rows, starting at row `(i * global_size + r) * batch_size`.
+
+    Args:
+        label_bin, dense_bin, category_bin: The files' paths or URLs.
+        batch_size: The rows in one rank's batch.
+        drop_last: If False, the ranks share the remaining rows in one more step, unless that
+            would leave a rank with no row.
+        global_rank, global_size: This rank, and the number of ranks.
+        prefetch: How many of the following steps are read in the background.
+        label_raw_type, dense_raw_type, category_raw_type: The files' NumPy or TensorFlow types.
+        log: Whether to return log(x + 3) for each dense value x.
+
+    Raises:
+        SourceError: A file is missing, or the files hold different numbers of rows.
+        UsageError: The batch size, prefetch or rank is out of range.
+
+    Example:
+        data = BinaryDataset("label.bin", "dense.bin", "category.bin", batch_size=8192)
+        (dense, category), label = data[0]
     """
 
     def __init__(
@@ -46,13 +63,13 @@ class BinaryDataset:
             )
         self._files = [open_file(path) for path in (label_bin, dense_bin, category_bin)]
         self._types = [
-            np.dtype(getattr(kind, "as_numpy_dtype", kind))  # TensorFlow's types have that.
+            np.dtype(getattr(kind, "as_numpy_dtype", kind))  # TensorFlow's types have it.
             for kind in (label_raw_type, dense_raw_type, category_raw_type)
         ]
         self._row_bytes = [t.itemsize * n for t, n in zip(self._types, _COLUMNS, strict=True)]
         self._batch_size, self._rank, self._ranks = batch_size, global_rank, global_size
         self._prefetch, self._log = prefetch, log
-        self._ahead: Shelf[int, Any] = Shelf(prefetch + 1)
+        self._ahead: PrefetchCache[int, Any] = PrefetchCache(prefetch + 1)
 
         self._whole_steps, self._rest = divmod(self._rows(), batch_size * global_size)
         if not drop_last and 0 < self._rest < global_size:
@@ -81,7 +98,7 @@ class BinaryDataset:
             (storage.root, file.size // row_bytes, file.size % row_bytes)
             for (storage, file), row_bytes in zip(self._files, self._row_bytes, strict=True)
         ]
-        witness, rows, _ = sorted(sizes, key=lambda size: size[1])[1]  # Two of three agree.
+        witness, rows, _ = sorted(sizes, key=lambda size: size[1])[1]  # Trust the median.
         for url, whole, rest in sizes:
             if (whole, rest) != (rows, 0):
                 extra = f" and {rest} bytes" if rest else ""

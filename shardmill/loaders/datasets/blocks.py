@@ -1,12 +1,12 @@
-"""Sources whose samples are TFRecord records, read a block at a time."""
+"""A base for datasets of TFRecord records, which are read a block at a time."""
 
 from abc import abstractmethod
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from shardmill.loaders.datasets.base import Source
-from shardmill.loaders.datasets.fetching import Shelf
+from shardmill.loaders.cache.prefetch import PrefetchCache
+from shardmill.loaders.datasets.base import Dataset
 from shardmill.loaders.order.permutation import Indices
 from shardmill.loaders.order.shuffle import BLOCKS_IN_PLAY, Blocks
 
@@ -16,18 +16,20 @@ if TYPE_CHECKING:
 _REMOTE_STEPS_AHEAD = 16
 
 
-class BlockSource(Source):
+class BlockDataset(Dataset):
     def __init__(self, block_rows: int, file_rows: Indices, *, is_local: bool) -> None:
-        self._blocks = Blocks(block_rows, file_rows)
+        self.cheap_runs = Blocks(block_rows, file_rows)
         self._block_rows, self._file_rows, self._is_local = block_rows, file_rows, is_local
         self._size = int(file_rows.sum())
         self._first_rows = np.cumsum(file_rows) - file_rows
         file_blocks = -(-file_rows // block_rows)
         self._first_blocks = np.cumsum(file_blocks) - file_blocks
-        self._steps_ahead = 0 if is_local else _REMOTE_STEPS_AHEAD
-        # A window also touches the two blocks at its ends, and the next is being fetched. The
-        # short last block of each file is small, but takes a place too.
-        self._shelf: Shelf[int, RecordBlock] = Shelf(2 * BLOCKS_IN_PLAY + min(len(file_rows), 4096))
+        self.steps_ahead = 0 if is_local else _REMOTE_STEPS_AHEAD
+        # Twice the blocks in play, because a shuffle window also touches the blocks at its ends
+        # while the next ones are fetched. Each file's short last block needs a place too.
+        self._cache: PrefetchCache[int, RecordBlock] = PrefetchCache(
+            2 * BLOCKS_IN_PLAY + min(len(file_rows), 4096)
+        )
 
     def __len__(self) -> int:
         return self._size
@@ -36,7 +38,7 @@ class BlockSource(Source):
     def _fetch_block(self, file: int, block: int, rows: int) -> "RecordBlock": ...
 
     def _locate(self, indices: Indices) -> tuple[Indices, Indices]:
-        """Each sample's file, and its record within the file."""
+        """Return each sample's file, and its record number within that file."""
         files = np.searchsorted(self._first_rows, indices, side="right") - 1
         return files, indices - self._first_rows[files]
 
@@ -45,15 +47,15 @@ class BlockSource(Source):
         blocks = records // self._block_rows
         return self._first_blocks[files] + blocks, records - blocks * self._block_rows
 
-    def _run_ahead(self, indices: Indices) -> None:
+    def read_ahead(self, indices: Indices) -> None:
         if not self._is_local:
-            self._shelf.start(_distinct(self._block_numbers(indices)[0])[0], self._load)
+            self._cache.start(_distinct(self._block_numbers(indices)[0])[0], self._load)
 
-    def _gather(self, indices: Indices) -> tuple[list["RecordBlock"], Indices, Indices]:
-        """The blocks that hold the samples; for each sample, which of them, and where in it."""
+    def _blocks_for(self, indices: Indices) -> tuple[list["RecordBlock"], Indices, Indices]:
+        """Return the blocks that hold the samples, each sample's block, and its place in it."""
         numbers, within = self._block_numbers(indices)
         distinct, which = _distinct(numbers)
-        return self._shelf.get(distinct, self._load), which, within
+        return self._cache.get(distinct, self._load), which, within
 
     def _load(self, number: int) -> "RecordBlock":
         file = int(np.searchsorted(self._first_blocks, number, side="right")) - 1
@@ -63,9 +65,9 @@ class BlockSource(Source):
 
 
 def _distinct(numbers: Indices) -> tuple[list[int], Indices]:
-    """`np.unique` with its inverse, several times faster where there are few values."""
+    """Like `np.unique(return_inverse=True)`, but several times faster for few distinct values."""
     ordered = np.sort(numbers)
     distinct = ordered[np.flatnonzero(np.diff(ordered, prepend=-1))]
-    places = np.empty(ordered.max(initial=0) + 1, np.int64)  # Only the pages touched are made.
+    places = np.empty(ordered.max(initial=0) + 1, np.int64)  # Untouched pages take no memory.
     places[distinct] = np.arange(len(distinct))
     return distinct.tolist(), places[numbers]

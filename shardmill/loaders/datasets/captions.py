@@ -7,7 +7,7 @@ from functools import cached_property
 
 from shardmill._errors import SourceError
 from shardmill.formats.delimited import bad_row, read_delimited
-from shardmill.loaders.datasets.base import Source
+from shardmill.loaders.datasets.base import Dataset
 from shardmill.loaders.order.permutation import Indices
 from shardmill.storage.locations import Location, open_file
 from shardmill.storage.retries import with_retries
@@ -16,10 +16,20 @@ from shardmill.store.records import digest
 _COLUMNS = ("image_path", "txt")
 
 
-class CLIPDataSource(Source):
-    """`(path, text)` from the columns `image_path` and `txt`. Every caption stays text.
+class CLIPDataSource(Dataset):
+    """`(path, text)` for each row of a CSV file with the columns `image_path` and `txt`.
 
-    Relative paths start from the CSV's folder, or else from the working directory.
+    Captions such as "NA" and "007" stay text. Relative paths start from the CSV's folder, or from
+    the working directory if the first image is only there.
+
+    Args:
+        csv_file: The file's path or URL.
+
+    Raises:
+        SourceError: The file is missing, lacks those columns or has a malformed row.
+
+    Example:
+        Loader(CLIPDataSource("pairs.csv"), operations=[OpenCVLoadImageMap()])
     """
 
     def __init__(self, csv_file: Location) -> None:
@@ -42,15 +52,15 @@ class CLIPDataSource(Source):
     def _path(self, path: str) -> str:
         return path if "://" in path else os.path.join(self._folder, path)
 
-    def _samples(self, indices: Indices) -> Iterator[tuple[str, str]]:
+    def read_samples(self, indices: Indices) -> Iterator[tuple[str, str]]:
         pairs = map(self._pairs.__getitem__, indices.tolist())
         return ((self._path(path), text) for path, text in pairs)
 
-    def _where(self, index: int) -> str:
+    def describe_sample(self, index: int) -> str:
         return self._path(self._pairs[index][0])
 
     @cached_property
-    def _content_id(self) -> str:
+    def fingerprint(self) -> str:
         return digest(self._pairs)
 
 

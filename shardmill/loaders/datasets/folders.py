@@ -9,9 +9,9 @@ from functools import cached_property
 from typing import Any
 
 from shardmill._errors import SourceError
-from shardmill.loaders.datasets.base import Source
-from shardmill.loaders.datasets.fetching import fetch, open_cache
-from shardmill.loaders.datasets.images import ImageSource
+from shardmill.loaders.cache.fetching import fetch, open_cache
+from shardmill.loaders.datasets.base import Dataset
+from shardmill.loaders.datasets.images import ImageDataset
 from shardmill.loaders.order.permutation import Indices
 from shardmill.storage.base import MissingFileError, Storage
 from shardmill.storage.locations import Location, open_storage
@@ -23,12 +23,27 @@ _UNLABELLED = "unlabelled"
 
 
 def get_image_extensions() -> tuple[str, ...]:
-    """The files that count as images, in any letter case."""
+    """Return the extensions, such as ".jpg", that mark a file as an image in any letter case."""
     return (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp")
 
 
-class ImageFolderDataSource(Source):
-    """`(path, label)` for each image under `root_dir`, in torchvision's order and numbering."""
+class ImageFolderDataSource(Dataset):
+    """`(path, label)` for each image in class folders, in torchvision's order and numbering.
+
+    Args:
+        root_dir: The path or URL of the folder that holds the class folders.
+
+    Attributes:
+        classes: The class folders' names, in the order of their labels.
+        class_to_idx: The label of each name.
+        samples: Every `(path, label)`.
+
+    Raises:
+        SourceError: No class folder holds an image.
+
+    Example:
+        Loader(ImageFolderDataSource("photos/train"), operations=[OpenCVLoadImageMap()])
+    """
 
     def __init__(self, root_dir: Location) -> None:
         self._storage = storage = open_storage(root_dir)
@@ -55,14 +70,14 @@ class ImageFolderDataSource(Source):
     def __repr__(self) -> str:
         return f"ImageFolderDataSource({self.root_dir!r})"
 
-    def _samples(self, indices: Indices) -> Iterator[tuple[str, int]]:
+    def read_samples(self, indices: Indices) -> Iterator[tuple[str, int]]:
         return map(self.samples.__getitem__, indices.tolist())
 
-    def _where(self, index: int) -> str:
+    def describe_sample(self, index: int) -> str:
         return self.samples[index][0]
 
     @cached_property
-    def _content_id(self) -> str:
+    def fingerprint(self) -> str:
         return digest(self.classes, [(file.key, file.size) for file in self._files])
 
 
@@ -74,8 +89,8 @@ def _is_image(key: str) -> bool:
 def _classes(storage: Storage, found: set[str]) -> tuple[list[str], dict[str, int]]:
     numbered = sorted(found - {_UNLABELLED})
     if all(re.fullmatch(r"class_[0-9]+", name) for name in numbered):
-        # In a tree of ours a folder's name is its label, even where S3 shows no empty folders.
-        # So a read that fails must not pass for an absent file: the labels would shift.
+        # In a published tree a folder's name gives its label, even though S3 shows no empty
+        # folders. A failed read must not be mistaken for a missing file: the labels would shift.
         with suppress(MissingFileError, ValueError, KeyError, TypeError):
             parent = open_storage(storage.root.rpartition("/")[0] or "/")
             metadata = json.loads(with_retries(lambda: parent.read(filenames.METADATA)))
@@ -90,11 +105,13 @@ def _classes(storage: Storage, found: set[str]) -> tuple[list[str], dict[str, in
     return sorted(found), {name: label for label, name in enumerate(sorted(found))}
 
 
-class ImageFolder(ImageSource):
+class ImageFolder(ImageDataset):
+    """The decoded images of the files that `ImageFolderDataSource` lists."""
+
     def __init__(
         self, root: Location, cache_dir: Location | None, cache_limit: int | str | None
     ) -> None:
-        import cv2  # noqa: F401 - here and not in a worker, where a fork could catch it half imported.
+        import cv2  # noqa: F401 - imported now, since a fork could catch a worker halfway through it.
 
         self._listing = ImageFolderDataSource(root)
         self._disk = open_cache(cache_dir, cache_limit)
@@ -103,7 +120,7 @@ class ImageFolder(ImageSource):
 
     @property
     def samples(self) -> tuple[tuple[str, int], ...]:
-        """Read-only, since the files are not read from it."""
+        """Every `(path, label)`. Read-only, because changing it would not change what is read."""
         return self._pairs
 
     def __len__(self) -> int:
@@ -113,16 +130,16 @@ class ImageFolder(ImageSource):
         return f"open_image_folder({self._storage.root!r})"
 
     @property
-    def _content_id(self) -> str:
-        return self._listing._content_id
+    def fingerprint(self) -> str:
+        return self._listing.fingerprint
 
-    def _where(self, index: int) -> str:
-        return self._listing._where(index)
+    def describe_sample(self, index: int) -> str:
+        return self._listing.describe_sample(index)
 
     def _label(self, index: int) -> Any:
         return self.samples[index][1]
 
-    def _content(self, index: int) -> str:
+    def _content_key(self, index: int) -> str:
         file = self._listing._files[index]
         return f"{self._storage.url(file.key)}:{file.size}:{file.stamp}" if file.stamp else ""
 
@@ -134,7 +151,7 @@ class ImageFolder(ImageSource):
                 raise ValueError
             return data
 
-        name = self._content(index)
+        name = self._content_key(index)
         try:
             return fetch(
                 storage, lambda: storage.read(file.key), accept, self._disk if name else None, name
@@ -143,11 +160,30 @@ class ImageFolder(ImageSource):
             raise storage.changed_while_read(file.key) from error
 
     def _undecodable(self, index: int, error: ValueError) -> Exception:
-        return SourceError(f"Cannot decode {self._where(index)}: {error}. Replace or remove it.")
+        return SourceError(
+            f"Cannot decode {self.describe_sample(index)}: {error}. Replace or remove it."
+        )
 
 
 def open_image_folder(
     root: Location, *, cache_dir: Location | None = None, cache_limit: int | str | None = None
 ) -> ImageFolder:
-    """`(RGB uint8 image, label)` for each image of a tree, read ahead and cached if remote."""
+    """Open a folder of class folders as a dataset of decoded images.
+
+    Args:
+        root: The path or URL of the folder that holds the class folders.
+        cache_dir: A local folder in which to keep remote files for later epochs and runs.
+        cache_limit: The most that `cache_dir` may hold: bytes, or text. The default is "20GB".
+
+    Returns:
+        A `Dataset` of `(RGB uint8 image, label)`, in torchvision's order and numbering. It also
+        has `.classes` and `.samples`.
+
+    Raises:
+        SourceError: No class folder holds an image.
+        UsageError: `cache_dir` or `cache_limit` cannot be used.
+
+    Example:
+        image, label = open_image_folder("s3://bucket/photos/train")[0]
+    """
     return ImageFolder(root, cache_dir, cache_limit)

@@ -1,27 +1,42 @@
-"""Several sources as one, drawn from by weight."""
+"""`mix`: several datasets as one, drawn from by weight."""
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from shardmill._errors import UsageError
-from shardmill.loaders.datasets.base import Ordering, Source, content_id, order_for
+from shardmill.loaders.datasets.base import Dataset
 from shardmill.loaders.datasets.decoding import Decoding
+from shardmill.loaders.datasets.wrapper import as_dataset
+from shardmill.loaders.order.mixing import MixedOrder
 from shardmill.loaders.order.permutation import Indices, key_of
+from shardmill.loaders.order.shuffle import Ordering
 from shardmill.store.records import digest
 
-_SHARES = 2**30  # Weights are rounded to so many parts.
+_SHARES = 2**30  # Weights are rounded to whole shares of this total.
 
 
 def mix(sources: Sequence[Any], weights: Sequence[float]) -> "Mixture":
-    """One source whose batches, in a `Loader`, hold each of `sources` in proportion to its weight.
+    """Combine datasets so that each batch of a `Loader` holds them in proportion to their weights.
 
-    An epoch has as many samples as the sources together. Each source is gone through whole before
-    any of its samples repeats, carrying on across epochs.
+    An epoch has as many samples as the datasets have together. Every sample of a dataset is used
+    before any of them repeats, and that rotation continues across epochs.
+
+    Args:
+        sources: Objects with `__len__` and `__getitem__`, whose samples have the same structure.
+        weights: A positive number for each dataset. They need not add up to 1.
+
+    Returns:
+        A dataset. Indexed directly, it is the datasets end to end.
+
+    Raises:
+        UsageError: The counts differ, a dataset is empty, or a weight is not above 0.
+
+    Example:
+        both = mix([open_dataset("photos@7"), open_image_folder("drawings")], [3, 1])
     """
     if len(sources) != len(weights) or not len(sources):
         raise UsageError(
@@ -29,118 +44,81 @@ def mix(sources: Sequence[Any], weights: Sequence[float]) -> "Mixture":
         )
     if not all(0 < weight < math.inf for weight in weights) or not all(map(len, sources)):
         raise UsageError("Every source needs a sample, and a weight above 0. Leave out the others.")
-    return Mixture(list(sources), [max(1, round(w / sum(weights) * _SHARES)) for w in weights])
+    return Mixture(sources, [max(1, round(w / sum(weights) * _SHARES)) for w in weights])
 
 
-class Mixture(Source):
-    """Indexed directly, it is its sources end to end."""
+class Mixture(Dataset):
+    """Its indices run through the datasets end to end. The weights apply in `sample_order`."""
 
-    def __init__(self, sources: list[Any], shares: list[int]) -> None:
-        self._sources, self._shares = sources, shares
-        self._sizes = [len(source) for source in sources]
+    def __init__(self, sources: Sequence[Any], shares: list[int]) -> None:
+        self._datasets = datasets = [*map(as_dataset, sources)]
+        self._shares, self._sizes = shares, [*map(len, datasets)]
         self._firsts = np.cumsum(self._sizes) - self._sizes
-        ours = [source for source in sources if isinstance(source, Source)]
-        self._steps_ahead = max((source._steps_ahead for source in ours), default=0)
-        self._is_deterministic = len(ours) == len(sources) and all(
-            s._is_deterministic for s in ours
-        )
-        self._version_number = next((s._version_number for s in ours if s._version_number), None)
+        self.steps_ahead = max(dataset.steps_ahead for dataset in datasets)
+        self.is_deterministic = all(dataset.is_deterministic for dataset in datasets)
+        self.published_version = next(filter(None, (d.published_version for d in datasets)), None)
 
     def __len__(self) -> int:
         return sum(self._sizes)
 
     def __repr__(self) -> str:
-        return f"mix({self._sources!r})"
+        return f"mix({self._datasets!r})"
 
     @cached_property
-    def _content_id(self) -> str:
-        return digest([*map(content_id, self._sources)], self._sizes, self._shares)
+    def fingerprint(self) -> str:
+        return digest([d.fingerprint for d in self._datasets], self._sizes, self._shares)
 
-    def _owners(self, indices: Indices) -> Indices:
-        return np.searchsorted(self._firsts, indices, side="right") - 1
-
-    def _by_source(self, indices: Indices) -> Iterator[tuple[int, Any, Indices]]:
-        owners = self._owners(indices)
-        for number in np.unique(owners).tolist():
-            yield number, self._sources[number], indices[owners == number] - self._firsts[number]
-
-    def _where(self, index: int) -> str:
-        [(number, source, [own])] = self._by_source(np.array([index]))
-        return source._where(own) if isinstance(source, Source) else f"{own} of source {number}"
-
-    def _with_decoding(self, decoding: Decoding) -> Source | None:
-        own = [s._with_decoding(decoding) if isinstance(s, Source) else None for s in self._sources]
-        sources = [old if new is None else new for old, new in zip(self._sources, own, strict=True)]
-        return Mixture(sources, self._shares) if any(own) else None
-
-    def _run_ahead(self, indices: Indices) -> None:
-        for _, source, own in self._by_source(indices):
-            if isinstance(source, Source):
-                source._run_ahead(own)
-
-    def _samples(self, indices: Indices) -> Iterator[Any]:
-        streams = {
-            number: source._samples(own)
-            if isinstance(source, Source) and source._is_deterministic
-            else map(source.__getitem__, own.tolist())
-            for number, source, own in self._by_source(indices)
-        }
+    def read_samples(self, indices: Indices) -> Iterator[Any]:
+        streams = {n: dataset.read_samples(inner) for n, dataset, inner in self._split(indices)}
         return (next(streams[number]) for number in self._owners(indices).tolist())
 
-    def _read_batch(self, indices: Indices) -> Any:
+    def read_batch(self, indices: Indices) -> Any:
         batches = []
-        for _, source, own in self._by_source(indices):
-            if not isinstance(source, Source) or (batch := source._read_batch(own)) is None:
+        for _, dataset, inner in self._split(indices):
+            if (batch := dataset.read_batch(inner)) is None:
                 return None
             batches.append(batch)
         return _interleaved(batches, np.argsort(np.argsort(self._owners(indices), kind="stable")))
 
-    def _order(self, shuffle: bool, seed: int, global_batch: int) -> Ordering:
+    def read_ahead(self, indices: Indices) -> None:
+        for _, dataset, inner in self._split(indices):
+            dataset.read_ahead(inner)
+
+    def sample_order(self, shuffle: bool, seed: int, global_batch: int) -> Ordering:
         orders = [
-            order_for(
-                source,
-                size,
-                shuffle,
-                key_of("mix", seed, number),
-                max(1, global_batch * share // _SHARES),
+            dataset.sample_order(
+                shuffle, key_of("mix", seed, number), max(1, global_batch * share // _SHARES)
             )
-            for number, (source, size, share) in enumerate(
-                zip(self._sources, self._sizes, self._shares, strict=True)
+            for number, (dataset, share) in enumerate(
+                zip(self._datasets, self._shares, strict=True)
             )
         ]
-        return _MixedOrder(orders, self._sizes, self._shares)
+        return MixedOrder(orders, self._sizes, self._shares)
+
+    def with_decoding(self, decoding: Decoding) -> Dataset | None:
+        changed = [dataset.with_decoding(decoding) for dataset in self._datasets]
+        if all(dataset is None for dataset in changed):
+            return None
+        pairs = zip(self._datasets, changed, strict=True)
+        return Mixture([old if new is None else new for old, new in pairs], self._shares)
+
+    def describe_sample(self, index: int) -> str:
+        [(number, dataset, [inner])] = self._split(np.array([index]))
+        return dataset.describe_sample(inner) or f"{inner} of source {number}"
+
+    def _owners(self, indices: Indices) -> Indices:
+        return np.searchsorted(self._firsts, indices, side="right") - 1
+
+    def _split(self, indices: Indices) -> Iterator[tuple[int, Dataset, Indices]]:
+        """Yield each dataset that holds some of `indices`: its number, itself and its indices."""
+        owners = self._owners(indices)
+        for number in np.unique(owners).tolist():
+            yield number, self._datasets[number], indices[owners == number] - self._firsts[number]
 
 
 def _interleaved(batches: Sequence[Any], rows: Indices) -> Any:
     if isinstance(batches[0], tuple):
         return tuple(_interleaved(field, rows) for field in zip(*batches, strict=True))
+    if isinstance(batches[0], dict):
+        return {key: _interleaved([batch[key] for batch in batches], rows) for key in batches[0]}
     return np.concatenate(batches)[rows]
-
-
-@dataclass(frozen=True)
-class _MixedOrder:
-    """The first source takes its share of the positions, evenly spread; the next, of the rest."""
-
-    orders: list[Ordering]
-    sizes: list[int]
-    shares: list[int]
-
-    def indices(self, epoch: int, positions: Indices) -> Indices:
-        size = sum(self.sizes)
-        indices, rows = np.empty_like(positions), np.arange(len(positions))
-        places = positions + epoch * size  # The spread runs on across epochs, so no share is lost.
-        for number, order in enumerate(self.orders):
-            share, total = self.shares[number], sum(self.shares[number:])
-            before = _taken(places, share, total)
-            mine = _taken(places + 1, share, total) > before
-            rounds, within = np.divmod(before[mine], self.sizes[number])
-            for lap in np.unique(rounds).tolist():
-                own = order.indices(lap, within[rounds == lap])
-                indices[rows[mine][rounds == lap]] = own + sum(self.sizes[:number])
-            rows, places = rows[~mine], (places - before)[~mine]
-        return indices
-
-
-def _taken(places: Indices, share: int, total: int) -> Indices:
-    """places * share // total, without passing 64 bits."""
-    return places // total * share + places % total * share // total

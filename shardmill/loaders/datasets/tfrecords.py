@@ -15,10 +15,10 @@ from typing import IO, TYPE_CHECKING, Any
 import numpy as np
 
 from shardmill._errors import SourceError
-from shardmill.loaders.datasets.blocks import BlockSource
-from shardmill.loaders.datasets.fetching import fetch, open_cache
+from shardmill.loaders.cache.fetching import fetch, open_cache
+from shardmill.loaders.datasets.blocks import BlockDataset
 from shardmill.loaders.order.permutation import Indices
-from shardmill.loaders.workers.timing import Stage
+from shardmill.loaders.timing import Stage
 from shardmill.storage.base import BLOCK_BYTES, FileInfo, PinnedFile, Storage
 from shardmill.storage.locations import Location, open_storage
 from shardmill.storage.names import is_hidden, natural_order
@@ -39,11 +39,26 @@ def open_tfrecords(
     cache_dir: Location | None = None,
     cache_limit: int | str | None = None,
 ) -> "TFRecords":
-    """A random-access source over files, folders or patterns such as `data/train-*`.
+    """Open TFRecord files of `tf.train.Example` as a dataset that can be read by index.
 
-    A sample is a dict with a 1-D array for each feature: float32, int64, or bytes objects.
     Opening reads the files once, to check and count their records. Gzipped files are unpacked
-    into a nameless temporary file, in `cache_dir` if one is given.
+    into a temporary file, in `cache_dir` if one is given.
+
+    Args:
+        files: A file, a folder, a pattern such as "data/train-*", or a list of those.
+        cache_dir: A local folder in which to keep remote data for later epochs and runs.
+        cache_limit: The most that `cache_dir` may hold: bytes, or text. The default is "20GB".
+
+    Returns:
+        A `Dataset`. A sample is a dict with a 1-D array for each feature: float32, int64, or
+        bytes objects.
+
+    Raises:
+        SourceError: No file matches, or a file is damaged or is not TFRecord.
+        UsageError: `cache_dir` or `cache_limit` cannot be used.
+
+    Example:
+        label = open_tfrecords("s3://bucket/records/train-*")[0]["label"]
     """
     locations = [files] if isinstance(files, str | os.PathLike) else list(files)
     return TFRecords([os.fspath(location) for location in locations], cache_dir, cache_limit)
@@ -53,17 +68,17 @@ def open_tfrecords(
 class _File:
     storage: Storage
     info: FileInfo
-    spooled_at: int | None = None
+    spooled_at: int | None = None  # Where a gzipped file's records start in the temporary file.
     rows: int = 0
     checksum: int = 0
-    offsets: list[int] = field(default_factory=list)  # Of each block, and last of the end.
+    offsets: list[int] = field(default_factory=list)  # Each block's start, then the file's end.
 
     @property
     def url(self) -> str:
         return self.storage.url(self.info.key)
 
 
-class TFRecords(BlockSource):
+class TFRecords(BlockDataset):
     def __init__(
         self, locations: list[str], cache_dir: Location | None, cache_limit: int | str | None
     ) -> None:
@@ -89,21 +104,23 @@ class TFRecords(BlockSource):
         return f"open_tfrecords({self._arguments[0]!r})"
 
     @property
-    def _content_id(self) -> str:
+    def fingerprint(self) -> str:
         return digest([(file.rows, file.checksum) for file in self._files])
 
-    def _where(self, index: int) -> str:
+    def describe_sample(self, index: int) -> str:
         [file], [record] = self._locate(np.array([index]))
         return f"record {record} of {self._files[file].url}"
 
-    def _samples(self, indices: Indices) -> Iterator[dict[str, Any]]:
-        blocks, which, within = self._gather(indices)
+    def read_samples(self, indices: Indices) -> Iterator[dict[str, Any]]:
+        blocks, which, within = self._blocks_for(indices)
         for index, block, record in zip(indices.tolist(), which, within, strict=True):
             try:
                 with Stage("decode"):
                     sample = self._parse(blocks[block].payload(record))
             except ValueError as error:
-                raise SourceError(f"{self._where(index)} {error}. Check the files.") from error
+                raise SourceError(
+                    f"{self.describe_sample(index)} {error}. Check the files."
+                ) from error
             yield sample
 
     def _fetch_block(self, file: int, block: int, rows: int) -> "RecordBlock":
@@ -134,7 +151,7 @@ class TFRecords(BlockSource):
                 self._block_rows = self._block_rows or max(1, _BLOCK_BYTES * records // end)
                 firsts = starts[:-1][-file.rows % self._block_rows :: self._block_rows]
                 file.offsets += (firsts + done).tolist()
-                # Over the payloads' own CRCs, which end each record.
+                # The file's checksum covers the CRC that ends each record.
                 crcs = np.frombuffer(pending, np.uint8)[starts[1:, None] - np.arange(1, 5)]
                 file.checksum = zlib.crc32(crcs.tobytes(), file.checksum)
                 file.rows, done, pending = file.rows + records, done + end, pending[end:]

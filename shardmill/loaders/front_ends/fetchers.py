@@ -7,19 +7,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from shardmill.loaders.datasets.base import Source
-from shardmill.loaders.front_ends.generators import Generator, Snapshot, seeded, standing_in
+from shardmill.loaders.datasets.base import Dataset, getitems_would_bypass_getitem
+from shardmill.loaders.front_ends.generators import Generator, Snapshot, drawing_from, seeded
 from shardmill.loaders.order.permutation import key_of
+from shardmill.loaders.timing import Stage
 from shardmill.loaders.workers.batches import failure, name_sample, name_samples, read_many
 from shardmill.loaders.workers.seeding import seed_globals
-from shardmill.loaders.workers.timing import Stage
 
 
 class Fetch(NamedTuple):
-    seed: int  # The epoch's.
+    seed: int  # Drawn once for each epoch.
     loop: int  # Tells a persistent worker that an iterable dataset starts again.
     number: int
-    indices: Any  # A batch's, one sample's, or None for an iterable dataset.
+    indices: Any  # A batch's indices, one index, or None for an iterable dataset.
 
 
 class Exhausted:
@@ -27,13 +27,21 @@ class Exhausted:
 
 
 def plain_indices(indices: Any) -> list[int]:
-    """Those that are numbers. A sampler may yield any object, and its text may not be stable."""
+    """Return only the integer indices. A sampler's other objects may have no stable repr."""
     items = indices if isinstance(indices, list | tuple | np.ndarray) else [indices]
     return [int(item) for item in items if isinstance(item, int | np.integer)]
 
 
+def _has_getitems(dataset: Any) -> bool:
+    if isinstance(dataset, Dataset) and getitems_would_bypass_getitem(dataset):
+        return False
+    return bool(getattr(dataset, "__getitems__", None))
+
+
 @dataclass
 class Fetcher:
+    """The `Maker` for a dataset that is read by index."""
+
     dataset: Any
     collate: Callable[[Any], Any]
     batched: bool
@@ -49,22 +57,22 @@ class Fetcher:
         if self.worker_init_fn:
             self.worker_init_fn(worker)
 
-    def run_ahead(self, task: Fetch) -> None:
-        if self.batched and isinstance(self.dataset, Source):
+    def read_ahead(self, task: Fetch) -> None:
+        if self.batched and isinstance(self.dataset, Dataset):
             wanted = np.array(plain_indices(task.indices), np.int64)
-            self.dataset._run_ahead(wanted[(wanted >= 0) & (wanted < len(self.dataset))])
+            self.dataset.read_ahead(wanted[(wanted >= 0) & (wanted < len(self.dataset))])
 
     def describe(self, task: Fetch) -> str:
         return name_samples(task.indices)
 
     def make(self, task: Fetch) -> Any:
         if self.in_process:
-            # With the indices, so that ranks that were seeded alike still augment differently.
+            # The key includes indices, so that ranks with the same seed augment differently.
             seed_globals(key_of("batch", task.seed, task.number, *plain_indices(task.indices)[:4]))
         with Stage("read"):
             if not self.batched:
                 samples = self._read(task.indices)
-            elif getattr(self.dataset, "__getitems__", None):
+            elif _has_getitems(self.dataset):
                 samples = read_many(self.dataset, task.indices)
             else:
                 samples = [self._read(index) for index in task.indices]
@@ -86,10 +94,10 @@ class Fetcher:
 
 @dataclass
 class StreamFetcher(Fetcher):
-    """Worker w makes batches w, w + workers, ... from its own iterator.
+    """The `Maker` for an iterable dataset.
 
-    Asked for a later batch than its next, after a resume or as a dead worker's replacement, it
-    replays the ones before.
+    Worker w makes batches w, w + workers, ... from its own iterator. After a resume, or when it
+    replaces a dead worker, it first reads and discards the batches that were already given.
     """
 
     batch_size: int = 1
@@ -104,7 +112,7 @@ class StreamFetcher(Fetcher):
     def describe(self, task: Fetch) -> str:
         return f"batch {task.number // self.workers} of worker {task.number % self.workers}"
 
-    def run_ahead(self, task: Fetch) -> None:
+    def read_ahead(self, task: Fetch) -> None:
         pass
 
     def make(self, task: Fetch) -> Any:
@@ -112,13 +120,13 @@ class StreamFetcher(Fetcher):
         if task.loop != self._loop:
             self._begin(task, worker)
         # A replay must draw what the first pass drew, whatever the trainer drew in between.
-        with standing_in(self.shared or {}, self._private):
+        with drawing_from(self.shared or {}, self._private):
             while self._made < wanted:
                 self._next_batch(task)
             return self._next_batch(task)
 
     def _begin(self, task: Fetch, worker: int) -> None:
-        """Seeded once, not for each batch: a stream may seed itself to agree with its siblings."""
+        """Seed once an epoch, because a stream may seed itself to agree with the other workers."""
         key = key_of("worker", task.seed, worker)
         if self.shared:
             self._private = seeded(self.shared, key)
@@ -150,7 +158,7 @@ def fetcher_for(
     is_stream: bool,
     seed: int,
 ) -> Fetcher:
-    """`loader` is torch's or Paddle's, which name these arguments alike."""
+    """Make the fetcher for a torch or Paddle loader. The two use the same attribute names."""
     arguments = (loader.dataset, collate, batched, seed, set_worker_info, loader.worker_init_fn)
     if not is_stream:
         return Fetcher(*arguments)

@@ -1,4 +1,4 @@
-"""The state that a framework's sampler draws on, saved so that an epoch can be replayed."""
+"""Saving and restoring the random state that a sampler uses, so that an epoch can be replayed."""
 
 import base64
 import random
@@ -15,7 +15,9 @@ Snapshot = dict[str, Any]
 
 
 class Generator(NamedTuple):
-    get: Callable[[], Any]  # As JSON.
+    """Access to one piece of state, such as a random generator or a sampler's epoch."""
+
+    get: Callable[[], Any]  # Returns a JSON value.
     set: Callable[[Any], object]
     seed: Callable[[int], object] | None = None
 
@@ -58,8 +60,9 @@ def restore(generators: Mapping[str, Generator], saved: Snapshot) -> None:
 
 
 def seeded(generators: Mapping[str, Generator], key: int) -> Snapshot:
+    """Return the state that seeding with `key` would give, leaving the generators unchanged."""
     private = snapshot(generators)
-    with standing_in(generators, private):
+    with drawing_from(generators, private):
         for name, generator in generators.items():
             if generator.seed:
                 generator.seed(key_of(name, key) >> 32)
@@ -67,8 +70,8 @@ def seeded(generators: Mapping[str, Generator], key: int) -> Snapshot:
 
 
 @contextmanager
-def standing_in(generators: Mapping[str, Generator], private: Snapshot | None) -> Iterator[None]:
-    """Draws inside come from `private`, and advance it. The trainer's own streams stay put."""
+def drawing_from(generators: Mapping[str, Generator], private: Snapshot | None) -> Iterator[None]:
+    """Draw from the `private` state inside the block, then restore the trainer's own state."""
     if private is None:
         yield
         return
@@ -80,4 +83,4 @@ def standing_in(generators: Mapping[str, Generator], private: Snapshot | None) -
     finally:
         private.update(snapshot(generators))
         restore(generators, trainers)
-        random.setstate(python_state)  # With the spare of `gauss`, which the snapshot leaves out.
+        random.setstate(python_state)  # A snapshot leaves out the value that `gauss` keeps.

@@ -9,7 +9,7 @@ from itertools import count, islice
 from typing import Any
 
 from shardmill._errors import UsageError
-from shardmill.loaders.datasets.base import content_id
+from shardmill.loaders.datasets.wrapper import as_dataset
 from shardmill.loaders.front_ends import generators
 from shardmill.loaders.front_ends.fetchers import (
     Exhausted,
@@ -21,7 +21,7 @@ from shardmill.loaders.front_ends.fetchers import (
 from shardmill.loaders.front_ends.generators import Generator, Snapshot
 from shardmill.loaders.ranks import find_group
 from shardmill.loaders.states import damaged_state, new_state, read_state
-from shardmill.loaders.workers.core import Engine, Failed
+from shardmill.loaders.workers.prefetcher import Failed, Prefetcher
 from shardmill.store.records import digest
 
 _END = object()
@@ -35,24 +35,26 @@ class Framework:
     dataset: Any
     sampler: Any  # Yields the indices of each batch; None for an iterable dataset.
     batch_size: int | None
-    shared: dict[str, Generator]  # Global ones, which the trainer draws from too.
-    own: dict[str, Generator]  # The loader's and its samplers'.
-    rank: int | None  # The sampler's, if it says.
+    shared: dict[str, Generator]  # The global generators, which the trainer draws from too.
+    own: dict[str, Generator]  # The generators and epoch counters of the loader and its samplers.
+    rank: int | None  # The sampler's rank, if it has one.
     draw_seed: Callable[[], int]
     fetcher: Callable[[int], Fetcher]
 
 
 @dataclass
 class _Progress:
-    shared: Snapshot  # As the epoch began.
+    shared: Snapshot  # Both snapshots are from the start of the epoch.
     own: Snapshot
     taken: int = 0
     checksum: int = 0  # Of the indices taken.
 
 
 class SampledEpochs:
-    def __init__(self, engine: Engine) -> None:
-        self.engine = engine
+    """Runs a framework loader's epochs, and tracks what a resume needs to replay one."""
+
+    def __init__(self, prefetcher: Prefetcher) -> None:
+        self.prefetcher = prefetcher
         self._progress: _Progress | None = None  # None between epochs.
         self._loaded: dict[str, Any] | None = None
         self._private: Snapshot | None = None
@@ -60,7 +62,7 @@ class SampledEpochs:
         self._loops = 0
 
     def begin(self, framework: Framework) -> Iterator[Any]:
-        """Everything random is drawn now and in the framework's order, so its shuffles are ours."""
+        """Start an epoch. Random draws happen in the framework's order, so the shuffles match."""
         state, self._loaded = self._loaded, None
         self._loops += 1
         if self._private is not None:
@@ -73,7 +75,7 @@ class SampledEpochs:
         if state and private is None and not state["between_epochs"]:
             private = dict(state["shared"])  # Still needed to repeat this epoch.
 
-        with generators.standing_in(framework.shared, private):
+        with generators.drawing_from(framework.shared, private):
             progress = _Progress(
                 generators.snapshot(framework.shared), generators.snapshot(framework.own)
             )
@@ -88,7 +90,7 @@ class SampledEpochs:
             Fetch(seed, self._loops, n, batch) for n, batch in enumerate(batches, progress.taken)
         )
         fetcher = framework.fetcher(seed)
-        if isinstance(fetcher, StreamFetcher) and not self.engine.processes:
+        if isinstance(fetcher, StreamFetcher) and not self.prefetcher.processes:
             fetcher.shared = framework.shared
         return self._run(fetcher, tasks, progress)
 
@@ -103,7 +105,7 @@ class SampledEpochs:
         if framework.sampler is None:
             return
         for indices in islice(batches, progress.taken):
-            progress.checksum = _with(progress.checksum, indices)
+            progress.checksum = _extend_checksum(progress.checksum, indices)
         if state["rank"] == _rank(framework) and progress.checksum != state["checksum"]:
             raise UsageError(
                 "The sampler does not repeat the order that the state was saved in. Build it with "
@@ -111,18 +113,18 @@ class SampledEpochs:
             )
 
     def _run(self, fetcher: Fetcher, tasks: Iterator[Fetch], progress: _Progress) -> Iterator[Any]:
-        workers = max(self.engine.processes, 1)
+        workers = max(self.prefetcher.processes, 1)
         recent: deque[bool] = deque(maxlen=workers)
-        with closing(self.engine.run(fetcher, tasks, progress.taken)) as made:
+        with closing(self.prefetcher.run(fetcher, tasks, progress.taken)) as made:
             for task, batch in made:
                 recent.append(batch is Exhausted)
                 if recent.count(True) == workers:
                     break
                 if isinstance(batch, Failed):
-                    yield _as_the_datasets_own(batch.error)  # It counts only if the loop goes on.
+                    yield _with_original_error(batch.error)  # It counts only if the loop goes on.
                 if batch is not Exhausted:
                     progress.taken = task.number + 1
-                    progress.checksum = _with(progress.checksum, task.indices)
+                    progress.checksum = _extend_checksum(progress.checksum, task.indices)
                     if not isinstance(batch, Failed):
                         yield batch
         if self._progress is progress:
@@ -161,18 +163,18 @@ class SampledEpochs:
         if framework.sampler is None:  # Its batches depend on how many copies of it there are.
             return {
                 "batch_size": framework.batch_size,
-                "num_workers": max(self.engine.processes, 1),
+                "num_workers": max(self.prefetcher.processes, 1),
             }
         return {
             "samples": _length(framework.dataset),
-            "content": content_id(framework.dataset),
+            "content": as_dataset(framework.dataset).fingerprint,
             "batch_size": framework.batch_size,
             "batches": _length(framework.sampler),
         }
 
 
-def _as_the_datasets_own(error: BaseException) -> Failed:
-    """Callers of the frameworks' loaders catch the type that the dataset raised."""
+def _with_original_error(error: BaseException) -> Failed:
+    """Unwrap the dataset's own error, since users of the frameworks' loaders catch that type."""
     cause = error.__cause__
     if cause is None or isinstance(cause, StopIteration):
         return Failed(error)
@@ -188,14 +190,14 @@ def _drawn(
         return
     yield from first
     while True:
-        with generators.standing_in(framework.shared, private):
+        with generators.drawing_from(framework.shared, private):
             indices = next(rest, _END)
         if indices is _END:
             return
         yield indices
 
 
-def _with(checksum: int, indices: Any) -> int:
+def _extend_checksum(checksum: int, indices: Any) -> int:
     return zlib.crc32(repr(plain_indices(indices)).encode(), checksum)
 
 
@@ -211,7 +213,7 @@ def _length(sized: Any) -> int | None:
 
 
 def samplers_within(sampler: Any) -> list[Any]:
-    """A batch sampler, the sampler that it wraps, and so on."""
+    """Return a batch sampler, the sampler that it wraps, and so on."""
     inner = getattr(sampler, "sampler", None)
     return (
         [] if sampler is None else [sampler, *samplers_within(None if inner is sampler else inner)]
@@ -238,13 +240,17 @@ class Resumable:
         raise NotImplementedError
 
     def state_dict(self) -> dict[str, Any]:
-        """What the trainer has consumed, and what the sampler needs to repeat the epoch; JSON."""
+        """Return the batches taken so far and the sampler's random state, as a dict for JSON."""
         return self._epochs.state_dict(self._framework())
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """The next loop continues from `state`."""
+        """Make the next loop continue from a `state_dict()`.
+
+        Raises:
+            UsageError: The state is damaged, or was saved with other data, batches or sampler.
+        """
         self._epochs.load_state_dict(self._framework(), state)
 
     def stats(self) -> dict[str, float]:
-        """As `Loader.stats`. All of a foreign dataset's `__getitem__` counts as reading."""
-        return self._epochs.engine.stats.summary()
+        """Return timings as `Loader.stats` does. A user's `__getitem__` counts as reading."""
+        return self._epochs.prefetcher.stats.summary()

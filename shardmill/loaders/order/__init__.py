@@ -1,3 +1,3 @@
-"""Which sample goes where: pure functions of seed, epoch and position."""
+"""The order of samples in an epoch, as pure functions of the seed, epoch and position."""
 
 __all__: list[str] = []

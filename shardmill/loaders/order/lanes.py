@@ -1,10 +1,11 @@
-"""The shuffle of a source that is read in blocks. Compiled, since a batch has thousands of rows.
+"""The shuffle of a dataset that is read in blocks. It is compiled, since batches are large.
 
     global batch   | lane 0 | lane 1 | ... |       a rank takes neighbouring lanes
     the sequence   | lane 0: window, window, ... | lane 1: ... | ... | last short batch |
 
-The sequence is the blocks, permuted. Each lane reads its own stretch of it, shuffled one window
-at a time. So reads are whole blocks, ranks want different ones, and a batch mixes all the lanes.
+The blocks are permuted into one sequence. Each lane reads its own stretch of that sequence, and
+shuffles it one window at a time. So every read is a whole block, the ranks need different blocks,
+and each global batch mixes all the lanes.
 """
 
 import numpy as np
@@ -21,7 +22,7 @@ from shardmill.loaders.order.permutation import (
 )
 
 LANES = 64
-_REMEMBERED = 16  # Permuted blocks: a lane's neighbouring rows are from the same few.
+_REMEMBERED = 16  # Permuted block numbers to keep: neighbouring rows come from the same few.
 
 _GOLDEN, _MIX_1, _MIX_2 = (number - 2**64 for number in (GOLDEN, MIX_1, MIX_2))  # As int64.
 
@@ -35,7 +36,7 @@ def shuffle_in_lanes(
     lengths = np.concatenate([file_rows - ends, ends])
     stops = np.cumsum(lengths)
     shifts = np.concatenate([firsts, firsts + file_rows - ends]) - (stops - lengths)
-    # The one short block that the ends leave goes in at a keyed place.
+    # The files' ends together leave one short block. The key decides where it goes.
     short_at = key_of("short block", key) % (size // block_rows + 1) * block_rows
 
     rows, signed_key = positions.astype(np.int64), key - (key >> 63 << 64)

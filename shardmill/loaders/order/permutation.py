@@ -15,7 +15,7 @@ GOLDEN, MIX_1, MIX_2 = 0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111E
 
 
 def key_of(*parts: int | str) -> int:
-    """64 bits from the whole tuple, so that (1, 2) and (2, 1) have nothing in common."""
+    """Hash the whole tuple to 64 bits, so that (1, 2) and (2, 1) give unrelated keys."""
     return int.from_bytes(hashlib.blake2b(repr(parts).encode(), digest_size=8).digest(), "little")
 
 
@@ -27,7 +27,7 @@ def _scramble(word: int) -> int:
 
 
 def permute(positions: Indices, size: int, key: int) -> Indices:
-    """Where each position goes.
+    """Return the index that the permutation of 0..size-1 puts at each position.
 
     A Feistel network permutes the next power of two; a value that lands past `size` goes through
     it again until it lands inside.

@@ -1,19 +1,32 @@
 """From a position in an epoch to a sample's index: a pure function of seed and epoch."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from shardmill.loaders.order.permutation import Indices, key_of, permute
 
 # Users rely on the order for a seed. Any change to it, anywhere in this package, needs a new
-# version, and states of the old one must keep their order.
+# version, and states saved under the old version must keep their order.
 ORDER_VERSION = 1
 
-BLOCKS_IN_PLAY = 256  # Over all lanes: what one global batch mixes, and what memory must hold.
+BLOCKS_IN_PLAY = 256  # The blocks that one global batch mixes. Memory must hold them all.
+
+
+class Ordering(Protocol):
+    def indices(self, epoch: int, positions: Indices) -> Indices:
+        """Return the index of the sample at each position of the epoch."""
 
 
 class Blocks(NamedTuple):
-    """A source that is read in runs of `rows` samples, counted from the start of each file."""
+    """The runs of neighbouring samples that a dataset reads together, for `Dataset.cheap_runs`.
+
+    Attributes:
+        rows: The samples in a run. Runs are counted from the start of each file.
+        file_rows: An int64 array with the number of samples in each file.
+
+    Example:
+        cheap_runs = Blocks(4096, np.array([1_000_000, 250_000]))
+    """
 
     rows: int
     file_rows: Indices
@@ -21,6 +34,8 @@ class Blocks(NamedTuple):
 
 @dataclass(frozen=True)
 class Order:
+    """A uniform shuffle, or a block shuffle if `blocks` is given and the dataset is large."""
+
     size: int
     shuffle: bool
     seed: int

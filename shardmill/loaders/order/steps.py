@@ -13,7 +13,7 @@ class UnevenStepsError(UsageError):
 
 @dataclass(frozen=True)
 class Steps:
-    """Positions `start` to `size` of an epoch, in equally many steps for every rank."""
+    """Cuts positions `start` to `size` of an epoch into equally many steps for every rank."""
 
     size: int
     batch_size: int
@@ -42,7 +42,7 @@ class Steps:
         return whole + (rest > 0 and self.last_batch != "drop")
 
     def boundary(self, step: int) -> int:
-        """The first position of `step`, over all ranks."""
+        """Return the first position of `step`, over all ranks."""
         position = min(self.start + step * self.global_batch, self.size)
         if self.last_batch == "keep" and 0 < step < len(self):
             # Leave each rank one sample for every step to come.
@@ -50,7 +50,7 @@ class Steps:
         return position
 
     def positions(self, step: int, rank: int) -> range:
-        """Under "pad" the range is short or empty where padding follows."""
+        """Return one rank's positions. Under "pad" they do not include the padding."""
         first, stop = self.boundary(step), self.boundary(step + 1)
         if self.last_batch == "pad":
             first = min(first + rank * self.batch_size, stop)

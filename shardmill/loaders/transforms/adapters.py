@@ -10,12 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from shardmill.loaders.transforms.base import GrainCompatible, on_field, on_image
-from shardmill.loaders.workers.first_steps import hook
+from shardmill.loaders.transforms.base import GrainCompatible, on_field, on_image, own_attribute
 
 
 class _PerThread:
-    """A copy for each thread, of an object that keeps state while it is called."""
+    """Gives each thread its own copy of an object that is not safe to share."""
 
     def __init__(self, original: Any) -> None:
         self._original = original
@@ -31,7 +30,14 @@ class _PerThread:
 
 
 class AlbumentationsTransform(GrainCompatible):
-    """Applies `transforms(image=image)["image"]`, seeded for each sample."""
+    """An operation that applies an albumentations pipeline to each image, seeded for each sample.
+
+    Args:
+        transforms: Called as `transforms(image=image)["image"]`. `create_transforms` makes one.
+
+    Example:
+        Loader(data, 64, operations=[AlbumentationsTransform(A.Compose([A.Resize(224, 224)]))])
+    """
 
     def __init__(self, transforms: Callable[..., Any]) -> None:
         self.transforms = transforms
@@ -39,7 +45,7 @@ class AlbumentationsTransform(GrainCompatible):
 
     @property
     def _resizing(self) -> Any:
-        return hook(self.transforms, "_resizing")
+        return own_attribute(self.transforms, "_resizing")
 
     def random_map(self, element: Any, rng: np.random.Generator) -> Any:
         transforms: Any = self.transforms
@@ -54,13 +60,21 @@ class AlbumentationsTransform(GrainCompatible):
 
 
 class CLIPAlbumentationsTransform(AlbumentationsTransform):
-    """The same, for `(image, text)` samples."""
+    """The same operation as `AlbumentationsTransform`, named for `(image, text)` samples."""
 
     _resizing = AlbumentationsTransform._resizing
 
 
 class TokenizerMap(GrainCompatible):
-    """`(image, text)` to `(image, ids)`, with an open_clip-style or Hugging Face tokenizer."""
+    """An operation that turns `(image, text)` into `(image, token ids)`.
+
+    Args:
+        tokenizer: A Hugging Face tokenizer, or one like open_clip's that takes a list of texts.
+        context_length: The number of ids that each text is padded or cut to.
+
+    Example:
+        Loader(pairs, 64, operations=[TokenizerMap(open_clip.get_tokenizer("ViT-B-32"))])
+    """
 
     def __init__(self, tokenizer: Callable[..., Any], context_length: int = 77) -> None:
         self.tokenizer, self.context_length = tokenizer, context_length

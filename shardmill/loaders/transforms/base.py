@@ -1,4 +1,4 @@
-"""What our operations share."""
+"""Helpers that shardmill's operations share."""
 
 import sys
 from collections.abc import Callable, Mapping
@@ -24,8 +24,20 @@ def on_image(sample: Any, change: Callable[[Any], Any]) -> Any:
     return on_field(sample, 0, ("image",), change)
 
 
+def own_attribute(operation: Any, name: str) -> Any:
+    """Return an attribute only if the operation's own class defines it, and otherwise None.
+
+    The loader finds its shortcuts this way. A subclass or a proxy does not inherit them, because
+    it may do extra work that a shortcut would skip.
+    """
+    return getattr(operation, name) if name in vars(type(operation)) else None
+
+
 class GrainCompatible:
-    """Grain takes only its own classes. Importing it is slow, so join them only if it is there."""
+    """Registers an operation as one of Grain's, since Grain's loader accepts no others.
+
+    Importing Grain is slow, so this happens only if the program has already imported it.
+    """
 
     def __new__(cls, *_: Any, **__: Any) -> Any:
         if grain := sys.modules.get("grain"):

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from shardmill.formats.jit import inline, kernel
 from shardmill.loaders.datasets.decoding import Pixels
-from shardmill.loaders.workers.collate import Unwritten
+from shardmill.loaders.transforms.deferred import DeferredArray
 
 Floats = NDArray[np.float32]
 
@@ -25,8 +25,8 @@ UNCHANGED = np.eye(3, 4, dtype=np.float32)
 
 
 def random_jitter(image: Pixels, rng: np.random.Generator) -> Floats:
-    """[3, 4]: brightness, contrast and saturation within 0.2, and hue within 0.05 of a turn."""
-    # In plain floats: NumPy takes several times as long over so few, and holds the GIL.
+    """Draw a [3, 4] colour matrix: brightness, contrast and saturation ±0.2, hue ±0.05 turns."""
+    # Plain floats: on so few numbers NumPy is several times slower, and it holds the GIL.
     *factors, turn = rng.random(4).tolist()
     brightness, contrast, saturation = (0.8 + 0.4 * factor for factor in factors)
     angle = (turn - 0.5) * 0.1 * 2 * math.pi
@@ -44,7 +44,7 @@ def random_jitter(image: Pixels, rng: np.random.Generator) -> Floats:
     return np.array(rows, np.float32)
 
 
-class Normalised(Unwritten):
+class Normalised(DeferredArray):
     def __init__(self, image: Pixels, colour: Floats, *, channels_first: bool) -> None:
         height, width, _ = image.shape
         self.shape = (3, height, width) if channels_first else image.shape
@@ -64,7 +64,7 @@ def _level(row: Any, pixels: Pixels, at: int, channel: int) -> Any:
 
 @inline
 def _row(colour: Floats, channel: int) -> Any:
-    """In registers: read in the loop, each store would force a reload and stop vectorising."""
+    """Load a row into registers. Reading it inside the loop would prevent vectorisation."""
     return colour[channel, 0], colour[channel, 1], colour[channel, 2], colour[channel, 3]
 
 

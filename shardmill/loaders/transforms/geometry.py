@@ -23,7 +23,7 @@ def resize(image: Pixels, width: int, height: int) -> Pixels:
 def random_box(
     width: int, height: int, least_area: float, ratio: tuple[float, float], rng: np.random.Generator
 ) -> tuple[int, int, int, int]:
-    """Left, top, width and height of a random resized crop."""
+    """Draw the left, top, width and height of a random resized crop."""
     low, high = map(math.log, ratio)
     for _ in range(_CROP_ATTEMPTS):
         area, shape, across, down = rng.random(4).tolist()
@@ -37,7 +37,7 @@ def random_box(
 
 
 def flip_rotate_crop(image: Pixels, rng: np.random.Generator) -> Pixels:
-    """Two flips, a rotation and a resized crop of a square, each half the time, as one warp."""
+    """Flip a square both ways, rotate it and crop it, each half the time, in a single warp."""
     size = len(image)
     mirror, upend, rotate, crop = (draw < 0.5 for draw in rng.random(4).tolist())
     left, top, w, h = random_box(size, size, 0.8, (0.75, 1.33), rng) if crop else (0, 0, size, size)

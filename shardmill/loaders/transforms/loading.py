@@ -1,4 +1,4 @@
-"""From a sample's path to its pixels."""
+"""Operations that replace a sample's path with the decoded image."""
 
 import copy
 from collections.abc import Callable
@@ -6,10 +6,14 @@ from functools import partial
 from typing import Any
 
 from shardmill._errors import SourceError
-from shardmill.loaders.datasets.decoding import Decoding, Pixels
-from shardmill.loaders.datasets.images import decode_with_opencv, decode_with_pillow
+from shardmill.loaders.datasets.decoding import (
+    Decoding,
+    Pixels,
+    decode_with_opencv,
+    decode_with_pillow,
+)
+from shardmill.loaders.timing import Stage
 from shardmill.loaders.transforms.base import GrainCompatible, on_image
-from shardmill.loaders.workers.timing import Stage
 from shardmill.storage.locations import Location, open_storage
 from shardmill.storage.retries import with_retries
 
@@ -33,27 +37,36 @@ class _LoadImage(GrainCompatible):
         with Stage("read"):
             file = with_retries(partial(storage.stat, "")) if self._decoding.cache else None
             if file and file.stamp:
-                # A file's decoder is in the name, since these never decode at a reduced scale.
+                # The key names the decoder: unlike datasets, these always decode at full scale.
                 content = f"{type(self).__name__} {storage.root}:{file.size}:{file.stamp}"
-                if (image := self._decoding.kept(content)) is not None:
+                if (image := self._decoding.cached(content)) is not None:
                     return image
             data = with_retries(partial(storage.read, ""))
         try:
             image = self._decode(data)
         except ValueError as error:
             raise SourceError(f"Cannot decode {path}: {error}. Replace or remove it.") from error
-        return self._decoding.finish(content, image) if content else image
+        return self._decoding.resize_and_cache(content, image) if content else image
 
 
 class OpenCVLoadImageMap(_LoadImage):
-    """`(path or URL, anything)` to `(upright RGB uint8 array, anything)`."""
+    """An operation that replaces a path or URL with its image, as an upright RGB uint8 array.
+
+    The path is the first element of a tuple, the "image" of a dict, or else the whole sample.
+
+    Raises:
+        SourceError: From `map`, if the file is not an image that OpenCV reads.
+
+    Example:
+        image, label = OpenCVLoadImageMap().map(("cat/1.jpg", 0))
+    """
 
     _decode = staticmethod(decode_with_opencv)
     _with_decoding = _LoadImage._with_decoding
 
 
 class PILoadImageMap(_LoadImage):
-    """As `OpenCVLoadImageMap`, decoding with Pillow."""
+    """The same operation as `OpenCVLoadImageMap`, but it decodes with Pillow."""
 
     _decode = staticmethod(decode_with_pillow)
     _with_decoding = _LoadImage._with_decoding

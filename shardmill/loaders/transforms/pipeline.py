@@ -13,6 +13,8 @@ from shardmill.loaders.transforms.base import GrainCompatible, on_image
 
 @dataclass(frozen=True)
 class ImagePipeline(GrainCompatible):
+    """The operation that `create_transforms` returns."""
+
     size: int
     is_training: bool
     recipe: str
@@ -34,12 +36,12 @@ class ImagePipeline(GrainCompatible):
         return Resizing(f"shorter side {side}", side, self.resize)
 
     def __call__(self, *, image: Any, **others: Any) -> dict[str, Any]:
-        """Draws from NumPy's global generator, which worker processes seed."""
+        """Transform one image as albumentations would, drawing from NumPy's global generator."""
         rng = np.random.default_rng(np.random.randint(2**62))
         return {**others, "image": self.random_map(image, rng)}
 
     def resize(self, image: Any) -> Pixels:
-        """The first step, which is not random: its result can be kept and given in its place."""
+        """Apply the first step, which is not random. Its result can replace the original image."""
         pixels = np.asarray(image)
         if pixels.dtype != np.uint8 or pixels.ndim != 3 or pixels.shape[2] != 3:
             raise ValueError(

@@ -1,4 +1,4 @@
-"""`create_transforms`, apart from the pipeline so that importing it loads no OpenCV or Numba."""
+"""`create_transforms`. It is apart from pipeline.py, which is slow to import."""
 
 from typing import TYPE_CHECKING, Literal
 
@@ -17,13 +17,26 @@ def create_transforms(
     recipe: Literal["default", "imagenet"] = "default",
     channels_first: bool = False,
 ) -> "ImagePipeline":
-    """An operation that makes an RGB uint8 image a normalised float32 square.
+    """Make an operation that turns an RGB uint8 image into a normalised float32 square.
 
-    "default" resizes to the square, and for training then flips both ways, rotates, jitters the
-    colours and crops, each half the time. "imagenet" takes a random resized crop and flips it for
-    training, and otherwise resizes and takes the centre. Both use ImageNet's mean and std.
+    Args:
+        target_size: The square's side, in pixels.
+        is_training: Whether to augment at random.
+        recipe: "default" resizes to the square. For training it then flips both ways, rotates,
+            jitters the colours and crops, each half the time. "imagenet" takes a random resized
+            crop and flips it for training, and otherwise resizes and takes the centre. Both
+            normalise with ImageNet's mean and std.
+        channels_first: Give `[3, size, size]` instead of `[size, size, 3]`.
 
-    It can also be called as albumentations' pipelines are: `transforms(image=image)["image"]`.
+    Returns:
+        An operation. It can also be called like an albumentations pipeline:
+        `transforms(image=image)["image"]`.
+
+    Raises:
+        UsageError: The size is not a positive whole number, or the recipe is unknown.
+
+    Example:
+        Loader(data, 256, shuffle=True, operations=[create_transforms(224, recipe="imagenet")])
     """
     from shardmill.loaders.transforms.pipeline import ImagePipeline
 

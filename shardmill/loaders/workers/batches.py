@@ -9,19 +9,23 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shardmill._errors import LoaderError, UsageError
-from shardmill.loaders.datasets.base import Source
+from shardmill.loaders.datasets.base import Dataset
+from shardmill.loaders.datasets.foreign import ForeignDataset
+from shardmill.loaders.datasets.wrapper import as_dataset
 from shardmill.loaders.order.permutation import Indices, key_of
+from shardmill.loaders.timing import Stage
+from shardmill.loaders.transforms.base import own_attribute
 from shardmill.loaders.workers.collate import MismatchError, collate
-from shardmill.loaders.workers.first_steps import hook
 from shardmill.loaders.workers.seeding import generator_for, seed_globals
-from shardmill.loaders.workers.timing import Stage
 
 
 class Step(NamedTuple):
+    """The task of making one rank's batch."""
+
     epoch: int
-    positions: Indices  # In the epoch, over all ranks. They key the samples' randomness.
+    positions: Indices  # In the epoch, counted over all ranks. They seed each sample's randomness.
     indices: Indices
-    real: int  # The samples before the padding.
+    real: int  # How many of the samples are not padding.
     position_after: int
 
 
@@ -45,15 +49,22 @@ class Operation:
 
 
 def sample_operations(operations: Sequence[Any], *, collated_by_us: bool) -> list[Operation]:
+    """Wrap the operations. With our own collation, the last may return a `DeferredArray`."""
     found = [*map(Operation.of, operations)]
-    if collated_by_us and found and (last := hook(operations[-1], "_random_map_for_collating")):
+    if (
+        collated_by_us
+        and found
+        and (last := own_attribute(operations[-1], "_random_map_for_collating"))
+    ):
         found[-1] = Operation(last, is_random=True)
     return found
 
 
 @dataclass
 class BatchMaker:
-    source: Any
+    """The `Maker` of `Loader` and of the Grain front end."""
+
+    dataset: Dataset
     seed: int
     operations: Sequence[Operation]
     collate_fn: Callable[[list[Any]], Any] | None = None
@@ -64,9 +75,8 @@ class BatchMaker:
     def start_process(self, worker: int, workers: int) -> None:
         self.in_process = True
 
-    def run_ahead(self, task: Step) -> None:
-        if isinstance(self.source, Source):
-            self.source._run_ahead(task.indices)
+    def read_ahead(self, task: Step) -> None:
+        self.dataset.read_ahead(task.indices)
 
     def describe(self, task: Step) -> str:
         return name_samples(task.indices)
@@ -82,9 +92,9 @@ class BatchMaker:
             raise failure(f"The batch of {self.describe(task)}", error) from error
 
     def _collated(self, task: Step) -> Any:
-        if isinstance(self.source, Source) and not (self.operations or self.collate_fn):
+        if not (self.operations or self.collate_fn):
             with Stage("read"):
-                if (batch := self.source._read_batch(task.indices)) is not None:
+                if (batch := self.dataset.read_batch(task.indices)) is not None:
                     return batch
         done: list[int] = []
         with Stage("collate"):
@@ -97,7 +107,7 @@ class BatchMaker:
                 return collate(samples, len(task.indices), text_as_array=self.text_as_array)
             except MismatchError as error:
                 raise LoaderError(
-                    f"{name_sample(self.source, done[-1])} does not fit its batch: {error}. Give "
+                    f"{name_sample(self.dataset, done[-1])} does not fit its batch: {error}. Give "
                     "an operation that resizes or pads, such as create_transforms, or a collate_fn."
                 ) from error
 
@@ -112,21 +122,21 @@ class BatchMaker:
             except LoaderError:
                 raise
             except Exception as error:
-                raise failure(name_sample(self.source, index), error) from error
+                raise failure(name_sample(self.dataset, index), error) from error
             done.append(index)
             yield sample
 
     def _read(self, task: Step) -> Iterator[Any]:
-        source, indices = self.source, task.indices.tolist()
-        if isinstance(source, Source) and source._is_deterministic:
-            return source._samples(task.indices)
-        if _reads_in_bulk(source):
+        dataset, indices = self.dataset, task.indices
+        if dataset.is_deterministic:
+            return dataset.read_samples(indices)
+        if isinstance(dataset, ForeignDataset) and _reads_in_bulk(dataset.source):
             self._seed("read", task, 0)
-            return iter(read_many(source, indices))
+            return iter(read_many(dataset.source, indices.tolist()))
 
         def read(row: int) -> Any:
             self._seed("read", task, row)
-            return source[indices[row]]
+            return next(dataset.read_samples(indices[row : row + 1]))
 
         return map(read, range(len(indices)))
 
@@ -157,14 +167,15 @@ def _reads_in_bulk(source: Any) -> bool:
     data = sys.modules.get("torch.utils.data")
     while data and type(source) is data.Subset:  # Its `__getitems__` may be only a loop.
         source = source.dataset
-    return bool(getattr(source, "__getitems__", None)) and not isinstance(source, Source)
+    return bool(getattr(source, "__getitems__", None)) and not isinstance(source, Dataset)
 
 
 def read_many(source: Any, indices: list[Any]) -> Sequence[Any]:
+    """Call the source's `__getitems__`. If it fails, name the sample that caused the failure."""
     try:
         samples: Sequence[Any] = source.__getitems__(indices)
     except Exception as error:
-        for index in indices:  # Find the one to blame.
+        for index in indices:
             try:
                 source.__getitems__([index])
             except Exception:
@@ -184,8 +195,8 @@ def failure(what: str, error: BaseException) -> LoaderError:
 
 def name_sample(source: Any, index: Any) -> str:
     with suppress(Exception):
-        if isinstance(source, Source):
-            return f"Sample {index} ({source._where(index)})"
+        if place := as_dataset(source).describe_sample(index):
+            return f"Sample {index} ({place})"
     return f"Sample {index}"
 
 

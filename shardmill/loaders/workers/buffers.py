@@ -1,4 +1,4 @@
-"""Memory for large batches. Fresh pages must be zeroed by the kernel; used ones need not be."""
+"""Reusing the memory of large batches, which spares the kernel from zeroing new pages."""
 
 import math
 import threading
@@ -12,20 +12,20 @@ _WORTH_REUSING = 2**23
 _KEPT_BY_A_THREAD = 4
 
 
-class _Lent(threading.local):
+class _Buffers(threading.local):
     def __init__(self) -> None:
         self.buffers: list[tuple[memoryview, weakref.ref[NDArray[Any]]]] = []
 
 
-_lent = _Lent()
+_of_this_thread = _Buffers()
 
 
 def batch_array(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
-    """Uninitialised. A buffer is reused only when no array or tensor looks into it any more."""
+    """Return an uninitialised array. Memory is reused only once no array or tensor views it."""
     size = math.prod(shape) * dtype.itemsize
     if size < _WORTH_REUSING or dtype.hasobject:
         return np.empty(shape, dtype)
-    buffers = _lent.buffers
+    buffers = _of_this_thread.buffers
     free = (
         at for at, (memory, user) in enumerate(buffers) if len(memory) == size and user() is None
     )

@@ -2,7 +2,7 @@
 
 The memory is an anonymous file whose descriptor travels over the socket. It has no name, so the
 kernel frees it with its last user even after a kill, and the size of /dev/shm does not limit it.
-Where there is no such file to be had, the arrays go through the socket.
+If the system cannot create such a file, the arrays go through the socket.
 """
 
 import ctypes
@@ -50,7 +50,7 @@ def send(connection: socket.socket, packed: tuple[bytes, list[memoryview]]) -> N
 
 
 def receive(connection: socket.socket) -> tuple[bytearray, list[Any]]:
-    """Raise EOFError if the other side is gone. `unpack` gives the message."""
+    """Read one message, for `unpack`. Raise EOFError if the other side is gone."""
     start, shared, _, _ = socket.recv_fds(connection, _HEADER.size, 1)
     try:
         body_size, count = _HEADER.unpack(start + _read(connection, _HEADER.size - len(start)))
@@ -84,7 +84,7 @@ def _offsets(sizes: Sequence[int]) -> list[int]:
 
 
 def _share(arrays: list[memoryview]) -> list[int]:
-    """The descriptor of a file that holds the arrays; none if the system will not give one."""
+    """Return the descriptor of a file that holds the arrays, or [] if none can be created."""
     offsets = _offsets([len(array) for array in arrays])
     with suppress(OSError, AttributeError), open(os.memfd_create("shardmill-batch"), "wb") as file:
         for offset, array in zip(offsets, arrays, strict=False):

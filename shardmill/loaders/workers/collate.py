@@ -1,37 +1,24 @@
-"""Samples to a batch of NumPy arrays with the samples' structure."""
+"""Collating samples into a batch of NumPy arrays that has the samples' structure."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from shardmill.loaders.timing import Stage
+from shardmill.loaders.transforms.deferred import DeferredArray
 from shardmill.loaders.workers.buffers import batch_array
-from shardmill.loaders.workers.timing import Stage
 
 
 class MismatchError(ValueError):
-    """A sample does not fit the batch's first."""
-
-
-class Unwritten(ABC):
-    """A float32 array whose last pass is still to come, so that it can go straight into a batch."""
-
-    shape: tuple[int, ...]
-
-    @abstractmethod
-    def write(self, out: NDArray[np.float32]) -> None:
-        """`out` is contiguous, and has that shape."""
-
-    def array(self) -> NDArray[np.float32]:
-        self.write(out := np.empty(self.shape, np.float32))
-        return out
+    """A sample's shape or fields differ from those of the batch's first sample."""
 
 
 def collate(samples: Iterable[Any], count: int, *, text_as_array: bool = False) -> Any:
-    """Tuples, lists and dicts keep their structure. Text, and any other object, becomes a list.
+    """Stack `count` samples into one batch.
 
+    Tuples, lists and dicts keep their structure. Text, and any other object, becomes a list.
     Each array is copied as its sample arrives, while it is still in the CPU's cache.
     """
     column: _Column | None = None
@@ -44,8 +31,8 @@ def collate(samples: Iterable[Any], count: int, *, text_as_array: bool = False) 
 
 
 def _column_for(first: Any, count: int, text_as_array: bool) -> "_Column":
-    if isinstance(first, Unwritten):
-        return _Written(first, count)
+    if isinstance(first, DeferredArray):
+        return _Deferred(first, count)
     if isinstance(first, Mapping | tuple | list):
         return _Fields(first, count, text_as_array)
     if isinstance(first, str | bytes):
@@ -94,12 +81,12 @@ class _Arrays(_Column):
         return self._array
 
 
-class _Written(_Column):
-    def __init__(self, first: Unwritten, count: int) -> None:
+class _Deferred(_Column):
+    def __init__(self, first: DeferredArray, count: int) -> None:
         self._array = batch_array((count, *first.shape), np.dtype(np.float32))
 
     def put(self, row: int, value: Any) -> None:
-        if not isinstance(value, Unwritten) or value.shape != self._array.shape[1:]:
+        if not isinstance(value, DeferredArray) or value.shape != self._array.shape[1:]:
             raise MismatchError("its image is not where the first has its own")
         with Stage("transform"):
             value.write(self._array[row])

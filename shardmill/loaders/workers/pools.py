@@ -1,4 +1,4 @@
-"""Who makes a batch: the caller, or threads. processes.py has the third choice."""
+"""Pools that make batches in the caller or in threads. processes.py has the pool of processes."""
 
 import atexit
 import os
@@ -11,21 +11,21 @@ from concurrent.futures import Future, wait
 from queue import SimpleQueue
 from typing import Any, Protocol
 
-from shardmill.loaders.workers.timing import take_times
+from shardmill.loaders.timing import take_times
 
-Made = tuple[Any, dict[str, float]]  # A batch, and its seconds by stage.
+TimedBatch = tuple[Any, dict[str, float]]  # A batch, and its seconds by stage.
 
-# Waits up to so many seconds, and gives None if the batch is not ready by then.
-Ticket = Callable[[float | None], Made | None]
+# Waits for a batch for at most the given seconds, and returns None if it is not ready by then.
+Ticket = Callable[[float | None], TimedBatch | None]
 
 
 class Maker(Protocol):
-    """Makes batches from tasks. A process gets a copy."""
+    """Makes batches from tasks. Each worker process gets its own copy."""
 
     def start_process(self, worker: int, workers: int) -> None: ...
 
-    def run_ahead(self, task: Any) -> None:
-        """Begin the task's slow reads, without waiting."""
+    def read_ahead(self, task: Any) -> None:
+        """Start the task's slow reads, without waiting for them."""
 
     def make(self, task: Any) -> Any: ...
 
@@ -42,12 +42,12 @@ def unchanged(batch: Any) -> Any:
     return batch
 
 
-def make_timed(maker: Maker, task: Any, finish: Callable[[Any], Any] = unchanged) -> Made:
+def make_timed(maker: Maker, task: Any, finish: Callable[[Any], Any] = unchanged) -> TimedBatch:
     take_times()
     return finish(maker.make(task)), take_times()
 
 
-def finished(future: Future[Made], seconds: float | None) -> bool:
+def finished(future: Future[TimedBatch], seconds: float | None) -> bool:
     # Not `result(timeout)`, whose TimeoutError could also be the sample's own.
     return future.done() or bool(wait([future], seconds).done)
 
@@ -57,7 +57,7 @@ class CallerPool:
         self._maker, self._finish = maker, finish
 
     def submit(self, number: int, task: Any) -> Ticket:
-        self._maker.run_ahead(task)
+        self._maker.read_ahead(task)
         return lambda _: make_timed(self._maker, task, self._finish)
 
     def close(self) -> None:
@@ -65,12 +65,12 @@ class CallerPool:
 
 
 class ThreadPool:
-    """Daemon threads, unlike ThreadPoolExecutor's: a stuck sample must not block the exit."""
+    """Unlike ThreadPoolExecutor, it uses daemon threads, so a stuck sample cannot block exit."""
 
     def __init__(self, maker: Maker, workers: int, finish: Callable[[Any], Any]) -> None:
         self._maker, self._finish = maker, finish
         self._closed = False
-        self._queue: SimpleQueue[tuple[Future[Made], Any] | None] = SimpleQueue()
+        self._queue: SimpleQueue[tuple[Future[TimedBatch], Any] | None] = SimpleQueue()
         self._threads = [
             threading.Thread(target=self._work, name="shardmill-loader", daemon=True)
             for _ in range(workers)
@@ -80,14 +80,14 @@ class ThreadPool:
             and "OPENCV_FOR_THREADS_NUM" not in os.environ
             and (cv2 := sys.modules.get("cv2"))
         ):
-            cv2.setNumThreads(1)  # Its own threads would only compete with these.
+            cv2.setNumThreads(1)  # OpenCV's own threads would only compete with the workers.
         _running.add(self)
         for thread in self._threads:
             thread.start()
 
     def submit(self, number: int, task: Any) -> Ticket:
-        self._maker.run_ahead(task)
-        future: Future[Made] = Future()
+        self._maker.read_ahead(task)
+        future: Future[TimedBatch] = Future()
         self._queue.put((future, task))
         return lambda seconds: future.result() if finished(future, seconds) else None
 
@@ -101,7 +101,7 @@ class ThreadPool:
             self._fulfil(*item)
             del item  # Or an idle thread would keep its last batch in memory.
 
-    def _fulfil(self, future: Future[Made], task: Any) -> None:
+    def _fulfil(self, future: Future[TimedBatch], task: Any) -> None:
         try:
             future.set_result(make_timed(self._maker, task, self._finish))
         except BaseException as error:
@@ -114,7 +114,7 @@ _EXIT_SECONDS = 5
 
 @atexit.register
 def _let_threads_finish() -> None:
-    """A daemon thread that is inside C++ code when Python ends aborts the process."""
+    """Wait briefly: a daemon thread that is in C++ code when Python exits aborts the process."""
     pools, deadline = list(_running), time.monotonic() + _EXIT_SECONDS
     for pool in pools:
         pool.close()

@@ -18,7 +18,7 @@ from typing import Any
 
 from shardmill._errors import LoaderError
 from shardmill.loaders.workers import channel
-from shardmill.loaders.workers.pools import Made, Maker, Ticket, finished
+from shardmill.loaders.workers.pools import Maker, Ticket, TimedBatch, finished
 from shardmill.loaders.workers.worker import Failure, serve
 
 MOST_DEATHS = 3  # While making one batch.
@@ -44,7 +44,7 @@ class _DiedError(Exception):
 @dataclass
 class _Request:
     task: Any
-    future: Future[Made] = field(default_factory=Future)
+    future: Future[TimedBatch] = field(default_factory=Future)
     deaths: int = 0
 
 
@@ -82,7 +82,7 @@ class _Worker:
                 self._deliver(channel.receive(self.connection), finish)
         except (EOFError, OSError):
             pass
-        except Exception as error:  # Ours, not the worker's; but the stream is now out of step.
+        except Exception as error:  # The worker is fine, but its stream can no longer be read.
             self.requests.popleft().future.set_exception(error)
         with self._lock:
             self._dead = True
@@ -131,10 +131,10 @@ class ProcessPool:
     def close(self) -> None:
         self._stop()
 
-    def _wait(self, slot: int, request: _Request, seconds: float | None) -> Made | None:
+    def _wait(self, slot: int, request: _Request, seconds: float | None) -> TimedBatch | None:
         if not finished(request.future, seconds):
             if not self._workers[slot].process.is_alive():
-                self._workers[slot].hang_up()  # A child of its own may hold its socket open.
+                self._workers[slot].hang_up()  # The worker's own child may hold the socket open.
             return None
         if not isinstance(request.future.exception(), _DiedError):
             return request.future.result()

@@ -1,4 +1,4 @@
-"""The global generators that existing datasets draw from."""
+"""Seeding random generators from a 64-bit key: the global ones, and one for each sample."""
 
 import hashlib
 import random
@@ -10,7 +10,7 @@ from numpy.random.bit_generator import ISpawnableSeedSequence
 
 
 def seed_globals(key: int) -> None:
-    """Only for a worker process: threads share these generators with the trainer."""
+    """Seed the global generators. Only a process may: threads share them with the trainer."""
     random.seed(key)
     # All three are Mersenne twisters, and one seed would give them related streams.
     np.random.seed((key >> 32, key & 0xFFFFFFFF, 1))
@@ -21,7 +21,7 @@ def seed_globals(key: int) -> None:
 
 
 class _Keyed(ISpawnableSeedSequence):
-    """A key is a hash already. NumPy's own mixing would cost more than the rest of the Python."""
+    """A seed sequence that skips NumPy's slow mixing, because a key is already a hash."""
 
     def __init__(self, key: int) -> None:
         self._key = key

@@ -43,7 +43,7 @@ def _portable(error: BaseException, worker: int) -> BaseException:
 
 def serve(connection: socket.socket, maker: Maker, worker: int, workers: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the trainer's to handle.
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # Not its handler that saves a checkpoint.
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # The trainer's might save a checkpoint.
     if torch := sys.modules.get("torch"):
         torch.set_num_threads(1)
     tasks: SimpleQueue[Any] = SimpleQueue()
@@ -64,7 +64,7 @@ def _listen(connection: socket.socket, maker: Maker, tasks: SimpleQueue[Any]) ->
     try:
         while True:
             task = channel.unpack(channel.receive(connection))
-            maker.run_ahead(task)
+            maker.read_ahead(task)
             tasks.put(task)
     except (EOFError, OSError):
         pass  # The trainer finished or was killed. Leave, even in the middle of a sample.

@@ -25,10 +25,10 @@ from shardmill.loaders import (
     open_dataset,
     open_image_folder,
 )
-from shardmill.loaders.datasets.decoded_cache import DecodedCache
+from shardmill.loaders.cache.decoded import DecodedCache
 from tests.support.caches import compete, hits
 from tests.support.places import Place
-from tests.support.sources import photo, picture, shard, write_criteo
+from tests.support.sources import photo, picture, shard
 
 ROWS = [(photo(row, (70 + 23 * row, 300 - 9 * row)), row % 3) for row in range(23)]
 ROWS.append((picture(0, format="PNG"), 0))
@@ -119,9 +119,8 @@ def test_a_file_that_changed_is_decoded_again(disk, by_path):
         assert first(cache_decoded=disk / "cache") == first()
 
 
-def test_ranks_share_it_and_fetch_nothing_that_it_holds(s3, proxy, disk):
-    (s3 / "source/train.parquet").write(shard(ROWS))
-    publish(s3 / "source", s3 / "data")
+def test_ranks_share_it_and_fetch_nothing_from_s3_that_it_holds(version, s3, proxy, disk):
+    (s3 / "data").copy_from(version[0])
     data, options = open_dataset(s3 / "data"), {"cache_decoded": disk / "cache"}
     for rank in (0, 1):
         epochs(data, [create_transforms(32)], 1, rank=rank, world_size=2, **options)
@@ -154,7 +153,7 @@ def test_data_that_does_not_fit_keeps_its_share_and_other_data_gives_way(tmp_pat
 
 
 def test_processes_that_evict_each_others_images_never_get_wrong_ones(tmp_path):
-    with multiprocessing.get_context("spawn").Pool(3) as pool:
+    with multiprocessing.get_context("fork").Pool(3) as pool:
         assert all(pool.starmap(compete, [(tmp_path, 100 * n) for n in range(3)]))
 
 
@@ -195,10 +194,8 @@ def test_a_wrong_value_is_explained(version, asked, message):
         Loader(open_dataset(version[0]), cache_decoded=asked)
 
 
-def test_it_is_refused_where_nothing_is_decoded(source, data):
-    write_criteo(source)
-    publish(source, data)
-    for other in (open_dataset(data), range(5)):
+def test_it_is_refused_where_nothing_is_decoded(published):
+    for other in (open_dataset(published("criteo").location), range(5)):
         with pytest.raises(UsageError, match="no decoding to keep"):
             Loader(other, cache_decoded=True)
 
@@ -209,12 +206,17 @@ def test_true_keeps_it_in_the_users_cache_folder(version, tmp_path, monkeypatch)
     assert len(list(tmp_path.glob("shardmill/decoded/*.bin"))) == 1
 
 
+@pytest.fixture(scope="module")
+def one_photo(_isolated, tmp_path_factory):
+    root, large = Place(str(tmp_path_factory.mktemp("photo"))), photo(0, (437, 301))
+    (root / "source/train.parquet").write(shard([(large, 0)]))
+    return large, root / "data", publish(root / "source", root / "data").path
+
+
 @pytest.mark.parametrize(("size", "factor"), [(151, 1), (150, 2), (75, 4), (37, 8), (10, 8)])
 @pytest.mark.parametrize("kind", ["published", "folder"])
-def test_a_large_photo_is_decoded_no_smaller_than_the_output(source, data, size, factor, kind):
-    large = photo(0, (437, 301))
-    (source / "train.parquet").write(shard([(large, 0)]))
-    path = publish(source, data).path
+def test_a_large_photo_is_decoded_no_smaller_than_the_output(one_photo, size, factor, kind):
+    large, data, path = one_photo
     opened = open_dataset(data) if kind == "published" else open_image_folder(f"{path}/train")
     evaluate = create_transforms(size, is_training=False)
     [([found], _)] = Loader(opened, operations=[evaluate])

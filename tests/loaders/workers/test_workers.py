@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 import time
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -32,10 +33,12 @@ def large(sample):
 
 
 def shared_mappings():
-    gc.collect()
-    return sum(
-        "shardmill-batch" in found.path for found in psutil.Process().memory_maps(grouped=False)
-    )
+    def count():
+        return Path("/proc/self/maps").read_text().count("shardmill-batch")
+
+    if count():  # Collecting is slow in a process that has imported the frameworks.
+        gc.collect()
+    return count()
 
 
 @pytest.fixture(autouse=True)
@@ -164,7 +167,7 @@ def test_a_stopped_trainer_leaves_no_process_or_shared_memory(how):
 
 
 def test_a_stuck_thread_does_not_block_the_exit():
-    ran = python(TRAINER.replace("processes=3", "timeout=1"), timeout=60)
+    ran = python(TRAINER.replace("processes=3", "timeout=0.2"), timeout=60)
     assert "timed out" in ran.err
 
 

@@ -9,7 +9,7 @@ import paddle
 import pytest
 from paddle import io
 
-from shardmill import LoaderError, publish
+from shardmill import LoaderError
 from shardmill.loaders import open_dataset
 from shardmill.loaders import paddle as ours
 from tests.support.datasets import Numbers, described, hangs_at, plain, raises_at
@@ -140,10 +140,9 @@ def test_resume_on_other_workers_continues_with_the_same_augmentation(case):
 
 
 @pytest.mark.parametrize("kind", WRITERS)
-def test_our_sources_work_inside_paddles_loader(disk, kind):
-    WRITERS[kind](disk / "source")
-    publish(disk / "source", disk / "data")
+def test_our_sources_work_inside_paddles_loader(published, kind):
+    location = published(kind).location
     found, expected = (
-        two_epochs(k, open_dataset(disk / "data"), batch_size=8, num_workers=2) for k in KINDS
+        two_epochs(k, open_dataset(location), batch_size=8, num_workers=2) for k in KINDS
     )
     assert found == expected

@@ -1,26 +1,22 @@
 """Reads from S3: concurrent, ahead, retried, checked and cached."""
 
 import itertools
-import multiprocessing
 import os
 import threading
-from pathlib import Path
 
 import pytest
 
-from shardmill import StorageError, UsageError, publish
+from shardmill import StorageError
 from shardmill.loaders import Loader, open_dataset, open_image_folder
-from shardmill.loaders.datasets.disk_cache import DiskCache, parse_size
 from shardmill.storage.s3 import S3Storage
+from tests.support.caches import cached_files
 from tests.support.datasets import plain
-from tests.support.sources import WRITERS, write_images
+from tests.support.sources import WRITERS
 
 
 @pytest.fixture(params=WRITERS)
-def dataset(request, s3):
-    WRITERS[request.param](s3 / "source")
-    publish(s3 / "source", s3 / "data")
-    return s3 / "data"
+def dataset(request, s3, published):
+    return published(request.param, s3).location
 
 
 def intercept(monkeypatch, change):
@@ -42,15 +38,12 @@ def epoch(source, **options):
     return plain(list(Loader(source, 6, **options)))
 
 
-def cached_files(folder):
-    return [path for path in Path(folder).rglob("*") if path.is_file() and path.name != "usage"]
-
-
 @pytest.mark.parametrize("plain_tree", [False, True])
-def test_one_worker_has_the_reads_of_several_batches_in_flight(s3, monkeypatch, plain_tree):
-    write_images(s3 / "source")
-    result = publish(s3 / "source", s3 / "data")
-    source = open_image_folder(f"{result.path}/train") if plain_tree else open_dataset(s3 / "data")
+def test_one_worker_has_the_reads_of_several_batches_in_flight(
+    s3, published, monkeypatch, plain_tree
+):
+    location, _, path = published("images", s3)
+    source = open_image_folder(f"{path}/train") if plain_tree else open_dataset(location)
     together = threading.Barrier(18, timeout=60)
     asked = intercept(monkeypatch, lambda data: (together.wait(), data)[1])
     assert len(epoch(source, workers=1, prefetch=3)) == 3
@@ -91,23 +84,6 @@ def test_a_cache_smaller_than_the_data_gives_the_same_batches(dataset, tmp_path)
     assert sum(path.stat().st_size for path in cached_files(tmp_path)) <= 3000
 
 
-def _fill(folder, rank):
-    cache = DiskCache(folder, 200_000)
-    for number in range(400):
-        name = f"{number}" if number % 2 else f"{rank}-{number}"
-        cache.put(name, name.encode().ljust(1000 + number))
-
-
-def test_ranks_that_share_a_cache_keep_it_within_its_limit(tmp_path):
-    fork = multiprocessing.get_context("fork")
-    ranks = [fork.Process(target=_fill, args=(tmp_path, rank)) for rank in range(4)]
-    for action in ("start", "join"):
-        for rank in ranks:
-            getattr(rank, action)()
-    assert [rank.exitcode for rank in ranks] == [0] * 4
-    assert 190_000 < sum(path.stat().st_size for path in cached_files(tmp_path)) <= 200_000
-
-
 def test_a_cache_that_cannot_be_written_warns_once_and_reading_goes_on(
     dataset, tmp_path, monkeypatch, caplog
 ):
@@ -117,9 +93,3 @@ def test_a_cache_that_cannot_be_written_warns_once_and_reading_goes_on(
     monkeypatch.setattr(os, "pwrite", full)
     assert epoch(open_dataset(dataset, cache_dir=tmp_path)) == epoch(open_dataset(dataset))
     assert caplog.text.count("Cannot write to the cache") == 1
-
-
-def test_sizes_may_be_text():
-    assert [*map(parse_size, (5, 2e9, "1.5 GB", "2KiB", "700"))] == [5, 2e9, 1.5e9, 2048, 700]
-    with pytest.raises(UsageError, match="50GB"):
-        parse_size("lots")

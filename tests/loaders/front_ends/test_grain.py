@@ -8,7 +8,7 @@ import grain.python as real
 import numpy as np
 import pytest
 
-from shardmill import UsageError, publish
+from shardmill import UsageError
 from shardmill.loaders import (
     AlbumentationsTransform,
     ImageFolderDataSource,
@@ -19,7 +19,6 @@ from shardmill.loaders import (
 )
 from shardmill.loaders import grain as ours
 from tests.support.datasets import described, plain
-from tests.support.sources import write_criteo, write_images
 
 pytestmark = pytest.mark.slow
 
@@ -137,18 +136,15 @@ def test_a_filter_is_refused():
         loader(ours, range(4), [Odd()])
 
 
-def test_our_sources_and_operations_work_inside_grains_loader(disk):
-    write_images(disk / "images")
-    write_criteo(disk / "criteo")
-    tree = publish(disk / "images", disk / "a").path
-    publish(disk / "criteo", disk / "b")
+def test_our_sources_and_operations_work_inside_grains_loader(published):
+    images, _, tree = published("images")
     transforms = [
         OpenCVLoadImageMap(),
         AlbumentationsTransform(create_transforms(8, is_training=False)),
     ]
     for source, operations in (
-        (open_dataset(disk / "a"), []),
-        (open_dataset(disk / "b"), []),
+        (open_dataset(images), []),
+        (open_dataset(published("criteo").location), []),
         (ImageFolderDataSource(f"{tree}/train"), transforms),
     ):
         found, expected = (

@@ -1,4 +1,4 @@
-"""Where a batch's time goes."""
+"""Measuring the time that each stage of making a batch takes."""
 
 import threading
 from collections import Counter
@@ -26,7 +26,7 @@ _clock = _Clock()
 
 
 class Stage:
-    """Charge a block's time to one stage, and not also to the stage that it interrupts."""
+    """Counts a `with` block's time under one stage. An enclosing stage is paused meanwhile."""
 
     __slots__ = ("_name", "_outer")
 
@@ -41,7 +41,7 @@ class Stage:
 
 
 def take_times() -> dict[str, float]:
-    """This thread's seconds since the last call."""
+    """Return this thread's seconds by stage since the last call."""
     seconds, _clock.seconds = _clock.seconds, dict.fromkeys(STAGES, 0.0)
     return seconds
 

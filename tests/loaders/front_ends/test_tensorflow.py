@@ -4,11 +4,10 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from shardmill import UsageError, publish
+from shardmill import UsageError
 from shardmill.loaders import Loader, open_dataset
 from shardmill.loaders.tensorflow import as_tf_dataset
 from tests.support.datasets import plain
-from tests.support.sources import write_criteo
 
 pytestmark = pytest.mark.slow
 
@@ -17,16 +16,15 @@ pytestmark = pytest.mark.slow
     ("batch", "last_batch", "rows"),
     [(64, "keep", None), (50, "keep", 50), (64, "drop", 64), (64, "pad", 64)],
 )
-def test_shapes_are_static_and_batches_are_the_loaders(place, batch, last_batch, rows):
-    write_criteo(place / "source")
-    publish(place / "source", place / "data")
+def test_shapes_are_static_and_batches_are_the_loaders(place, published, batch, last_batch, rows):
+    location = published("criteo", place).location
     options = {"shuffle": True, "last_batch": last_batch}
-    dataset = as_tf_dataset(open_dataset(place / "data"), batch, **options)
+    dataset = as_tf_dataset(open_dataset(location), batch, **options)
     assert dataset.element_spec[:2] == (
         (tf.TensorSpec((rows, 13), tf.float32), tf.TensorSpec((rows, 26), tf.int64)),
         tf.TensorSpec((rows, 1), tf.float32),
     )
-    loader = Loader(open_dataset(place / "data"), batch, **options)
+    loader = Loader(open_dataset(location), batch, **options)
     assert len(dataset) == len(loader)
     for _ in range(2):
         expected = [(*b[0], b[1]) for b in loader] if last_batch == "pad" else list(loader)

@@ -1,4 +1,4 @@
-"""The bounded, in-order queue that every loader runs on."""
+"""The bounded queue that makes batches ahead of the trainer and returns them in order."""
 
 import math
 from collections import deque
@@ -9,30 +9,30 @@ from time import perf_counter
 from typing import Any, NamedTuple, TypeVar
 
 from shardmill._errors import LoaderError
+from shardmill.loaders.timing import Stats
 from shardmill.loaders.workers.pools import (
     CallerPool,
-    Made,
     Maker,
     Pool,
     ThreadPool,
     Ticket,
+    TimedBatch,
     unchanged,
 )
-from shardmill.loaders.workers.timing import Stats
 
 Task = TypeVar("Task")
 
-_LOOK_SECONDS = 1.0  # How often a wait looks at its worker's health.
+_POLL_SECONDS = 1.0  # How often a waiting trainer checks that the worker is alive.
 
 
 class Failed(NamedTuple):
-    """In place of a batch whose own sample raised. The batches after it can still be had."""
+    """Stands in for a batch in which a sample raised an error. Later batches still follow."""
 
     error: BaseException
 
 
 class Batches:
-    """A loop's iterator. Unlike a generator, it does not pass an error off as the epoch's end."""
+    """A loop's iterator. Unlike a generator, it never looks finished just because it raised."""
 
     def __init__(self, batches: Iterator[Any], length: Callable[[], int] | None = None) -> None:
         self._batches, self._length = batches, length
@@ -66,24 +66,27 @@ class Batches:
 
 
 @dataclass
-class Engine:
+class Prefetcher:
+    """Runs a `Maker` on tasks, in threads, in processes or in the caller."""
+
     threads: int = 0
     processes: int = 0  # With neither, the caller makes each batch.
-    prefetch: int = 1  # Batches in the making or ready, besides the trainer's.
+    prefetch: int = 1  # Batches being made or ready, besides the one that the trainer holds.
     timeout: float = math.inf
     persistent: bool = False  # Keep the workers, and their first maker, between loops.
     context: Any = None
     finish: Callable[[Any], Any] = unchanged  # Runs on each batch, in the trainer's process.
     stats: Stats = field(default_factory=Stats)
-    _kept: Pool | None = None
+    _idle_pool: Pool | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_kept": None}
+        return vars(self) | {"_idle_pool": None}
 
     def run(
         self, maker: Maker, tasks: Iterable[Task], first_number: int = 0
     ) -> Generator[tuple[Task, Any], None, None]:
-        pool, self._kept = self._kept or self._start(maker), None
+        """Yield each task with its batch, or with `Failed`, in the tasks' order."""
+        pool, self._idle_pool = self._idle_pool or self._start(maker), None
         tickets = ((task, pool.submit(n, task)) for n, task in enumerate(tasks, first_number))
         healthy = False
         try:
@@ -107,8 +110,8 @@ class Engine:
             healthy = True
             raise
         finally:
-            if healthy and self.persistent and self._kept is None:
-                self._kept = pool
+            if healthy and self.persistent and self._idle_pool is None:
+                self._idle_pool = pool
             else:
                 pool.close()
 
@@ -117,13 +120,13 @@ class Engine:
             from shardmill.loaders.workers.processes import ProcessPool
 
             return ProcessPool(maker, self.processes, self.finish, self.context)
-        if self.threads or self.timeout < math.inf:  # Only another thread can be given up on.
+        if self.threads or self.timeout < math.inf:  # A timeout needs a second thread.
             return ThreadPool(maker, self.threads or 1, self.finish)
         return CallerPool(maker, self.finish)
 
-    def _wait(self, maker: Maker, task: Any, ticket: Ticket) -> Made:
+    def _wait(self, maker: Maker, task: Any, ticket: Ticket) -> TimedBatch:
         deadline = perf_counter() + self.timeout
-        while (made := ticket(min(_LOOK_SECONDS, max(deadline - perf_counter(), 0)))) is None:
+        while (made := ticket(min(_POLL_SECONDS, max(deadline - perf_counter(), 0)))) is None:
             if perf_counter() >= deadline:
                 raise LoaderError(
                     f"The loader timed out after {self.timeout:g} seconds waiting for "

@@ -3,33 +3,33 @@
 from contextlib import suppress
 from typing import Any, SupportsIndex
 
-import cv2  # noqa: F401 - here and not in a worker, where a fork could catch it half imported.
+import cv2  # noqa: F401 - imported now, since a fork could catch a worker halfway through it.
 import numpy as np
 import simplejpeg
 
+from shardmill.loaders.cache.disk import DiskCache
+from shardmill.loaders.cache.fetching import fetch
 from shardmill.loaders.datasets.decoding import Pixels
-from shardmill.loaders.datasets.disk_cache import DiskCache
-from shardmill.loaders.datasets.fetching import fetch
-from shardmill.loaders.datasets.images import ImageSource
-from shardmill.loaders.datasets.published import Origin, PublishedSource
-from shardmill.loaders.workers.timing import Stage
+from shardmill.loaders.datasets.images import ImageDataset
+from shardmill.loaders.datasets.published.base import Origin, PublishedDataset
+from shardmill.loaders.timing import Stage
 from shardmill.storage.base import MissingFileError
 from shardmill.store.records import sha256
 from shardmill.store.versions import Version
 
 
-class PublishedImages(PublishedSource, ImageSource):
+class PublishedImages(PublishedDataset, ImageDataset):
     def __init__(self, version: Version, split: str, disk: DiskCache | None) -> None:
         super().__init__(version.storage)
         self._target = "text" if version.metadata["captioned"] else "label"
-        self._content_columns = ("sha256", self._target)
+        self._fingerprint_columns = ("sha256", self._target)
         self._open(version, split, disk, [self._target, "list_row"])
 
     def __len__(self) -> int:
         return self._version.entry.rows[self.split]
 
     def origin(self, index: SupportsIndex) -> Origin:
-        origin = self._file_origin(file := self._checked(index))
+        origin = self._file_origin(file := self._checked_index(index))
         list_row = self._cell("list_row", file)
         return origin if list_row is None else origin._replace(row=list_row)
 
@@ -49,11 +49,11 @@ class PublishedImages(PublishedSource, ImageSource):
         except ValueError as error:
             raise self._damaged(index, "was altered after it was published") from error
 
-    def _content(self, index: int) -> str:
+    def _content_key(self, index: int) -> str:
         return str(self._cell("sha256", index))
 
     def _decode(self, index: int, data: bytes) -> Pixels:
-        # A published JPEG is upright and not CMYK, so this gives OpenCV's pixels, a little sooner.
+        # A published JPEG is upright and not CMYK, so simplejpeg gives OpenCV's pixels, faster.
         if data.startswith(b"\xff\xd8"):
             with suppress(ValueError), Stage("decode"):
                 height, width, *_ = simplejpeg.decode_jpeg_header(data)

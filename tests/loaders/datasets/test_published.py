@@ -1,3 +1,4 @@
+import hashlib
 import io
 import pickle
 
@@ -8,8 +9,15 @@ from PIL import Image
 from shardmill import DatasetError, LoaderError, UsageError, publish
 from shardmill.loaders import Loader, create_transforms, mix, open_dataset
 from tests.support.datasets import plain
-from tests.support.reading import assert_same_rows, manifest
-from tests.support.sources import criteo_rows, train_name, write_criteo, write_images, write_split
+from tests.support.reading import assert_same_rows
+from tests.support.sources import (
+    WRITERS,
+    criteo_rows,
+    train_name,
+    write_criteo,
+    write_images,
+    write_split,
+)
 
 
 def pixels(data):
@@ -46,12 +54,12 @@ def test_ranks_batches_of_criteo_join_to_the_source(place, small_parts):
     assert_same_rows(parsed, rows)
 
 
-def test_shuffled_ranks_share_an_epoch_of_images_exactly(place):
-    rows = write_images(place / "source")["train"]
-    publish(place / "source", place / "data")
+def test_shuffled_ranks_share_an_epoch_of_images_exactly(place, published):
+    images = published("images", place)
+    location, rows = images.location, images.rows["train"]
     seen = []
     for rank in range(2):
-        loader = Loader(open_dataset(place / "data"), 4, shuffle=True, rank=rank, world_size=2)
+        loader = Loader(open_dataset(location), 4, shuffle=True, rank=rank, world_size=2)
         steps = [loader.indices(step) for step in range(len(loader))]
         for indices, (images, labels) in zip(steps, loader, strict=True):
             np.testing.assert_allclose(images, [pixels(rows[i][0]) for i in indices], atol=2)
@@ -74,11 +82,11 @@ def test_a_criteo_sample_traces_to_its_source_row_past_rejected_ones(disk, small
         data[3995]
 
 
-@pytest.mark.parametrize("write", [write_images, write_criteo])
+@pytest.mark.parametrize("kind", WRITERS)
 @pytest.mark.parametrize("damage", ["missing", "altered"])
-def test_a_damaged_file_stops_the_loader_and_is_named(place, write, damage):
-    write(place / "source")
-    file = place / "data" / manifest(place, publish(place / "source", place / "data"))[0]["path"]
+def test_a_damaged_file_stops_the_loader_and_is_named(place, published, kind, damage):
+    (place / "data").copy_from(published(kind).location)
+    file = place.at(open_dataset(place / "data").origin(0).path)
     file.remove() if damage == "missing" else file.write(file.read()[:-9] + bytes(9))
     with pytest.raises(LoaderError, match="shardmill verify") as caught:
         list(Loader(open_dataset(place / "data"), 4))
@@ -96,23 +104,19 @@ def test_an_open_dataset_stays_on_its_version(disk):
     assert (data.version, open_dataset(disk / "data").version) == (1, 2)
 
 
-@pytest.mark.parametrize("write", [write_images, write_criteo])
-def test_a_state_follows_the_content_not_the_place(disk, write):
-    for seed, name in ((1, "data"), (2, "data"), (1, "copy")):
-        write(disk / "source", seed)
-        publish(disk / "source", disk / name)
-    state = Loader(open_dataset(disk / "data@1")).state_dict()
-    Loader(open_dataset(disk / "copy")).load_state_dict(state)
+@pytest.mark.parametrize("kind", WRITERS)
+def test_a_state_follows_the_content_not_the_place(published, kind):
+    data, copy = published(kind, seeds=(0, 1)).location, published(kind).location
+    state = Loader(open_dataset(f"{data}@1")).state_dict()
+    Loader(open_dataset(copy)).load_state_dict(state)
     with pytest.raises(UsageError, match="other data"):
-        Loader(open_dataset(disk / "data@2")).load_state_dict(state)
+        Loader(open_dataset(f"{data}@2")).load_state_dict(state)
 
 
-@pytest.mark.parametrize("write", [write_images, write_criteo])
-def test_a_source_that_was_read_still_works_after_a_fork_or_pickling(place, write):
-    write(place / "source")
-    publish(place / "source", place / "data")
-    data = open_dataset(place / "data")
-    operations = [create_transforms(8)] if write is write_images else []
+@pytest.mark.parametrize("kind", WRITERS)
+def test_a_source_that_was_read_still_works_after_a_fork_or_pickling(place, published, kind):
+    data = open_dataset(published(kind, place).location)
+    operations = [create_transforms(8)] if kind == "images" else []
 
     def epoch(source, **workers):
         return plain(list(Loader(source, 8, shuffle=True, operations=operations, **workers)))
@@ -143,14 +147,24 @@ def test_a_criteo_epoch_too_large_for_one_window_gives_each_row_once_and_reads_i
     assert loader.stats()["decode_seconds"] > 0
 
 
-def test_mixed_criteo_batches_are_their_sources_rows(disk):
-    rows = []
-    for seed in (1, 2):
-        rows.append(write_criteo(disk / "source", seed)["train"]["category"])
-        publish(disk / "source", disk / "data")
-    both = mix([open_dataset(disk / "data@1"), open_dataset(disk / "data@2")], [3, 1])
+def test_mixed_criteo_batches_are_their_sources_rows(published):
+    old, new = published("criteo"), published("criteo", seeds=(0, 1))
+    rows = [version.rows["train"]["category"] for version in (old, new)]
+    both = mix([open_dataset(f"{new.location}@{number}") for number in (1, 2)], [3, 1])
     for operations in ([], [tuple]):
         loader = Loader(both, 40, shuffle=True, operations=operations)
         (_, ids), _ = next(iter(loader))
         assert np.array_equal(ids, np.concatenate(rows)[loader.indices(0)])
         assert (loader.indices(0) < 200).sum() == 30
+
+
+def test_a_kind_from_a_newer_release_asks_for_an_upgrade(published, disk):
+    data = (disk / "data").copy_from(published("images").location)
+    [build] = (data / name for name in data.names() if name.endswith("build.json"))
+    old = build.read()
+    new = build.write_json(build.json() | {"kind": "audio"}).read()
+    old_hash, new_hash = (hashlib.sha256(text).hexdigest().encode() for text in (old, new))
+    for name, text in data.contents(".json").items():
+        (data / name).write(text.replace(old_hash, new_hash))
+    with pytest.raises(DatasetError, match=r"(?i)upgrade"):
+        open_dataset(data)

@@ -1,4 +1,4 @@
-"""A published Criteo dataset."""
+"""A published click dataset."""
 
 from collections.abc import Iterator
 from functools import cached_property, partial
@@ -8,12 +8,12 @@ import numpy as np
 
 from shardmill.formats.click_records import Rows, encode, gather
 from shardmill.formats.tfrecord import RecordBlock, RecordError
-from shardmill.loaders.datasets.blocks import BlockSource
-from shardmill.loaders.datasets.disk_cache import DiskCache
-from shardmill.loaders.datasets.fetching import fetch
-from shardmill.loaders.datasets.published import Origin, PublishedSource
+from shardmill.loaders.cache.disk import DiskCache
+from shardmill.loaders.cache.fetching import fetch
+from shardmill.loaders.datasets.blocks import BlockDataset
+from shardmill.loaders.datasets.published.base import Origin, PublishedDataset
 from shardmill.loaders.order.permutation import Indices
-from shardmill.loaders.workers.timing import Stage
+from shardmill.loaders.timing import Stage
 from shardmill.storage.base import MissingFileError
 from shardmill.store import filenames
 from shardmill.store.versions import Version
@@ -21,7 +21,7 @@ from shardmill.store.versions import Version
 BLOCK_ROWS = 4096  # About 700 kB a read. It shapes the shuffled order, so it cannot change.
 
 
-class PublishedCriteo(PublishedSource, BlockSource):
+class PublishedClicks(PublishedDataset, BlockDataset):
     def __init__(self, version: Version, split: str, disk: DiskCache | None) -> None:
         self._open(version, split, disk, ["rows", "size", "block_rows", "block_offsets"])
         rows = np.array(self._columns["rows"].to_pylist(), np.int64)
@@ -30,12 +30,12 @@ class PublishedCriteo(PublishedSource, BlockSource):
         self._widths = features["den_fea"]["length"], features["spa_fea"]["length"]
         _load_kernels()
 
-    def _samples(self, indices: Indices) -> Iterator[Any]:
-        (dense, ids), labels = self._read_batch(indices)
+    def read_samples(self, indices: Indices) -> Iterator[Any]:
+        (dense, ids), labels = self.read_batch(indices)
         return zip(zip(dense, ids, strict=True), labels, strict=True)
 
-    def _read_batch(self, indices: Indices) -> Any:
-        found = self._gather(indices)
+    def read_batch(self, indices: Indices) -> Any:
+        found = self._blocks_for(indices)
         try:
             with Stage("decode"):
                 rows = gather(*found, *self._widths)
@@ -63,9 +63,10 @@ class PublishedCriteo(PublishedSource, BlockSource):
             raise self._damaged(file, f"has a record (number {record}) that {error}") from error
 
     def origin(self, index: SupportsIndex) -> Origin:
-        [file], [record] = self._locate(np.array([self._checked(index)]))
+        [file], [record] = self._locate(np.array([self._checked_index(index)]))
         first = self._file_origin(file)
         row = first.row + int(record)
+        # Each rejected row before this one moved it up by one place in the published file.
         for left_out in self._rejected.get((first.partition or "", first.shard), ()):
             row += first.row <= left_out <= row
         return first._replace(row=row)
@@ -81,6 +82,6 @@ class PublishedCriteo(PublishedSource, BlockSource):
 
 
 def _load_kernels() -> None:
-    """Here, so that forked workers inherit them and a timeout does not count the compiling."""
+    """Load the kernels now, so that forked workers inherit them and no timeout counts the wait."""
     first = np.zeros(1, np.int64)
     gather([RecordBlock(encode(Rows.empty(1, 2, 2))[0].tobytes(), 1)], first, first, 2, 2)

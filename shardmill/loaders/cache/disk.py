@@ -7,9 +7,7 @@ almost at random, which suits epochs: least-recently-used would evict just what 
 
 import fcntl
 import logging
-import math
 import os
-import re
 from contextlib import suppress
 from pathlib import Path
 
@@ -19,19 +17,7 @@ from numpy.typing import NDArray
 from shardmill._errors import UsageError
 from shardmill.store.records import sha256
 
-SIZE = re.compile(r"([0-9]+\.?[0-9]*) ?(?:([kmgt])(i?))?b?")
-
 _FOLDERS = 256
-_UNITS = {"k": 1, "m": 2, "g": 3, "t": 4}
-
-
-def parse_size(size: int | float | str, name: str = "cache_limit") -> int:
-    text = SIZE.fullmatch(str(size).strip().lower())
-    if isinstance(size, str) and text:
-        size = float(text[1]) * ((1024 if text[3] else 1000) ** _UNITS[text[2]] if text[2] else 1)
-    if isinstance(size, str) or not 1 <= size < math.inf:
-        raise UsageError(f'{name} is {size!r}. Give bytes, or text such as "50GB".')
-    return int(size)
 
 
 class DiskCache:

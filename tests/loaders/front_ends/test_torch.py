@@ -11,8 +11,8 @@ import pytest
 import torch
 from torch.utils import data
 
-from shardmill import UsageError, publish
-from shardmill.loaders import Loader, open_dataset
+from shardmill import UsageError
+from shardmill.loaders import ImageFolderDataSource, Loader, open_dataset
 from shardmill.loaders import torch as ours
 from tests.support.datasets import Numbers, described, dies_at, hangs_at, plain, raises_at
 from tests.support.sources import WRITERS
@@ -138,7 +138,7 @@ def test_a_datasets_error_keeps_its_type_and_names_its_sample(workers):
 
 def test_timeout_is_a_runtime_error_as_in_torch():
     with pytest.raises(RuntimeError, match="timed out"):
-        list(ours.DataLoader(Numbers(9, hangs_at(5)), 2, num_workers=1, timeout=1))
+        list(ours.DataLoader(Numbers(9, hangs_at(5)), 2, num_workers=1, timeout=0.2))
 
 
 class Identities(Numbers):
@@ -286,10 +286,8 @@ def test_pin_memory_pins_each_batch_where_there_is_an_accelerator(monkeypatch, w
 
 
 @pytest.mark.parametrize("kind", WRITERS)
-def test_our_sources_work_inside_torchs_loader(place, kind):
-    WRITERS[kind](place / "source")
-    publish(place / "source", place / "data")
-    source = open_dataset(place / "data")
+def test_our_sources_work_inside_torchs_loader(place, published, kind):
+    source = open_dataset(published(kind, place).location)
     expected = described(list(ours.DataLoader(source, 8)))
     assert described(list(data.DataLoader(source, 8, num_workers=2))) == expected
 
@@ -359,3 +357,18 @@ def test_a_subset_is_seeded_for_each_sample_in_our_loader():
     [whole] = Loader(subset, 4, processes=1)
     [half] = Loader(subset, 2, rank=1, world_size=2, processes=1)
     assert plain(half) == [field[2:] for field in plain(whole)]
+
+
+@pytest.mark.parametrize("kind", [ours.DataLoader, data.DataLoader])
+def test_a_subclasss_getitem_is_never_bypassed(disk, kind):
+    class Shifted(ImageFolderDataSource):
+        def __getitem__(self, index):
+            return super().__getitem__(index)[1] + 100
+
+    class ShiftedInBulk(Shifted):
+        def __getitems__(self, indices):
+            return [label + 200 for _, label in super().__getitems__(indices)]
+
+    (disk / "a/0.jpg").write(b"")
+    assert plain(list(kind(Shifted(disk)))) == [[100]]
+    assert plain(list(kind(ShiftedInBulk(disk)))) == [[200]]

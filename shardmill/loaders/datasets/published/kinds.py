@@ -1,0 +1,56 @@
+"""`open_dataset`, and the table of the kinds that it can open."""
+
+from pkgutil import resolve_name
+
+from shardmill._errors import DatasetError
+from shardmill.loaders.cache.disk import DiskCache
+from shardmill.loaders.cache.fetching import open_cache
+from shardmill.loaders.datasets.published.base import PublishedDataset
+from shardmill.storage.locations import Location
+from shardmill.storage.retries import with_retries
+from shardmill.store.versions import Version, open_version
+
+# Each stored kind's class. They are imported on first use, because they load OpenCV or Numba.
+_KINDS = {
+    "images": "shardmill.loaders.datasets.published.images:PublishedImages",
+    "criteo": "shardmill.loaders.datasets.published.clicks:PublishedClicks",
+}
+
+
+def open_dataset(
+    dataset: Location,
+    split: str = "train",
+    *,
+    cache_dir: Location | None = None,
+    cache_limit: int | str | None = None,
+) -> PublishedDataset:
+    """Open one split of a published dataset. It stays on that version whatever is published later.
+
+    Args:
+        dataset: A path or URL, optionally followed by `@` and a version number or a tag.
+        split: The split to read.
+        cache_dir: A local folder in which to keep remote data for later epochs and runs.
+        cache_limit: The most that `cache_dir` may hold: bytes, or text. The default is "20GB".
+
+    Returns:
+        A `Dataset` that also has `.metadata`, `.version` and `.origin(index)`. A sample is
+        `(RGB uint8 image, label)`, `(image, caption)` or `((dense, category), label)`.
+
+    Raises:
+        DatasetError: The dataset, version or split does not exist, or needs a newer shardmill.
+        UsageError: `cache_dir` or `cache_limit` cannot be used.
+
+    Example:
+        data = open_dataset("s3://bucket/photos@7", split="train")
+        image, label = data[0]
+    """
+    disk = open_cache(cache_dir, cache_limit)
+    return with_retries(lambda: _open(open_version(dataset), split, disk))
+
+
+def _open(version: Version, split: str, disk: DiskCache | None) -> PublishedDataset:
+    version.check_split(split)
+    if version.build.kind not in _KINDS:
+        raise DatasetError(f"{version.ref} is of kind {version.build.kind!r}. Upgrade shardmill.")
+    opened: PublishedDataset = resolve_name(_KINDS[version.build.kind])(version, split, disk)
+    return opened
