@@ -17,7 +17,14 @@ _DATA_SETTINGS = ("dense_log", "vocab_sizes")  # In metadata.json.
 
 @dataclass(frozen=True)
 class Difference:
-    """`topic` is rows, classes, partitions, shards or settings. None stands for absent."""
+    """One thing that differs between two versions.
+
+    Attributes:
+        topic: "rows", "classes", "partitions", "shards" or "settings".
+        name: What differs, such as a split's or a setting's name.
+        old: Its value in the old version, or None if that version lacks it.
+        new: Its value in the new version, or None if that version lacks it.
+    """
 
     topic: str
     name: str
@@ -27,7 +34,7 @@ class Difference:
 
 @dataclass(frozen=True)
 class Outline:
-    """All of a version that is compared."""
+    """The parts of a version that `diff` compares."""
 
     build: Build
     metadata: Mapping[str, Any]
@@ -39,12 +46,27 @@ class Outline:
 
 
 def diff(old: Location, new: Location) -> tuple[Difference, ...]:
-    """Compare two `DATASET[@REF]`, of one dataset or of two. No data file is read."""
+    """Compare two versions, of one dataset or of two. No data file is read.
+
+    Args:
+        old: `DATASET@REF`, or just `DATASET` for its latest version.
+        new: The version to compare it with, written the same way.
+
+    Returns:
+        The differences, grouped by topic. There are none if the versions are alike.
+
+    Raises:
+        DatasetError: A version does not exist or is damaged.
+
+    Example:
+        >>> shardmill.diff("s3://bucket/photos@6", "s3://bucket/photos@7")[0]
+        Difference(topic='rows', name='train', old=1000, new=1200)
+    """
     return with_retries(lambda: compare(*(Outline.of(open_version(at)) for at in (old, new))))
 
 
 def compare(old: Outline, new: Outline) -> tuple[Difference, ...]:
-    # A partition that only one has is one line, not one for each of its shards and settings.
+    # A partition that only one version has is reported once, without its shards and settings.
     common = {p.name for p in old.build.partitions} & {p.name for p in new.build.partitions}
     splits = old.build.split_map.keys() & new.build.split_map.keys()
     return (

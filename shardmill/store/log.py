@@ -16,7 +16,7 @@ from shardmill.store.records import LogRecord, decode
 
 R = TypeVar("R", bound=LogRecord)
 
-_MOST_RACES = 100  # Each loss is another run's win, so this many racers all land.
+_MOST_RACES = 100  # One run wins each race, so up to this many concurrent runs all commit.
 _RECORD_KEY = re.compile(rf"{filenames.LOG}/([0-9]{{8,}})\.json")
 
 
@@ -27,13 +27,13 @@ class CommitLog(Generic[R]):
         self._writer = secrets.token_hex(12)
 
     def head(self) -> tuple[int, R | None]:
-        """The newest record and its number, which is 0 for an empty log."""
+        """Return the newest record's number and the record, or (0, None) for an empty log."""
         matches = (_RECORD_KEY.fullmatch(file.key) for file in self._storage.walk(filenames.LOG))
         number = max((int(match[1]) for match in matches if match), default=0)
         return number, self._read(number) if number else None
 
     def append(self, number: int, record: R) -> bool:
-        """Write record `number`; False if another writer took it. Safe to call again."""
+        """Write record `number`, or return False if another writer did. Safe to call again."""
         key = _key(number)
         data = record.model_copy(update={"writer": self._writer}).encode()
         try:
@@ -54,15 +54,21 @@ class CommitLog(Generic[R]):
         return self._read(number).writer == self._writer
 
     def amend(self, edit: Callable[[R | None], R | None]) -> None:
-        """Append what `edit` makes of the newest record, if anything; again after a lost race."""
+        """Append `edit(newest record)`, or nothing if it returns None.
+
+        If another writer commits first, `edit` is called again with that writer's record.
+        """
         for _ in races(self._storage):
             number, record = with_retries(self.head)
-            edited = edit(record)
-            if edited is None or with_retries(partial(self.append, number + 1, edited)):
+            if (edited := edit(record)) is None:
+                return
+            if record:
+                edited = edited.needing(record.format_version)
+            if with_retries(partial(self.append, number + 1, edited)):
                 return
 
     def check_storage(self) -> None:
-        """Refuse storage that lets a second create-if-absent through: racers would lose work."""
+        """Refuse storage that ignores create-if-absent, where concurrent runs would lose work."""
         if all(self._storage.create(filenames.PROBE, b"probe\n") for _ in range(2)):
             raise StorageError(
                 f"The storage at {self._storage.root} ignores conditional writes "
@@ -76,7 +82,7 @@ class CommitLog(Generic[R]):
 
 
 def races(storage: Storage) -> Iterator[None]:
-    """One item for each try at a commit. The loop must end itself when it has landed."""
+    """Yield once for each attempt at a commit, with backoff. The caller breaks out on success."""
     for lost in range(_MOST_RACES):
         time.sleep(random.uniform(0, min(0.1 * lost, 2)))
         yield

@@ -4,24 +4,35 @@ import hashlib
 import json
 from collections.abc import Mapping
 from datetime import UTC, datetime
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from shardmill._errors import DatasetError
 
-FORMAT_VERSION = 1
+# A document is stamped with the lowest format that can read it, so that older releases keep
+# opening it. A writer that uses something newer raises the stamp with `Document.needing`.
+FORMAT_VERSION = 1  # The stamp of a document that uses nothing newer. It never changes.
+NEWEST_FORMAT = 1  # The highest stamp that this release reads.
 
 # Data files lie in the version's own folder, or in folders that versions share by reference.
 Layout = Literal["tree", "shared"]
 
 
 class Record(BaseModel):
-    model_config = ConfigDict(frozen=True, defer_build=True)
+    """Stored JSON. It keeps the keys that a newer release added, and writes them back."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True, extra="allow")
 
 
 class Document(Record):
+    """A record that is a file of its own."""
+
     format_version: int = FORMAT_VERSION
+
+    def needing(self, format_version: int) -> Self:
+        """Return a copy that is stamped with at least this format. A stamp never falls."""
+        return self.model_copy(update={"format_version": max(self.format_version, format_version)})
 
     def encode(self) -> bytes:
         return self.model_dump_json().encode() + b"\n"
@@ -34,9 +45,9 @@ class LogRecord(Document):
 class VersionEntry(Record):
     version: int
     build: str
-    build_sha256: str  # Of build.json, which has the hashes of the other documents.
+    build_sha256: str  # build.json in turn stores the other documents' hashes.
     created_at: datetime
-    partition: str | None  # The one that this version replaced or added, if it was just one.
+    partition: str | None  # Set if this version added or replaced exactly one partition.
     rows: dict[str, int]
     bytes: int
     change: str = "publish"  # For people, such as "rollback to version 3".
@@ -44,19 +55,24 @@ class VersionEntry(Record):
 
 
 class Hold(Record):
-    """A partition that a rollback removed. Publishing the same again changes nothing."""
+    """A partition that a rollback removed. Publishing the same data does not bring it back."""
 
     partition: str
     content: str
-    splits: dict[str, str]  # Its part of the split map.
-    version: int  # The rollback.
+    splits: dict[str, str]  # The published name of each of the partition's splits.
+    version: int  # The version that the rollback made.
+
+    @property
+    def data(self) -> tuple[str, str, dict[str, str]]:
+        """What is held. Two holds on the same data may differ in every other key."""
+        return self.partition, self.content, self.splits
 
 
 class DatasetState(LogRecord):
     """A log record. Each holds the whole state, so the newest is all that a reader needs."""
 
     versions: list[VersionEntry]  # Empty only if a vacuum came before the first commit.
-    expired: list[VersionEntry] = []  # Still whole, until a vacuum takes them off this list.
+    expired: list[VersionEntry] = []  # Still readable, until a vacuum takes them off this list.
     tags: dict[str, int] = {}
     holds: list[Hold] = []
     vacuum_fence: datetime | None = None
@@ -77,15 +93,15 @@ class SourceFile(Record):
 
 
 class Shard(Record):
-    """One Parquet, CSV or log file, or one split's three binaries."""
+    """The unit in which a source is reused: one file, or several that are read together."""
 
     name: str
     source_split: str
     files: list[SourceFile]
-    content: str  # A digest of its files, those that it names, and the settings.
+    content: str  # A digest of its files, the files that they refer to, and the settings.
     key: str  # Shards with the same key convert to the same bytes.
     bounds: list[int]  # Part i holds source rows bounds[i] to bounds[i + 1].
-    scanned: list[Any] = []  # What a first pass over its rows found, so that one is enough.
+    scanned: list[Any] = []  # What the first pass over its rows found, kept to avoid a repeat.
 
     @property
     def rows(self) -> int:
@@ -99,7 +115,7 @@ class Partition(Record):
     content: str  # A digest of the shards' names and fingerprints, and the settings.
     gate: str  # A digest of the gate options that it passed under.
     shards: list[Shard]
-    facts: dict[str, Any]  # What the source says of itself, kept for later gates.
+    facts: dict[str, Any]  # What the source declares, such as class names, for later gates.
 
     def splits(self, split_map: Mapping[str, str]) -> dict[str, str]:
         return {shard.source_split: split_map[shard.source_split] for shard in self.shards}
@@ -114,20 +130,21 @@ class Build(Document):
     partitions: list[Partition]
     empty_folders: list[str]
     libraries: dict[str, str]
-    sha256: dict[str, str]  # Of every other document in the version's folder.
+    sha256: dict[str, str]  # The hash of every other document in the version's folder.
 
 
 D = TypeVar("D", bound=Document)
 
 
 def decode(model: type[D], data: bytes, url: str) -> D:
+    """Parse a document. The stamp is checked first, so a newer format is never called damaged."""
     try:
         fields = json.loads(data)
         found = fields["format_version"]
-        if found > FORMAT_VERSION:
+        if found > NEWEST_FORMAT:
             raise DatasetError(
                 f"{url} has format version {found}, but this shardmill reads up to "
-                f"{FORMAT_VERSION}. Upgrade shardmill."
+                f"{NEWEST_FORMAT}. Upgrade shardmill."
             )
         return model.model_validate(fields)
     except (ValueError, KeyError, TypeError, ValidationError) as error:
@@ -145,5 +162,5 @@ def sha256(data: bytes | memoryview) -> str:
 
 
 def digest(*values: Any) -> str:
-    """A 96-bit name for JSON values."""
+    """Return a 96-bit hash of JSON values, for use in names and comparisons."""
     return sha256(json.dumps(values, sort_keys=True).encode())[:24]

@@ -21,7 +21,7 @@ class StoredReport:
     folder: str
     written_at: datetime
     passed: bool
-    version: Version | None = None  # None for a run that made none.
+    version: Version | None = None  # None if the run made no version.
 
     @property
     def url(self) -> str:
@@ -46,21 +46,21 @@ def of_version(version: Version) -> StoredReport:
     # The log has only whole seconds, which cannot order a failed run and the one that mended it.
     file = version.storage.stat(f"{version.folder}/{filenames.REPORT}")
     if file is None:
-        version.document(filenames.REPORT)  # It says what to do.
+        version.document(filenames.REPORT)  # Raises the error for a missing document.
     return StoredReport(
         version.storage, version.folder, max(version.entry.created_at, _time(file)), True, version
     )
 
 
 def without_version(storage: Storage) -> list[StoredReport]:
-    """Of failed gates, of versions checked again, and of `convert`; oldest first."""
+    """Return the reports of failed gates, of rechecks and of `convert`, oldest first."""
 
     def open_report(file: FileInfo) -> StoredReport | None:
         folder = file.key.rpartition("/")[0]
         key = f"{folder}/{filenames.QUALITY}"
         try:
             passed = decode(_Verdict, storage.read(key), storage.url(key)).passed
-        except MissingFileError:  # A vacuum is taking it.
+        except MissingFileError:  # A vacuum is deleting it.
             return None
         return StoredReport(storage, folder, _time(file), passed)
 
@@ -79,7 +79,11 @@ def every_report(dataset: Location) -> list[StoredReport]:
 
 
 def find_report(location: Location, *, failed: bool) -> tuple[StoredReport, StoredReport | None]:
-    """The version's, or the newest run's if there is no version; and a later one that failed."""
+    """Return the report to show, and the report of a later run that failed, if there is one.
+
+    The report to show is the version's. With `failed`, it is the newest failed run's, and where
+    there is no version it is the newest run's.
+    """
     dataset, ref = split_ref(location)
     if ref is not None:
         return of_version(open_version(location)), None

@@ -20,9 +20,14 @@ from shardmill.store.versions import (
 
 @dataclass(frozen=True, kw_only=True)
 class RollbackResult:
-    """`version` has the content of `restored`, whether this call made it (`changed`) or not.
+    """What `rollback` did.
 
-    `held` names the partitions that it removed or replaced; "" is the one without a name.
+    Attributes:
+        version: The newest version, which now has the content of `restored`.
+        restored: The version whose content was brought back.
+        changed: False if the newest version already had that content, so none was made.
+        path: The folder of the version.
+        held: The partitions that were removed or replaced. The unnamed partition is "".
     """
 
     version: int
@@ -33,9 +38,24 @@ class RollbackResult:
 
 
 def rollback(dataset: Location) -> RollbackResult:
-    """Make a new version with the content of `DATASET@REF`. No data is copied.
+    """Make a new version with the content of an earlier one. No data is copied.
 
-    What it removes is not published again until its source or settings change.
+    A partition that the rollback removes is held: publishing it again changes nothing until its
+    source or settings change.
+
+    Args:
+        dataset: `DATASET@REF`, where REF is the number or tag of the version to go back to.
+
+    Returns:
+        The newest version, and the partitions that are now held.
+
+    Raises:
+        UsageError: `dataset` names no version.
+        DatasetError: The version does not exist, has expired or is damaged.
+
+    Example:
+        >>> shardmill.rollback("s3://bucket/photos@3").restored
+        3
     """
     location, ref = split_ref(dataset)
     storage = open_for_writing(location)
@@ -76,17 +96,17 @@ def rollback(dataset: Location) -> RollbackResult:
 
 
 def _holds(state: DatasetState, head: Version, target: Version) -> list[Hold]:
-    for name in filenames.DOCUMENTS:  # The newest version must at least open.
+    for name in filenames.DOCUMENTS:  # Refuse to make a damaged version the newest.
         target.document(name)
     number = state.next_version
-    restored = as_holds(target.build.partitions, target.build.split_map)
+    restored = [hold.data for hold in as_holds(target.build.partitions, target.build.split_map)]
     try:
         removed = as_holds(head.build.partitions, head.build.split_map)
-    except DatasetError:  # Going back is how to get past a damaged version.
+    except DatasetError:  # A damaged head must not block the rollback that repairs it.
         removed = []
     return [
-        *(hold for hold in state.holds if hold.model_copy(update={"version": 0}) not in restored),
-        *(hold.model_copy(update={"version": number}) for hold in removed if hold not in restored),
+        *(hold for hold in state.holds if hold.data not in restored),
+        *(h.model_copy(update={"version": number}) for h in removed if h.data not in restored),
     ]
 
 

@@ -13,9 +13,23 @@ _NAME = re.compile(r"\w[\w.+-]{0,127}")
 
 
 def tag(dataset: Location, name: str, *, force: bool = False) -> int:
-    """Give the version `DATASET[@REF]` a name, and return its number.
+    """Give a version a name. A tagged version is never vacuumed.
 
-    A tagged version is never vacuumed. `force` moves a name that another version has.
+    Args:
+        dataset: `DATASET@REF`, or just `DATASET` for its latest version.
+        name: Up to 128 letters, digits and `. _ - +`, but not a whole number or "latest".
+        force: Move the tag if another version has it.
+
+    Returns:
+        The number of the tagged version.
+
+    Raises:
+        UsageError: `name` cannot be a tag.
+        DatasetError: The version does not exist or has expired, or another version has the tag.
+
+    Example:
+        >>> shardmill.tag("s3://bucket/photos@7", "paper")
+        7
     """
     if not _NAME.fullmatch(name) or name.isdecimal() or name.lower() == "latest":
         raise UsageError(
@@ -44,7 +58,22 @@ def tag(dataset: Location, name: str, *, force: bool = False) -> int:
 
 
 def untag(dataset: Location, name: str) -> int:
-    """Remove a tag, and return the number of the version that had it."""
+    """Remove a tag. Its version stays, but a later vacuum may expire it.
+
+    Args:
+        dataset: The dataset's path or URL.
+        name: The tag to remove.
+
+    Returns:
+        The number of the version that had the tag.
+
+    Raises:
+        DatasetError: The dataset has no such tag.
+
+    Example:
+        >>> shardmill.untag("s3://bucket/photos", "paper")
+        7
+    """
     storage, number = open_for_writing(split_ref(dataset)[0]), 0
 
     def edit(found: DatasetState | None) -> DatasetState:

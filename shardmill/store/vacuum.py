@@ -4,9 +4,9 @@ Three rules make this safe beside running publishes, whatever any clock says:
 
 - Vacuum lists what it will delete, then commits a record with a new fence, and only then deletes.
 - A publish that planned before that record loses the race for the log, and plans again.
-- A build's keys depend on the fence. It refers only to those, and to its parent version's files.
+- A build's keys depend on the fence. It refers only to its own keys and its parent's files.
 
-So nothing that vacuum listed, and found in no version, can ever enter one. The grace period
+So a file that vacuum found in no version can never enter a later version. The grace period
 protects readers of expired versions, and the finished parts of runs that are slow or were killed.
 """
 
@@ -33,7 +33,7 @@ from shardmill.store.versions import Version, open_for_writing, published
 
 _FOLDERS = (filenames.VERSIONS, filenames.SHARDS, filenames.REPORTS)
 _LOOSE = (filenames.RECEIPTS, filenames.CLUSTER_PROBES, filenames.TEMPORARY)
-# Only names that shardmill gives. Whatever else is in the dataset's folder is someone's.
+# Vacuum deletes only names of these forms. Anything else in the folder belongs to the user.
 _OUR_FOLDER = re.compile(rf"({'|'.join(_FOLDERS)})/[0-9a-f]{{24}}")
 _OUR_FILE = re.compile(rf"({'|'.join(map(re.escape, _LOOSE))})/(v[0-9]+-)?[0-9a-f]{{24}}[^/]*")
 
@@ -42,9 +42,17 @@ _OUR_FILE = re.compile(rf"({'|'.join(map(re.escape, _LOOSE))})/(v[0-9]+-)?[0-9a-
 class VacuumResult:
     """What a vacuum did, or with `dry_run` would do.
 
-    `kept`, `expired` (by this run), `waiting` (expired, but inside the grace period) and `deleted`
-    are version numbers. `abandoned` counts the deleted folders that were in no version, and
-    `uploads` the unfinished uploads that were aborted. `files` and `bytes` cover all of these.
+    Attributes:
+        dry_run: Whether nothing was really changed.
+        kept: The versions that stay.
+        expired: The versions that this run expired.
+        waiting: The expired versions that are still inside the grace period.
+        deleted: The versions that were deleted.
+        abandoned: How many of the deleted folders were in no version.
+        uploads: How many unfinished uploads were aborted.
+        files: How many files were deleted in all.
+        bytes: The size of those files and of the aborted uploads.
+        warnings: What was left alone, and why.
     """
 
     dry_run: bool
@@ -62,10 +70,28 @@ class VacuumResult:
 def vacuum(
     dataset: Location, keep: int, grace: Duration = "7d", *, dry_run: bool = False
 ) -> VacuumResult:
-    """Expire all but the newest `keep` versions and the tagged ones, and free what is past `grace`.
+    """Expire old versions, and delete the files that no version needs.
 
-    An expired version stays readable until a vacuum runs at least `grace` later. Abandoned builds
-    and unfinished uploads go once nothing has been written to them for that long.
+    It is safe to run while others publish to the dataset.
+
+    Args:
+        dataset: The dataset's path or URL.
+        keep: How many of the newest versions to keep. Tagged versions are kept too.
+        grace: A time such as "12h" or "7d". An expired version stays readable until a vacuum
+            runs this much later. Abandoned builds and unfinished uploads are deleted once
+            nothing has been written to them for this long.
+        dry_run: Only report what would be done.
+
+    Returns:
+        The versions that were kept, expired and deleted, and the space that was freed.
+
+    Raises:
+        UsageError: `keep` or `grace` is not valid.
+        DatasetError: There is no dataset, or a kept version is damaged. Nothing is deleted.
+
+    Example:
+        >>> shardmill.vacuum("s3://bucket/photos", keep=2).kept
+        (6, 7)
     """
     if type(keep) is not int or keep < 1:
         raise UsageError(f"{option('keep')} is {keep!r}. Give a whole number of 1 or more.")
@@ -82,6 +108,8 @@ def vacuum(
 
 @dataclass
 class _Sweep:
+    """What one vacuum keeps, expires and deletes."""
+
     kept: list[VersionEntry] = field(default_factory=list)
     expiring: list[VersionEntry] = field(default_factory=list)
     waiting: list[VersionEntry] = field(default_factory=list)
@@ -120,7 +148,7 @@ class _Vacuum:
         if not (sweep.expiring or sweep.due or sweep.folders):
             return None
         fence = now() - self._grace
-        if state.vacuum_fence:  # It must never repeat, since keys depend on it.
+        if state.vacuum_fence:  # A fence must never repeat, because keys depend on it.
             fence = max(fence, state.vacuum_fence + datetime.resolution)
         return state.model_copy(
             update={"versions": sweep.kept, "expired": sweep.waiting, "vacuum_fence": fence}
@@ -154,7 +182,7 @@ class _Vacuum:
         storage = self._storage
         found = {
             folder
-            for parent in self._real(_FOLDERS, sweep)
+            for parent in self._not_linked(_FOLDERS, sweep)
             for folder in with_retries(partial(storage.subfolders, parent))
             if _OUR_FOLDER.fullmatch(folder)
         }
@@ -171,7 +199,7 @@ class _Vacuum:
                 )
 
     def _used_by(self, entries: Iterable[VersionEntry], *, lax: bool = False) -> set[str]:
-        """With `lax`, a version that nobody can open is taken to need only its own folder."""
+        """Return the versions' folders. With `lax`, a damaged version needs only its own."""
         folders: set[str] = set()
         for entry in entries:
             version = Version(self._storage, entry)
@@ -191,7 +219,7 @@ class _Vacuum:
     def _find_leftovers(self, sweep: _Sweep) -> None:
         sweep.files = {
             file.key: file.size
-            for folder in self._real(_LOOSE, sweep)
+            for folder in self._not_linked(_LOOSE, sweep)
             for file in self._storage.walk(folder)
             if _OUR_FILE.fullmatch(file.key) and Usage.of([file]).written_at <= self._stale_before
         }
@@ -207,7 +235,7 @@ class _Vacuum:
                 raise
             sweep.warnings.append(f"Unfinished uploads were not cleared. {error}")
 
-    def _real(self, folders: Iterable[str], sweep: _Sweep) -> Iterable[str]:
+    def _not_linked(self, folders: Iterable[str], sweep: _Sweep) -> Iterable[str]:
         for folder in folders:
             if self._storage.leads_elsewhere(folder):
                 url = self._storage.url(folder)
@@ -247,9 +275,7 @@ class _Vacuum:
 
 
 def _folders(version: Version) -> set[str]:
-    if version.build.layout == "tree":
-        version.document(filenames.MANIFEST)  # If it is damaged, an older version may be needed.
-        return {version.folder}
+    """Return the folders that hold the version's documents and data files."""
     paths = version.table(filenames.MANIFEST, ["path"])["path"]
     owners = pc.binary_join(pc.list_slice(pc.split_pattern(paths, "/", max_splits=2), 0, 2), "/")
     return {version.folder, *pc.unique(owners).to_pylist()}

@@ -1,7 +1,7 @@
 """Comparing a version with what storage holds."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -22,7 +22,7 @@ class Fault:
 
 
 def stored_sizes(storage: Storage, build: str, paths: Sequence[str]) -> dict[str, int]:
-    """Every file in the build's folder and in the other folders that `paths` lie in."""
+    """Map each file in the build's folder, and in the folders that hold `paths`, to its size."""
     own = filenames.version_folder(build)
     owned = {own, *map(filenames.owning_folder, paths)}
     # One paged listing costs less than a request for each of many small folders.
@@ -52,7 +52,7 @@ def transfer_threads(*storages: Storage) -> int:
 
 
 def verify(version: Version, advance: Callable[[int], None]) -> list[Fault]:
-    """Reread every file. `advance` is told the bytes of data as they are checked."""
+    """Check every file against its hash. `advance` is called with each data file's size."""
     storage = version.storage
     faults = _document_faults(version)
     try:
@@ -75,19 +75,20 @@ def verify(version: Version, advance: Callable[[int], None]) -> list[Fault]:
         if fault:
             faults.append(fault)
 
-    faults += _folder_faults(version, {*manifest["path"], *sizes})
+    faults += _folder_faults(version, manifest["path"], sizes)
     known = {*manifest["path"], *(f"{version.folder}/{name}" for name in _documents(version))}
     return faults + [Fault("extra", storage.url(key)) for key in sorted(sizes.keys() - known)]
 
 
-def _folder_faults(version: Version, files: set[str]) -> list[Fault]:
-    """To torchvision each folder is a class, so one more or less changes the labels."""
+def _folder_faults(version: Version, data_files: list[str], stored: Iterable[str]) -> list[Fault]:
+    """Check the empty folders too: torchvision takes each for a class, which shifts the labels."""
     found = version.storage.empty_folders(version.folder)
     if found is None:
         return []
-    empty = version.build.empty_folders if version.build.layout == "tree" else []
-    expected = {f"{version.folder}/{folder}" for folder in empty}
-    in_use = {path.rpartition("/")[0] for path in files}
+    # The empty folders are made only where the data lies in the version's own folder.
+    holds_data = any(path.startswith(f"{version.folder}/") for path in data_files)
+    expected = {f"{version.folder}/{name}" for name in version.build.empty_folders if holds_data}
+    in_use = {path.rpartition("/")[0] for path in (*data_files, *stored)}
     return [
         *(Fault("missing", version.storage.url(key)) for key in sorted(expected - found - in_use)),
         *(Fault("extra", version.storage.url(key)) for key in sorted(found - expected - in_use)),
@@ -96,7 +97,7 @@ def _folder_faults(version: Version, files: set[str]) -> list[Fault]:
 
 def _documents(version: Version) -> Iterator[str]:
     yield from filenames.DOCUMENTS
-    yield from version.own_documents  # Only now, since build.json may turn out damaged.
+    yield from version.own_documents  # Last, because listing them needs an intact build.json.
 
 
 def _document_faults(version: Version) -> list[Fault]:
@@ -109,5 +110,5 @@ def _document_faults(version: Version) -> list[Fault]:
         elif stored_sha256(version.storage, file) != version.expected_sha256(name):
             faults.append(Fault("altered", version.storage.url(key)))
         if faults and name == filenames.BUILD:
-            break  # It held the other hashes.
+            break  # Without build.json, the other documents' hashes are unknown.
     return faults

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Version:
-    """Every document is checked against its hash as it is read."""
+    """One published version. Every document is checked against its hash as it is read."""
 
     storage: Storage
     entry: VersionEntry
@@ -62,7 +62,7 @@ class Version:
 
     @property
     def own_documents(self) -> list[str]:
-        """Those that only some versions have, such as captions or a vocabulary."""
+        """The documents that only some versions have, such as captions or a vocabulary."""
         return [name for name in self.build.sha256 if name not in filenames.DOCUMENTS]
 
     def check_split(self, split: str) -> None:
@@ -86,7 +86,7 @@ class Version:
 
 
 def split_ref(location: Location) -> tuple[str, str | None]:
-    """`DATASET@REF` as its two halves. Only an `@` in the last path segment counts."""
+    """Split `DATASET@REF` in two. Only an `@` in the last path segment counts."""
     text = os.fspath(location)
     dataset, at, ref = text.rstrip("/").rpartition("@")
     if not at or "/" in ref:
@@ -118,7 +118,7 @@ def read_state(storage: Storage) -> DatasetState:
 
 
 def find_version(storage: Storage, state: DatasetState, ref: str | None) -> Version:
-    """It may be an expired one whose files are still there."""
+    """Find a version by number or tag, even an expired one that no vacuum has deleted yet."""
     latest = state.versions[-1]
     if ref is None or ref == "latest":
         return Version(storage, latest)
