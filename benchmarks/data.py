@@ -67,3 +67,9 @@ def write_criteo(folder: Path, rows: int) -> None:
         "dense_log": True,
     }
     (split / "metadata.json").write_text(json.dumps(metadata))
+
+
+def read_into_page_cache(dataset: Path) -> None:
+    """Publishing may leave a dataset's large files out of the cache."""
+    for part in dataset.glob("shards/*/*"):
+        part.read_bytes()

@@ -5,7 +5,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import time
+from collections.abc import Callable
 from datetime import date, timedelta
 from functools import partial
 from itertools import count
@@ -14,12 +14,13 @@ from pathlib import Path
 import data
 import publish
 from measure import (
+    Bench,
+    Measurement,
+    importing,
     in_new_process,
-    interleaved,
     median,
-    parse_arguments,
-    print_comparison,
-    spread,
+    run_parts,
+    stopwatch,
     timed,
 )
 from writers import shardmill_publish
@@ -27,44 +28,37 @@ from writers import shardmill_publish
 DAYS = 24
 
 
-def main() -> None:
-    parts = ["start-up", "tenfold", "day"]
-    arguments = parse_arguments(__doc__, images=5000, rows=4_000_000, parts=parts)
-    photos, rows, repeats = arguments.photos, arguments.rows, arguments.repeats
-    jobs = {
-        "start-up": [partial(start_up, repeats)],
-        "tenfold": [
-            *[partial(tenfold, "photos", partial(write_photos, photos), arguments.images, repeats)]
-            * bool(photos),
-            *[partial(tenfold, "Criteo rows", data.write_criteo, rows, repeats)] * bool(rows),
-        ],
-        "day": [partial(one_more_day, rows, repeats)] * bool(rows),
-    }
-    for job in (job for name in arguments.only for job in jobs[name]):
-        with tempfile.TemporaryDirectory(dir=arguments.scratch) as scratch:
-            job(Path(scratch))
-
-
 def write_photos(photos: Path, folder: Path, size: int) -> None:
     data.write_photos(photos, folder, size, -(-size // 1000), 100)
 
 
-def tenfold(what: str, write: partial, size: int, repeats: int, folder: Path) -> None:
+def tenfold_photos(bench: Bench) -> None:
+    if bench.images:
+        tenfold(bench, "photos", partial(write_photos, bench.photos), bench.images)
+
+
+def tenfold_criteo(bench: Bench) -> None:
+    if bench.rows:
+        tenfold(bench, "Criteo rows", data.write_criteo, bench.rows)
+
+
+def tenfold(bench: Bench, what: str, write: Callable[[Path, int], None], size: int) -> None:
     for name, rows in {"once": size, "once-tiny": 10, "ten": 10 * size, "ten-tiny": 10}.items():
-        in_new_process(write, folder / name, rows)
-    cases = {f"{size:,}": (shardmill_publish, "once"), f"{10 * size:,}": (shardmill_publish, "ten")}
-    results = publish.run_all(folder, cases, repeats)
-    print_comparison(f"Publishing {what}", results)
-    small, large = results.values()
+        in_new_process(write, bench.folder / name, rows)
+    jobs = {f"{size:,}": (shardmill_publish, "once"), f"{10 * size:,}": (shardmill_publish, "ten")}
+    small, large = bench.compare(f"Publishing {what}", publish.cases(bench, jobs)).values()
     seconds, memory = (median(large, key) / median(small, key) for key in ("seconds", "peak_bytes"))
     print(f"\n{seconds:.1f} times the time, and {memory:.2f} times the memory.")
 
 
-def one_more_day(rows: int, repeats: int, folder: Path) -> None:
+def one_more_day(bench: Bench) -> None:
     """The days differ in one label, so that none is reused, and share their other files."""
-    in_new_process(data.write_criteo, folder / "model", rows)
+    if not bench.rows:
+        return
+    folder, added_days = bench.folder, bench.repeats * len(bench.checkouts)
+    in_new_process(data.write_criteo, folder / "model", bench.rows)
     in_new_process(data.write_criteo, folder / "tiny", 100)
-    days = [date(2026, 1, 1) + timedelta(number) for number in range(DAYS + repeats)]
+    days = [date(2026, 1, 1) + timedelta(number) for number in range(DAYS + added_days)]
     for number, day in enumerate(days):
         shutil.copytree(folder / "model", folder / str(day), copy_function=os.link)
         labels = bytearray((path := folder / f"{day}/train/label.bin").read_bytes())
@@ -77,7 +71,7 @@ def one_more_day(rows: int, repeats: int, folder: Path) -> None:
         "Alone": lambda: in_new_process(add_day, folder, next(alone), f"alone-{next(runs)}"),
         f"Added to {DAYS} days": lambda: in_new_process(add_day, folder, next(added), "all"),
     }
-    print_comparison(f"A day of {rows:,} Criteo rows", interleaved(cases, repeats))
+    bench.compare(f"A day of {bench.rows:,} Criteo rows", cases)
 
 
 def backfill(folder: Path, first: date, last: date) -> None:
@@ -96,42 +90,50 @@ def add_day(folder: Path, day: date, dataset: str) -> object:
         )
 
 
-def start_up(repeats: int, folder: Path) -> None:
+def start_up(bench: Bench) -> None:
     from shardmill.cli import demo_data
 
+    folder, runs = bench.folder, count()
     demo_data.write_images(folder / "800 small images")
     demo_data.write_criteo(folder / "110,000 Criteo rows")
-    program, runs = str(Path(sys.executable).with_name("shardmill")), count()
-    environment = {k: v for k, v in os.environ.items() if k != "PYTHONDONTWRITEBYTECODE"}
+    program = Path(sys.executable).with_name("shardmill")
 
-    def seconds(*command: object, **more: str) -> float:
-        began = time.perf_counter()
-        subprocess.run(
-            [*map(str, command)], check=True, capture_output=True, env=environment | more
+    def shell(*command: object, **more: str) -> Measurement:
+        kept = {k: v for k, v in os.environ.items() if k != "PYTHONDONTWRITEBYTECODE"}
+        words = [*map(str, command)]
+        return stopwatch(
+            partial(subprocess.run, words, check=True, capture_output=True, env=kept | more)
         )
-        return time.perf_counter() - began
 
-    def run(source: str, dataset: str = "", **more: str) -> float:
+    def run(source: str, dataset: str = "", **more: str) -> Measurement:
         target = folder / (dataset or f"new-{next(runs)}")
-        return seconds(program, "publish", folder / source, target, "--no-prefect", **more)
+        return shell(program, "publish", folder / source, target, "--no-prefect", **more)
 
-    cases = {
-        "`shardmill --help`": partial(seconds, program, "--help"),
+    warm = {
+        "`shardmill --help`": partial(shell, program, "--help"),
         "`import shardmill.loaders`": partial(
-            seconds, sys.executable, "-c", "import shardmill.loaders"
+            shell, sys.executable, "-c", "import shardmill.loaders"
         ),
     }
+    cold = {}
     for source in ("800 small images", "110,000 Criteo rows"):
-        cases[f"Publishing {source}"] = partial(run, source)
-        cases[f"{source}, with nothing to do"] = partial(run, source, f"same-{source}")
-        cases[f"{source}, compiling the kernels first"] = lambda source=source: run(
+        warm[f"Publishing {source}"] = partial(run, source)
+        warm[f"{source}, with nothing to do"] = partial(run, source, f"same-{source}")
+        cold[f"{source}, compiling the kernels first"] = lambda source=source: run(
             source, NUMBA_CACHE_DIR=str(folder / f"kernels-{next(runs)}")
         )
-    print("\n| From the shell | Seconds (range) |\n|---|---:|")
-    for name, case in cases.items():
-        times = [case() for _ in range(repeats + ("compiling" not in name))][-repeats:]
-        print(f"| {name} | {spread(times, 2)} |", flush=True)
+    for checkout in bench.checkouts:  # An untimed round fills the caches.
+        with importing(checkout):
+            for case in warm.values():
+                case()
+    bench.compare_seconds("From the shell", warm | cold)
 
 
 if __name__ == "__main__":
-    main()
+    parts = {
+        "start-up": start_up,
+        "tenfold-photos": tenfold_photos,
+        "tenfold-criteo": tenfold_criteo,
+        "day": one_more_day,
+    }
+    run_parts(__doc__, parts, images=5000, rows=4_000_000)

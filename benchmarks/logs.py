@@ -3,14 +3,14 @@
 import os
 import shutil
 import subprocess
-import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 from data import VOCAB_SIZES
-from measure import Measurement, in_new_process, parse_arguments, print_comparison, timed
+from measure import Bench, Measurement, in_new_process, print_comparison, run_parts, timed
 
 import shardmill
 
@@ -19,35 +19,36 @@ AT_ONCE = 250_000
 HEX = np.frombuffer(b"0123456789abcdef", np.uint8)
 
 
-def main() -> None:
-    arguments = parse_arguments(__doc__, images=0, rows=5_000_000)
-    with tempfile.TemporaryDirectory(dir=arguments.scratch) as scratch:
-        folder = Path(scratch)
-        for name, rows in (("tiny", 100), ("day", arguments.rows)):
-            in_new_process(write_log, folder / name, rows, False)
-        with open(folder / "day.gz", "wb") as packed:
-            subprocess.run(["gzip", "-1", "-c", folder / "day"], stdout=packed, check=True)
-        # One first day that has every id of Terabyte's vocabularies.
-        in_new_process(write_log, folder / "all", max(VOCAB_SIZES), True)
-        whole = in_new_process(run_once, "publish", folder, "all")
-        (folder / "all").unlink()
-        (folder / "out").rename(folder / "terabyte")
+def logs(bench: Bench) -> None:
+    folder = bench.folder
+    for name, rows in (("tiny", 100), ("day", bench.rows)):
+        in_new_process(write_log, folder / name, rows, False)
+    with open(folder / "day.gz", "wb") as packed:
+        subprocess.run(["gzip", "-1", "-c", folder / "day"], stdout=packed, check=True)
+    # One first day that, at full scale, has every id of Terabyte's vocabularies.
+    in_new_process(write_log, folder / "all", round(max(VOCAB_SIZES) * bench.scale), True)
+    whole = in_new_process(run_once, "publish", folder, "all")
+    (folder / "all").unlink()
+    (folder / "out").rename(folder / "terabyte")
+    (folder / "terabyte/rows").write_text(str(whole.rows))
 
-        cases = {
-            "pyarrow, parsing only": ("parse", "day"),
-            "shardmill": ("publish", "day"),
-            "shardmill, onto Terabyte's vocabularies": ("extend", "day"),
-            "pyarrow, parsing only, gzip": ("parse", "day.gz"),
-            "shardmill, gzip": ("publish", "day.gz"),
-        }
-        results: dict[str, list[Measurement]] = {name: [] for name in cases}
-        for _ in range(arguments.repeats):
-            for name, (job, source) in cases.items():
-                os.sync()
-                results[name].append(in_new_process(run_once, job, folder, source))
-                shutil.rmtree(folder / "out", ignore_errors=True)
-        results[f"shardmill, {whole.rows:,} rows with every id, once"] = [whole]
-        print_comparison(f"{arguments.rows:,} lines", results)
+    def run(job: str, source: str) -> Measurement:
+        try:
+            return in_new_process(run_once, job, folder, source)
+        finally:
+            shutil.rmtree(folder / "out", ignore_errors=True)
+
+    peers = {
+        "pyarrow, parsing only": partial(run, "parse", "day"),
+        "pyarrow, parsing only, gzip": partial(run, "parse", "day.gz"),
+    }
+    ours = {
+        "shardmill": partial(run, "publish", "day"),
+        "shardmill, onto Terabyte's vocabularies": partial(run, "extend", "day"),
+        "shardmill, gzip": partial(run, "publish", "day.gz"),
+    }
+    bench.compare(f"{bench.rows:,} lines", ours, peers)
+    print_comparison(f"{whole.rows:,} lines of new ids", {"shardmill, once": [whole]})
 
 
 def write_log(path: Path, rows: int, with_every_id: bool) -> None:
@@ -95,7 +96,7 @@ def extend(source: Path, dataset: Path) -> int:
         return publish(source, dataset)
     shutil.copytree(source.parent / "terabyte/result", dataset, copy_function=os.link)
     result = shardmill.publish(source, dataset, partition="b", prefect=False)
-    return result.rows["train"] - max(VOCAB_SIZES)
+    return result.rows["train"] - int((source.parent / "terabyte/rows").read_text())
 
 
 def run_once(job: str, folder: Path, source: str) -> Measurement:
@@ -108,4 +109,4 @@ def run_once(job: str, folder: Path, source: str) -> Measurement:
 
 
 if __name__ == "__main__":
-    main()
+    run_parts(__doc__, {"logs": logs}, rows=5_000_000)

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import tempfile
 import uuid
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -12,28 +11,10 @@ from typing import Any
 import data
 import s3_server
 import writers
-from measure import (
-    Measurement,
-    Results,
-    in_new_process,
-    interleaved,
-    parse_arguments,
-    print_comparison,
-    timed,
-)
+from measure import Bench, Case, Measurement, in_new_process, run_parts, timed
 from writers import shardmill_publish
 
-Case = tuple[Callable[[Path, Any], int], str]  # A writer, and the name of its source.
-
-
-def main() -> None:
-    parts = {"images": images, "s3": images_to_s3, "criteo": criteo}
-    arguments = parse_arguments(__doc__, images=10_000, rows=20_000_000, parts=list(parts))
-    for name in arguments.only:
-        size = arguments.rows if name == "criteo" else arguments.photos and arguments.images
-        with tempfile.TemporaryDirectory(dir=arguments.scratch) as scratch:
-            if size:
-                parts[name](Path(scratch), arguments.photos, size, arguments.repeats)
+Job = tuple[Callable[[Path, Any], int], str]  # A writer, and the name of its source.
 
 
 def write_photos(photos: Path, folder: Path, count: int) -> None:
@@ -42,73 +23,82 @@ def write_photos(photos: Path, folder: Path, count: int) -> None:
         in_new_process(data.write_photos, photos, folder / name, size, -(-size // 1000), 100)
 
 
-def publish_for_copying(folder: Path) -> None:
+def publish_for_copying(bench: Bench) -> None:
+    if bench.against:
+        return
     for end in ("", "-tiny"):
-        in_new_process(shardmill_publish, folder / f"all{end}", folder / f"published{end}")
-    for part in folder.glob(
-        "published/shards/*/*"
-    ):  # Publishing leaves them out of the page cache.
-        part.read_bytes()
+        source, dataset = bench.folder / f"all{end}", bench.folder / f"published{end}"
+        in_new_process(shardmill_publish, source, dataset)
+        data.read_into_page_cache(dataset)
 
 
-def images(folder: Path, photos: Path, count: int, repeats: int) -> None:
-    write_photos(photos, folder, count)
-    publish_for_copying(folder)
-    cases = {
+def images(bench: Bench) -> None:
+    if not bench.images:
+        return
+    write_photos(bench.photos, bench.folder, bench.images)
+    publish_for_copying(bench)
+    peers = {
         "Decode-and-re-encode script": (writers.reencode_script, "all"),
         "`datasets`": (writers.with_datasets, "all"),
         "A bare copy of the output": (writers.bare_copy, "published"),
+    }
+    ours = {
         "shardmill": (shardmill_publish, "all"),
         "shardmill, `--validate header`": (partial(shardmill_publish, validate="header"), "all"),
     }
-    print_comparison(f"{count:,} photos", run_all(folder, cases, repeats))
+    bench.compare(f"{bench.images:,} photos", cases(bench, ours), cases(bench, peers))
 
 
-def images_to_s3(folder: Path, photos: Path, count: int, repeats: int) -> None:
-    write_photos(photos, folder, count := count // 2)
-    cases = {
-        "The script, with s3fs uploads": (writers.reencode_script_to_s3, "all"),
-        "shardmill": (shardmill_publish, "all"),
-    }
-    with s3_server.s3(folder / "s3"):
-        print_comparison(f"{count:,} photos to S3", run_all(folder, cases, repeats, s3_server.ROOT))
+def images_to_s3(bench: Bench) -> None:
+    if not (count := bench.images // 2):
+        return
+    write_photos(bench.photos, bench.folder, count)
+    peers = {"The script, with s3fs uploads": (writers.reencode_script_to_s3, "all")}
+    ours = {"shardmill": (shardmill_publish, "all")}
+    with s3_server.s3(bench.folder / "s3"):
+        title, root = f"{count:,} photos to S3", s3_server.ROOT
+        bench.compare(title, cases(bench, ours, root), cases(bench, peers, root))
 
 
-def criteo(folder: Path, _: Path, rows: int, repeats: int) -> None:
-    for name, size in {"all": rows, "tenth": rows // 10, "few": rows // 2000}.items():
-        in_new_process(data.write_criteo, folder / name, size)
-        in_new_process(data.write_criteo, folder / f"{name}-tiny", 100)
-    publish_for_copying(folder)
-    cases = {
+def criteo(bench: Bench) -> None:
+    if not (rows := bench.rows):
+        return
+    sizes = {"all": rows} | ({} if bench.against else {"tenth": rows // 10, "few": rows // 2000})
+    for name, size in sizes.items():
+        in_new_process(data.write_criteo, bench.folder / name, size)
+        in_new_process(data.write_criteo, bench.folder / f"{name}-tiny", 100)
+    publish_for_copying(bench)
+    peers = {
         "Tuned `tf.train.Example` writer": (writers.example_writer, "all"),
         "That on all cores, a tenth of the rows": (writers.example_writer_on_all_cores, "tenth"),
         f"Row-by-row script, {rows // 2000:,} rows": (writers.row_by_row_script, "few"),
         "A bare copy of the output": (writers.bare_copy, "published"),
-        "shardmill": (shardmill_publish, "all"),
     }
-    print_comparison(f"{rows:,} Criteo rows", run_all(folder, cases, repeats))
+    ours = {"shardmill": (shardmill_publish, "all")}
+    bench.compare(f"{rows:,} Criteo rows", cases(bench, ours), cases(bench, peers))
 
 
-def run_all(folder: Path, cases: Mapping[str, Case], repeats: int, remote: str = "") -> Results:
-    def run(case: Case) -> Measurement:
-        (folder / "out").mkdir()
+def cases(bench: Bench, jobs: Mapping[str, Job], remote: str = "") -> dict[str, Case]:
+    def run(job: Job) -> Measurement:
+        (bench.folder / "out").mkdir()
         try:
-            return in_new_process(run_once, case, folder, remote)
+            return in_new_process(run_once, job, bench.folder, remote)
         finally:
-            shutil.rmtree(folder / "out")
+            shutil.rmtree(bench.folder / "out")
 
-    return interleaved({name: partial(run, case) for name, case in cases.items()}, repeats)
+    return {name: partial(run, job) for name, job in jobs.items()}
 
 
-def run_once(case: Case, folder: Path, remote: str) -> Measurement:
+def run_once(job: Job, folder: Path, remote: str) -> Measurement:
     os.environ["XDG_CACHE_HOME"] = str(folder / "out/cache")  # So the source is hashed each time.
 
     def write(source: str) -> int:
         name = uuid.uuid4().hex
-        return case[0](folder / source, f"{remote}/{name}" if remote else folder / "out" / name)
+        return job[0](folder / source, f"{remote}/{name}" if remote else folder / "out" / name)
 
-    return timed(partial(write, f"{case[1]}-tiny"), partial(write, case[1]))
+    return timed(partial(write, f"{job[1]}-tiny"), partial(write, job[1]))
 
 
 if __name__ == "__main__":
-    main()
+    parts = {"images": images, "s3": images_to_s3, "criteo": criteo}
+    run_parts(__doc__, parts, images=10_000, rows=20_000_000)
