@@ -1,6 +1,6 @@
 """Storage on S3, through s3fs.
 
-Requests are made one by one, below s3fs's file methods: those cannot pin a read to an ETag, add a
+This module calls `call_s3` and not s3fs's file methods, which cannot pin a read to an ETag, add a
 HEAD to each read and copy, and commit a half-written object when a `with` block fails.
 """
 
@@ -16,19 +16,18 @@ from fsspec.asyn import sync
 from shardmill._errors import StorageError, UsageError
 from shardmill._threads import for_each
 from shardmill.storage.base import Append, Data, FileInfo, MissingFileError, Storage, Upload
-from shardmill.storage.s3_direct import DirectClient
 from shardmill.storage.s3_errors import (
     ConflictError,
     PreconditionError,
     UploadGoneError,
     raise_explained,
 )
+from shardmill.storage.s3_small_objects import SmallObjectClient
 
 _UPLOAD_PART_BYTES = 16 * 2**20
 _CONFLICT_ATTEMPTS = 8
 _BODY_ATTEMPTS = 3
 _CONNECTIONS, _READ_TIMEOUT = 128, 60
-_HEADERS = {"Range": "Range", "IfMatch": "If-Match"}
 
 
 class S3Storage(Storage):
@@ -51,13 +50,13 @@ class S3Storage(Storage):
         return self._clients[process]
 
     @property
-    def _direct(self) -> DirectClient:
+    def _small_objects(self) -> SmallObjectClient:
         with self._explained("open", ""):
             fs = self._fs
-        if (identity := (id(fs), self._bucket)) not in _direct_clients:
-            client = DirectClient(fs, self._bucket, _CONNECTIONS, _READ_TIMEOUT)
-            _direct_clients.setdefault(identity, client)
-        return _direct_clients[identity]
+        if (identity := (id(fs), self._bucket)) not in _small_object_clients:
+            client = SmallObjectClient(fs, self._bucket)
+            _small_object_clients.setdefault(identity, client)
+        return _small_object_clients[identity]
 
     def stat(self, key: str) -> FileInfo | None:
         if not self._object(key):
@@ -106,16 +105,16 @@ class S3Storage(Storage):
         return self._get(key)
 
     def _read_range(self, key: str, start: int, stop: int, stamp: str | None) -> bytes:
-        pin = {"IfMatch": stamp} if stamp else {}
         try:
-            return self._get(key, Range=f"bytes={start}-{stop - 1}", **pin)
+            return self._get(key, (start, stop), stamp)
         except PreconditionError as error:
             raise self.changed_while_read(key) from error
 
-    def _get(self, key: str, **arguments: str) -> bytes:
-        headers = {_HEADERS[name]: value for name, value in arguments.items()}
-        if (found := self._direct.get(self._object(key), headers)) is not None:
+    def _get(self, key: str, span: tuple[int, int] | None = None, etag: str | None = None) -> bytes:
+        if (found := self._small_objects.get(self._object(key), span, etag)) is not None:
             return found
+        arguments = {"Range": f"bytes={span[0]}-{span[1] - 1}"} if span else {}
+        arguments |= {"IfMatch": etag} if etag else {}
 
         async def fetch(fs: Any) -> bytes:
             attempts_left = _BODY_ATTEMPTS
@@ -137,7 +136,7 @@ class S3Storage(Storage):
         return data
 
     def write(self, key: str, data: Data) -> None:
-        if not self._direct.put(self._object(key), body := bytes(data)):
+        if not self._small_objects.put(self._object(key), body := bytes(data)):
             self._request("put_object", "write", key, Body=body)
 
     @contextmanager
@@ -272,7 +271,7 @@ def _aws_environment() -> tuple[tuple[str, str], ...]:
 
 
 _connections: dict[tuple[int, tuple[tuple[str, str], ...]], Any] = {}
-_direct_clients: dict[tuple[int, str], DirectClient] = {}  # By one of those, and bucket.
+_small_object_clients: dict[tuple[int, str], SmallObjectClient] = {}  # By connection and bucket.
 
 
 def _connect(environment: tuple[tuple[str, str], ...]) -> Any:
@@ -288,7 +287,7 @@ def _connect(environment: tuple[tuple[str, str], ...]) -> Any:
                 "read_timeout": _READ_TIMEOUT,
             },
         )
-        fs.retries = 1  # botocore retries each request and we retry each part: enough layers.
+        fs.retries = 1  # botocore already retries each request, and we retry each part.
         fs.connect()
         _connections[identity] = fs
     return _connections[identity]
