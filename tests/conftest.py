@@ -99,8 +99,13 @@ def proxy(s3, s3_server, monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def server(_isolated, tmp_path_factory):
-    with servers.prefect(tmp_path_factory.mktemp("prefect"), os.environ) as url:
+def server_home(tmp_path_factory):
+    return tmp_path_factory.mktemp("prefect")
+
+
+@pytest.fixture(scope="session")
+def server(_isolated, server_home):
+    with servers.prefect(server_home, os.environ) as url:
         yield Api(url)
 
 

@@ -2,9 +2,13 @@
 
 import json
 import time
-import urllib.request
+
+import urllib3
 
 _FINAL = ("COMPLETED", "FAILED", "CRASHED", "CANCELLED")
+# A server on SQLite answers 503 to a request that reads and then writes while another connection
+# is writing, as its own scheduler does. Prefect's client tries again, and so does this one.
+_RETRIES = urllib3.Retry(10, status_forcelist=[503], allowed_methods=None, backoff_factor=0.1)
 
 
 def eventually(look, seconds=150):
@@ -17,17 +21,21 @@ def eventually(look, seconds=150):
 
 class Api(str):
     def get(self, path):
-        with urllib.request.urlopen(self + path) as reply:
-            return json.load(reply)
+        return self._request("GET", path, None)
 
     def post(self, path, body):
-        headers = {"Content-Type": "application/json"}
-        request = urllib.request.Request(self + path, json.dumps(body).encode(), headers)
-        with urllib.request.urlopen(request) as reply:
-            return json.loads(reply.read() or "null")
+        return self._request("POST", path, body)
+
+    def _request(self, method, path, body):
+        with urllib3.PoolManager(retries=_RETRIES) as connections:
+            reply = connections.request(method, self + path, json=body)
+        assert reply.status < 300, (reply.status, path, reply.data)
+        return json.loads(reply.data or "null")
 
     def newest_run(self):
-        return self.post("/flow_runs/filter", {"sort": "START_TIME_DESC", "limit": 1})[0]
+        started = {"start_time": {"is_null_": False}}  # A run that is only scheduled sorts first.
+        which = {"flow_runs": started, "sort": "START_TIME_DESC", "limit": 1}
+        return self.post("/flow_runs/filter", which)[0]
 
     def of_run(self, things, run):
         return self.post(f"/{things}/filter", {"flow_runs": {"id": {"any_": [run["id"]]}}})
