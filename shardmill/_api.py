@@ -7,6 +7,7 @@ from typing import Any, Literal, cast
 
 from shardmill import flows
 from shardmill._errors import UsageError
+from shardmill.flows._no_telemetry import no_telemetry
 from shardmill.flows.configured import server_is_configured
 from shardmill.storage.locations import Location, open_storage
 from shardmill.store.diff import Difference, diff
@@ -210,10 +211,11 @@ def _as_flow(flow: str, source: Location, dataset: Location, options: Options, *
     check_kind_name(options.kind)
     locations = [open_storage(location).root for location in (source, dataset)]
     given = {name: value for name, value in asdict(options).items() if value is not None}
-    from shardmill.flows.server import any_server
+    with no_telemetry():
+        from shardmill.flows.server import any_server
 
-    with any_server():
-        return getattr(flows, flow)(*locations, **given, **more)
+        with any_server():
+            return getattr(flows, flow)(*locations, **given, **more)
 
 
 def convert_parquet_to_imagenet_folder(

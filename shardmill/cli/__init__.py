@@ -5,5 +5,7 @@ __all__ = ["main"]
 
 def main() -> None:
     from shardmill.cli.app import run
+    from shardmill.flows._no_telemetry import no_telemetry
 
-    run()
+    with no_telemetry():
+        run()

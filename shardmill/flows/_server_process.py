@@ -1,10 +1,8 @@
-"""A Prefect server with its UI on loopback, which ends when its standard input does.
+"""A Prefect server with its UI on loopback, which ends when its standard input is closed.
 
-That happens when the parent ends, even by SIGKILL. It ignores SIGTERM, which a supervisor
-sends to every process at once: the runs must still be able to report their end.
+The input closes when the parent ends, even by SIGKILL. The server ignores SIGTERM, which a
+supervisor sends to every process at once: the runs must still be able to report their end.
 """
-
-import shardmill.flows._no_telemetry  # noqa: F401, I001
 
 import select
 import signal

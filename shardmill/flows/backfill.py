@@ -1,7 +1,5 @@
 """`backfill_flow`: a range of days as one version."""
 
-import shardmill.flows._no_telemetry  # noqa: F401, I001
-
 from prefect import flow
 from prefect.runtime import flow_run
 
@@ -9,12 +7,12 @@ from shardmill.flows import parameters as p
 from shardmill.flows.executor import engine_for
 from shardmill.flows.names import run_name
 from shardmill.flows.reporting import reported
-from shardmill.tasks.sources.arrival import Arrival
+from shardmill.tasks.model.progress import Progress
+from shardmill.tasks.options import Options
 from shardmill.tasks.pipeline.backfill import backfill
 from shardmill.tasks.pipeline.days import days_between
-from shardmill.tasks.options import Options
-from shardmill.tasks.model.progress import Progress
 from shardmill.tasks.pipeline.results import BackfillResult
+from shardmill.tasks.sources.arrival import Arrival
 
 
 def _name() -> str:

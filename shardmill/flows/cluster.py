@@ -1,7 +1,5 @@
 """Parts as Prefect tasks on a Dask cluster."""
 
-import shardmill.flows._no_telemetry  # noqa: F401, I001
-
 import asyncio
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """The file that `shardmill serve` reads. docs/scheduling.md describes its keys."""
 
-import shardmill.flows._no_telemetry  # noqa: F401, I001
-
 import asyncio
 import os
 import re
@@ -11,23 +9,23 @@ from datetime import date, datetime, timedelta
 from difflib import get_close_matches
 from typing import Annotated, Any
 
-from prefect.server.schemas.schedules import CronSchedule
 from prefect.schedules import Cron, Interval, Schedule
+from prefect.server.schemas.schedules import CronSchedule
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from shardmill._errors import SourceError, UsageError
 from shardmill._spelling import as_key, spelled
 from shardmill.flows import parameters as p
 from shardmill.flows.config_text import read_tree
-from shardmill.store.durations import parse_duration
 from shardmill.storage.locations import key_inside, open_storage
+from shardmill.store.durations import parse_duration
 from shardmill.store.versions import open_for_writing
-from shardmill.tasks.pipeline import days
-from shardmill.tasks.sources.arrival import Arrival
 from shardmill.tasks.kinds import KINDS
-from shardmill.tasks.quality import gate
 from shardmill.tasks.options import Options
+from shardmill.tasks.pipeline import days
 from shardmill.tasks.pipeline.snapshot import check_options
+from shardmill.tasks.quality import gate
+from shardmill.tasks.sources.arrival import Arrival
 
 CONFIG_FORMAT_VERSION = 1
 

@@ -5,12 +5,14 @@ import re
 import sys
 from pathlib import Path
 
+from shardmill.flows._no_telemetry import no_telemetry
+
 
 def server_is_configured() -> bool:
     if "prefect" not in sys.modules and not _may_be_configured():
         return False
-    import shardmill.flows._no_telemetry  # noqa: F401, I001
-    from prefect.settings import get_current_settings
+    with no_telemetry():
+        from prefect.settings import get_current_settings
 
     return bool(get_current_settings().api.url)
 

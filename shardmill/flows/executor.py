@@ -1,7 +1,5 @@
 """The steps of a run as Prefect tasks, on threads or on a Dask cluster."""
 
-import shardmill.flows._no_telemetry  # noqa: F401, I001
-
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar, cast
 
@@ -12,8 +10,7 @@ from prefect.context import TaskRunContext
 
 from shardmill.flows.server import newest_task_run
 from shardmill.storage.retries import RETRY_DELAYS, is_worth_retrying
-from shardmill.tasks.pipeline.executors import Pending, default_workers, run_bounded
-from shardmill.tasks.pipeline.executors import Task
+from shardmill.tasks.pipeline.executors import Pending, Task, default_workers, run_bounded
 
 T = TypeVar("T")
 

@@ -1,7 +1,5 @@
 """Names for flow runs."""
 
-import shardmill.flows._no_telemetry  # noqa: F401, I001
-
 import re
 
 from prefect.runtime import flow_run

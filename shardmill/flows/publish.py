@@ -1,7 +1,5 @@
 """`publish_flow`: a publish as a Prefect flow, called by hand or by a schedule."""
 
-import shardmill.flows._no_telemetry  # noqa: F401, I001
-
 import datetime
 
 from prefect import flow
@@ -12,12 +10,12 @@ from shardmill.flows.executor import engine_for
 from shardmill.flows.names import run_name
 from shardmill.flows.reporting import reported
 from shardmill.store.durations import parse_duration
-from shardmill.tasks.pipeline import days
-from shardmill.tasks.sources.arrival import Arrival, publish_on_arrival
-from shardmill.tasks.options import Options
 from shardmill.tasks.model.progress import Progress
-from shardmill.tasks.pipeline.run import publish
+from shardmill.tasks.options import Options
+from shardmill.tasks.pipeline import days
 from shardmill.tasks.pipeline.results import PublishResult
+from shardmill.tasks.pipeline.run import publish
+from shardmill.tasks.sources.arrival import Arrival, publish_on_arrival
 
 
 def _day(date: datetime.date | None, timezone: str, lag_days: int) -> datetime.date:

@@ -1,7 +1,5 @@
 """What a flow run shows in Prefect: its log, its progress, its artifacts and its events."""
 
-import shardmill.flows._no_telemetry  # noqa: F401, I001
-
 import re
 import time
 from collections.abc import Callable, Iterable
@@ -17,9 +15,9 @@ from shardmill._errors import QualityError, ShardmillError
 from shardmill._words import count, plain
 from shardmill.storage.locations import open_storage
 from shardmill.tasks.model.progress import Progress, current_progress, reporting_to
-from shardmill.tasks.report.results import Report
 from shardmill.tasks.pipeline.results import PublishResult
 from shardmill.tasks.pipeline.summaries import Summary, of_publish
+from shardmill.tasks.report.results import Report
 
 R = TypeVar("R", bound=PublishResult)
 

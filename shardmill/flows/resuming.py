@@ -1,7 +1,5 @@
 """Scheduling again the runs that a stop of `serve` ended, so that a restart costs no day."""
 
-import shardmill.flows._no_telemetry  # noqa: F401, I001
-
 from collections.abc import Callable
 from datetime import datetime, timedelta
 from typing import Any

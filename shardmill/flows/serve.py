@@ -1,7 +1,5 @@
 """Registering a config's deployments, and running them."""
 
-import shardmill.flows._no_telemetry  # noqa: F401, I001
-
 import asyncio
 import signal
 from collections.abc import Callable, Iterator

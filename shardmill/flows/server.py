@@ -1,7 +1,5 @@
 """A Prefect server: the configured one, or one that lasts as long as a run or as `serve`."""
 
-import shardmill.flows._no_telemetry  # noqa: F401, I001
-
 import os
 import re
 import socket
@@ -28,6 +26,7 @@ from prefect.settings import (
 
 from shardmill._errors import ShardmillError, UsageError
 from shardmill._spelling import option
+from shardmill.flows._no_telemetry import SERVER_ENVIRONMENT, no_telemetry
 
 _START_SECONDS = 180  # Prefect's own 20 is too short for a first start on a small machine.
 _SETTLE_SECONDS = 20
@@ -38,6 +37,7 @@ newest_task_run: deque[UUID] = deque(maxlen=1)  # The last to finish in this pro
 
 @contextmanager
 def any_server() -> Iterator[None]:
+    """Use the configured server, or else start Prefect's embedded one for this block."""
     url = get_current_settings().api.url
     if not url:
         with embedded_server():
@@ -48,10 +48,13 @@ def any_server() -> Iterator[None]:
 
 
 def shown_url(url: str) -> str:
+    """Return `url` without its user name and password."""
     return re.sub(r"(?<=://)[^/]*@", "", url)
 
 
 def check_answers(url: str, remedy: str) -> None:
+    """Raise an error that ends with `remedy` if the configured server does not answer."""
+    # One retry is enough: the health check reads no database, so a busy one cannot fail it.
     with (
         temporary_settings({PREFECT_CLIENT_MAX_RETRIES: 1}),
         get_client(sync_client=True) as client,
@@ -66,12 +69,16 @@ def check_answers(url: str, remedy: str) -> None:
 
 @contextmanager
 def standing_server(port: int | None) -> Iterator[tuple[str, Callable[[], bool]]]:
-    """One with a UI and a scheduler, on loopback. Yield its address, and whether it still runs."""
+    """Run a server with a UI and a scheduler on loopback.
+
+    Yield the UI's address, and a function that says whether the server still runs.
+    """
     ui = f"http://127.0.0.1:{(port := _free_port(port))}"
     environment = {
         # The package's own folder may be read-only, and another server may be using it.
         "PREFECT_UI_STATIC_DIRECTORY": str(get_current_settings().home / "shardmill-ui"),
         **os.environ,
+        **SERVER_ENVIRONMENT,
         "PREFECT_API_URL": f"{ui}/api",
         "PREFECT_SERVER_UI_API_URL": "/api",
         "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
@@ -118,13 +125,14 @@ def _listens(port: int) -> bool:
 
 @contextmanager
 def embedded_server() -> Iterator[None]:
+    """Run Prefect's embedded server, which has no UI or scheduler, until the block ends."""
     from prefect.server.api.server import SubprocessASGIServer
 
     server = SubprocessASGIServer()
     ours = not server.running
     newest_task_run.clear()
     try:
-        with temporary_settings({PREFECT_SERVER_ANALYTICS_ENABLED: False}):
+        with no_telemetry(), temporary_settings({PREFECT_SERVER_ANALYTICS_ENABLED: False}):
             server.start(timeout=_START_SECONDS)
     except RuntimeError as error:
         server.stop()

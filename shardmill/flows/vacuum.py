@@ -1,7 +1,5 @@
 """`vacuum_flow`: retention as a Prefect flow."""
 
-import shardmill.flows._no_telemetry  # noqa: F401, I001
-
 from prefect import flow, get_run_logger
 
 from shardmill.flows import parameters as p

@@ -68,7 +68,10 @@ def serving(folder, config, **environment):
     def address():
         return re.search(r"The Prefect UI is at (\S+)", log.read_text())[1]
 
-    with servers.running(command, log, address, os.environ | environment) as process:
+    # Turning telemetry off is left to shardmill.
+    switches = ("DO_NOT_TRACK", "PREFECT_SERVER_ANALYTICS_ENABLED")
+    inherited = {name: value for name, value in os.environ.items() if name not in switches}
+    with servers.running(command, log, address, inherited | environment) as process:
         yield address(), psutil.Process(process.pid)
 
 
@@ -151,6 +154,7 @@ def test_its_server_is_on_loopback_without_telemetry_and_stops_with_it(served):
     listening = [c.laddr for c in own.net_connections() if c.status == psutil.CONN_LISTEN]
     assert listening == [("127.0.0.1", int(ui.rpartition(":")[2]))]
     assert api.get("/admin/settings")["server"]["analytics_enabled"] is False
+    assert own.environ()["DO_NOT_TRACK"] == "1"
     process.send_signal(signal.SIGINT)
     assert (process.wait(90), own.is_running()) == (0, False)
 
