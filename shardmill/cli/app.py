@@ -10,6 +10,7 @@ import typer
 from shardmill import ShardmillError, UsageError, __version__
 from shardmill._spelling import as_flag, spelled
 from shardmill.cli import demo, export, manage, read, report, serve, write
+from shardmill.cli.options import GroupedCommand
 from shardmill.cli.text import say
 
 app = typer.Typer(
@@ -41,7 +42,7 @@ for command in (
     manage.drop,
     manage.vacuum,
 ):
-    app.command()(command)
+    app.command(cls=GroupedCommand)(command)
 
 
 def _print_version(asked: bool) -> None:

@@ -97,7 +97,7 @@ Then your own data:
 
 
 def _command(name: str) -> str:
-    """As it must be typed, since `make demo` does not activate its environment."""
+    """Return the command as the user must type it: `make demo` activates no environment."""
     beside_python = Path(sys.executable).with_name(name)
     if shutil.which(name) or not beside_python.exists():
         return name

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from shardmill._errors import UsageError
+from shardmill._spelling import option
 from shardmill._words import rows_text
 from shardmill.cli.options import Ref
 from shardmill.cli.text import print_fields, say
@@ -25,29 +25,14 @@ def export(
     from shardmill.cli.progress import shown_progress
     from shardmill.storage.locations import open_storage
     from shardmill.store.versions import open_version
-    from shardmill.tasks.export.folder import export as copy_out
+    from shardmill.tasks.export.formats import check_format, exporter
 
-    if format not in (None, "tfrecord", "binary"):
-        raise UsageError(f"--format is {format!r}. Give tfrecord or binary.")
-    if dali_index and format == "binary":
-        raise UsageError("--dali-index is for TFRecord, not for --format binary. Leave one out.")
+    check_format(format, dali_index)
     version, target = open_version(dataset), open_storage(directory)
-    if (format or dali_index) and version.build.kind != "criteo":
-        flag = "--format" if format else "--dali-index"
-        raise UsageError(f"{flag} is for Criteo, and {version.ref} is not. Leave it out.")
+    copy_out = exporter(version, target, format, dali_index)
     with shown_progress() as progress:
         progress.stage("Exporting", version.entry.bytes, "bytes")
-        if format == "binary":
-            from shardmill.tasks.export.binaries import export_binaries
-
-            copied = export_binaries(version, target, progress.advance)
-        elif version.build.kind == "criteo":
-            from shardmill.tasks.export.other_tools import DaliIndex, tfds_documents
-
-            index = DaliIndex if dali_index else None
-            copied = copy_out(version, target, progress.advance, tfds_documents(version), index)
-        else:
-            copied = copy_out(version, target, progress.advance, {}, None)
+        copied = copy_out(progress.advance)
     fields = {"path": target.root, "files": f"{copied:,}", "rows": rows_text(version.entry.rows)}
     print_fields(f"Exported version {version.number}", fields)
 
@@ -59,7 +44,8 @@ def croissant(
         list[str] | None, Option(metavar="NAME", help="A person who made it. May be repeated.")
     ] = None,
     organization: Annotated[
-        list[str] | None, Option(metavar="NAME", help="One that made it. May be repeated.")
+        list[str] | None,
+        Option(metavar="NAME", help="An organization that made it. May be repeated."),
     ] = None,
     name: Annotated[str | None, Option(help="By default, the dataset folder's.")] = None,
     description: Annotated[str | None, Option(help="By default, its kind and rows.")] = None,
@@ -75,6 +61,9 @@ def croissant(
 
     about = About(name, description, license, creator or [], organization or [], url)
     print(write_croissant(open_version(dataset), about, open_storage(export) if export else None))
-    given = {"--license": license, "--creator or --organization": creator or organization}
+    given = {
+        option("license"): license,
+        f"{option('creator')} or {option('organization')}": creator or organization,
+    }
     if missing := [flag for flag, value in given.items() if not value]:
         say(f"Croissant asks for a licence and a creator. Give {' and '.join(missing)}.")

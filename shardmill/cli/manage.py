@@ -1,10 +1,12 @@
 """The commands that look after a dataset's versions."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 import shardmill
+from shardmill._arguments import DropArguments, VacuumArguments
+from shardmill._spelling import option
 from shardmill._words import some
 from shardmill.cli import options as o
 from shardmill.cli.text import one_line, print_result
@@ -13,8 +15,10 @@ from shardmill.cli.write import print_published
 
 def tag(
     dataset: o.Ref,
-    name: Annotated[str, Argument(help="Never a number or latest.")],
-    force: Annotated[bool, Option("--force", help="Move it if another version has it.")] = False,
+    name: Annotated[str, Argument(help="The tag. It cannot be a number or latest.")],
+    force: Annotated[
+        bool, Option("--force", help="Move the tag if another version has it.")
+    ] = False,
     delete: Annotated[bool, Option("--delete", help="Remove the tag.")] = False,
 ) -> None:
     """Name a version. A tagged version is never vacuumed."""
@@ -38,41 +42,32 @@ def rollback(
     fields = {"path": result.path}
     if result.held:
         names = some([name or "the source" for name in result.held])
-        fields["held back"] = f"{names}, until changed or published with --rebuild"
+        fields["held back"] = f"{names}, until changed or published with {option('rebuild')}"
     title = f"{title} has the content of version {result.restored}".capitalize()
     print_result(result, (title, fields), as_json)
 
 
+@o.takes_flags(DropArguments)
 def drop(
-    dataset: o.Dataset,
     partitions: Annotated[
         list[str], Argument(metavar="PARTITION...", help="'' is the one without a name.")
     ],
-    workers: o.Workers = None,
-    dask: o.Dask = None,
-    dry_run: o.DryRun = False,
     as_json: o.AsJson = False,
+    **arguments: Any,
 ) -> None:
     """Make a new version without some partitions."""
     from shardmill.cli.progress import shown_progress
 
     with shown_progress():
-        result = shardmill.drop(dataset, *partitions, workers=workers, dask=dask, dry_run=dry_run)
+        result = shardmill.drop(arguments.pop("dataset"), *partitions, **arguments)
     print_published(result, as_json=as_json)
 
 
-def vacuum(
-    dataset: o.Dataset,
-    keep: Annotated[int, Option(metavar="N", help="Versions to keep, beside the tagged ones.")],
-    grace: Annotated[
-        str, Option(metavar="TIME", help="How long expired and abandoned files stay.")
-    ] = "7d",
-    dry_run: o.DryRun = False,
-    as_json: o.AsJson = False,
-) -> None:
+@o.takes_flags(VacuumArguments)
+def vacuum(as_json: o.AsJson = False, **arguments: Any) -> None:
     """Expire old versions, and delete what is past the grace period."""
     from shardmill.store.vacuum import vacuum as run
     from shardmill.tasks.pipeline.summaries import of_vacuum
 
-    result = run(dataset, keep, grace, dry_run=dry_run)
+    result = run(**arguments)
     print_result(result, of_vacuum(result), as_json)

@@ -1,79 +1,92 @@
-"""The options that several commands take."""
+"""The commands' parameters: those made from declared options, and a few shared ones."""
 
-from typing import Annotated
+from collections import defaultdict
+from collections.abc import Callable, Collection
+from dataclasses import MISSING
+from functools import wraps
+from inspect import Parameter, signature
+from typing import Annotated, Any
 
 from typer import Argument, Option
+from typer.core import TyperCommand
+
+from shardmill._arguments import Locations
+from shardmill._errors import UsageError
+from shardmill._signatures import parameter, with_parameters
+from shardmill._spelling import as_flag
+from shardmill.tasks.model.declarations import Declaration, Declared, declarations
+
+Command = Callable[..., None]
 
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
-Dataset = Annotated[str, Argument(help="The folder of its versions, or s3://bucket/name.")]
+Dataset = Annotated[str, Argument(help=declarations(Locations)["dataset"].help)]
 Ref = Annotated[
     str,
     Argument(
         metavar="DATASET[@REF]", help="REF is a version number, a tag or latest (the default)."
     ),
 ]
-DryRun = Annotated[bool, Option("--dry-run", help="Say what would be done, and change nothing.")]
 
-Kind = Annotated[str | None, Option(metavar="images|criteo", help="By default, what SOURCE holds.")]
-Expect = Annotated[
-    str | None, Option(metavar="FILE", help="Figures to match, with metadata.json's keys.")
-]
-Split = Annotated[
-    list[str] | None, Option(metavar="OLD=NEW", help="Rename a split. May be repeated.")
-]
-MaxRejected = Annotated[
-    str, Option(metavar="N|N%", help="Leave out up to this many bad rows instead of failing.")
-]
-Resize = Annotated[int | None, Option(metavar="PX", help="Shrink images to this shorter side.")]
-Validate = Annotated[str, Option(metavar="decode|header", help="How much of each image to check.")]
-ImageColumn = Annotated[str | None, Option(metavar="NAME", help="The column with the images.")]
-LabelColumn = Annotated[str | None, Option(metavar="NAME", help="The column with the labels.")]
-TextColumn = Annotated[str | None, Option(metavar="NAME", help="The column with the captions.")]
-Unlabelled = Annotated[
-    bool, Option("--unlabelled", help="Publish the images without labels or captions.")
-]
-Train = Annotated[str | None, Option(metavar="DAYS", help="Criteo: such as 0,1,2 or 0-22.")]
-Test = Annotated[str | None, Option(metavar="DAYS", help="Criteo: such as 23.")]
-Ids = Annotated[
-    str,
-    Option(metavar="vocabulary|modulo", help="Click logs: number the keys, or take them as ids."),
-]
-Modulo = Annotated[int, Option(metavar="N", help="Click logs: a key is its id modulo this.")]
-DenseMissing = Annotated[
-    int, Option(metavar="N", help="Click logs: what an empty dense cell counts as.")
-]
-DenseAdd = Annotated[int, Option(metavar="N", help="Click logs: added to every dense value.")]
-ClipDense = Annotated[
-    bool, Option("--clip-dense", help="Criteo: raise dense values of -3 or less to -2.")
-]
-Layout = Annotated[
-    str | None,
-    Option(metavar="tree|shared", help="A whole tree for each version, or images shared by all."),
-]
-AllowShrink = Annotated[
-    bool, Option("--allow-shrink", help="Accept losing a split, or over 20% of its rows.")
-]
-FailOn = Annotated[
-    list[str] | None, Option(metavar="WARNING", help="Fail on this warning. May be repeated.")
-]
-Silence = Annotated[
-    list[str] | None, Option(metavar="WARNING", help="Do not print this warning. May be repeated.")
-]
-Suite = Annotated[
-    list[str] | None,
-    Option(metavar="FILE", help="Your own Great Expectations suite, as JSON. May be repeated."),
-]
-DropLeaked = Annotated[
-    bool, Option("--drop-leaked", help="Leave out train images that another split has too.")
-]
-CheckWithTensorflow = Annotated[
-    bool, Option("--check-with-tensorflow", help="Have TensorFlow read the parts back.")
-]
-Rebuild = Annotated[bool, Option("--rebuild", help="Convert every shard again, even if unchanged.")]
-Workers = Annotated[int | None, Option(metavar="N", help="Parts to convert at once.")]
-Dask = Annotated[
-    str | None, Option(metavar="ADDRESS", help="Convert on this Dask scheduler's workers.")
-]
-Prefect = Annotated[
-    bool | None, Option(help="Run as a Prefect flow. By default, only if a server is configured.")
-]
+
+def takes_flags(cls: type[Declared], without: Collection[str] = ()) -> Callable[[Command], Command]:
+    """Replace a command's `**arguments` with a flag for each option of `cls`.
+
+    The source and the dataset are given by position, ahead of the command's own arguments.
+    """
+    declared = [item for item in declarations(cls).values() if item.name not in without]
+    mappings = [item.name for item in declared if item.container is dict]
+
+    def decorate(command: Command) -> Command:
+        @wraps(command)
+        def call(**given: Any) -> None:
+            command(**given | {name: _pairs(name, given[name] or []) for name in mappings})
+
+        own = [p for p in signature(command).parameters.values() if p.kind != p.VAR_KEYWORD]
+        by_name = [item.replace(kind=item.KEYWORD_ONLY) for item in own]
+        return with_parameters(call, [*map(_flag, declared), *by_name])
+
+    return decorate
+
+
+def _flag(declared: Declaration) -> Parameter:
+    name, default, text = declared.name, declared.json_default, declared.help
+    if name in declarations(Locations):
+        return parameter(name, Annotated[str, Argument(help=text)], MISSING)
+    flags = list(dict.fromkeys([as_flag(name), f"--{name.replace('_', '-')}"]))
+    typed: Any = declared.held
+    if declared.container:
+        typed, text = list[str] | None, f"{text} May be repeated."
+    elif typed == bool | None or default is True:
+        flags = [f"{as_flag(name)}/{as_flag(name, False)}"]
+    elif typed not in (bool, int, int | None, float, float | None):
+        typed = str | None  # The options class checks and converts the text.
+    metavar = declared.metavar or "|".join(declared.choices) or None
+    flag = Option(*flags, metavar=metavar, help=text, rich_help_panel=declared.group)
+    return parameter(name, Annotated[typed, flag], default)
+
+
+def _pairs(name: str, texts: list[str]) -> dict[str, str]:
+    pairs: dict[str, str] = {}
+    for text in texts:
+        key, equals, value = text.partition("=")
+        if not equals or pairs.setdefault(key, value) != value:
+            raise UsageError(
+                f"{as_flag(name)} is {text!r}. Give OLD=NEW once for each name, "
+                "such as validation=test."
+            )
+    return pairs
+
+
+class GroupedCommand(TyperCommand):
+    """Lists options under their groups. Typer does so only with Rich, which is slow to import."""
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        groups: dict[str, list[tuple[str, str]]] = defaultdict(list, Arguments=[], Options=[])
+        for item in self.get_params(ctx):
+            plain = "Arguments" if item.param_type_name == "argument" else "Options"
+            if record := item.get_help_record(ctx):
+                groups[getattr(item, "rich_help_panel", None) or plain].append(record)
+        for title, records in groups.items():
+            if records:
+                with formatter.section(title):
+                    formatter.write_dl(records)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
+from shardmill._spelling import option
 from shardmill._words import count, ranges, rows_text, size_text, some
 from shardmill.cli.options import AsJson, Dataset, Ref
 from shardmill.cli.text import TIME, one_line, print_fields, print_table, say
@@ -86,9 +87,11 @@ def show(dataset: Ref, as_json: AsJson = False) -> None:
 
 def path(dataset: Ref) -> None:
     """Print a version's folder."""
+    from shardmill.tasks.export.folder import holds_tfrecords
+
     version = _open(dataset)
     print(version.url)
-    if (version.build.kind, version.build.layout) == ("images", "shared"):
+    if version.build.layout == "shared" and not holds_tfrecords(version):
         say("Its images are shared, so they are not in this folder. `export` makes the tree.")
 
 
@@ -126,7 +129,7 @@ def verify(dataset: Ref) -> None:
         print(one_line(f"{fault.kind}: {fault.url}"))
     say(
         f"Error: version {version.number} is not as it was published. Delete the extra files. "
-        "Restore the others from a backup, or publish their source again with --rebuild."
+        f"Restore the others from a backup, or publish their source again with {option('rebuild')}."
     )
     raise Exit(1)
 
@@ -149,7 +152,7 @@ def diff(
     for topic, group in groupby(differences, lambda difference: difference.topic):
         lines = {d.name: change_text(d) for d in group}
         hidden = len(lines) - _SHOWN_DIFFERENCES
-        more = {"...": f"{hidden:,} more, which --json lists"} if hidden > 0 else {}
+        more = {"...": f"{hidden:,} more, which {option('json')} lists"} if hidden > 0 else {}
         print_fields(topic, dict(islice(lines.items(), _SHOWN_DIFFERENCES)) | more)
 
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from shardmill._errors import StorageError, UsageError
+from shardmill._spelling import option
 from shardmill.cli.options import Ref
 from shardmill.cli.text import TIME, print_table, say
 
@@ -20,7 +21,7 @@ _MARK = b'<meta name="generator" content="shardmill">'
 def report(
     dataset: Ref,
     failed: Annotated[
-        bool, Option("--failed", help="That of the newest run that failed the gate.")
+        bool, Option("--failed", help="The report of the newest run that failed the gate.")
     ] = False,
     every: Annotated[bool, Option("--all", help="List every report, oldest first.")] = False,
     in_browser: Annotated[bool, Option("--open", help="Open it in a browser.")] = False,
@@ -36,13 +37,17 @@ def report(
     from shardmill.store.versions import split_ref
 
     if (failed or every) and split_ref(dataset)[1] is not None:
-        raise UsageError("--failed and --all are about a whole dataset. Leave out the @.")
+        raise UsageError(
+            f"{option('failed')} and {option('all')} are about a whole dataset. Leave out the @."
+        )
     if every and (in_browser or save or data_docs):
-        raise UsageError("--all only lists. Leave it out to open or save one report.")
+        raise UsageError(f"{option('all')} only lists. Leave it out to open or save one report.")
     if data_docs and not open_storage(data_docs).is_local:
-        raise UsageError("Data Docs are built only on disk. Give --data-docs a local folder.")
+        raise UsageError(
+            f"Data Docs are built only on disk. Give {option('data_docs')} a local folder."
+        )
     if save and data_docs:
-        raise UsageError("Give only one of --save and --data-docs.")
+        raise UsageError(f"Give only one of {option('save')} and {option('data_docs')}.")
     if every:
         _list(dataset, failed)
         return
@@ -58,7 +63,10 @@ def report(
     if not (found.passed or failed):
         say("No version is published. This is the report of the run that failed.")
     if later:
-        say(f"A later run failed, at {later.written_at:{TIME}}. Add --failed for its report.")
+        say(
+            f"A later run failed, at {later.written_at:{TIME}}. "
+            f"Add {option('failed')} for its report."
+        )
     if in_browser:
         _open(location, found)
 

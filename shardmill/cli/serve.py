@@ -8,7 +8,7 @@ from typer import Argument, Option
 from shardmill.cli.text import print_fields, say
 
 if TYPE_CHECKING:
-    from shardmill.flows.config import DatasetConfig
+    from shardmill.flows.config_sections import DatasetConfig
 
 
 def serve(

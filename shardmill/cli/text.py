@@ -1,4 +1,4 @@
-"""Text for people."""
+"""Printing results and messages."""
 
 import json
 import os
@@ -13,7 +13,7 @@ TIME = "%Y-%m-%d %H:%M:%S UTC"
 
 
 def one_line(text: str) -> str:
-    """So that a name with a line break cannot pass for a line of ours."""
+    """Escape line breaks, so that a name from the data cannot look like a line of our output."""
     return plain(text).replace("\n", "\\n")
 
 
@@ -43,6 +43,6 @@ def print_table(rows: Sequence[Sequence[str]]) -> None:
 
 
 def silence_prefect() -> None:
-    """We report failures ourselves, with no traceback. The server still gets Prefect's logs."""
+    """Keep Prefect's and Dask's tracebacks off the terminal. The server still gets the logs."""
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
     os.environ.setdefault("DASK_LOGGING__DISTRIBUTED", "critical")

@@ -45,7 +45,7 @@ class _PendingState:
 
 
 def _check_server_is_reached(client: Any) -> None:
-    """Workers report their tasks themselves, and one that cannot would retry for minutes."""
+    """Fail at once if a worker cannot reach the Prefect server. It would retry for minutes."""
     url = get_current_settings().api.url or ""
 
     async def connects() -> bool:  # Local, so that a worker needs neither shardmill nor Prefect.

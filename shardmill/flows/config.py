@@ -1,121 +1,47 @@
-"""The file that `shardmill serve` reads. docs/scheduling.md describes its keys."""
+"""Reading and checking the file that `shardmill serve` is given."""
 
 import asyncio
 import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from datetime import date, datetime, timedelta
 from difflib import get_close_matches
-from typing import Annotated, Any
+from typing import Any
 
 from prefect.schedules import Cron, Interval, Schedule
 from prefect.server.schemas.schedules import CronSchedule
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import ValidationError
 
 from shardmill._errors import SourceError, UsageError
 from shardmill._spelling import as_key, spelled
-from shardmill.flows import parameters as p
+from shardmill.flows.config_sections import (
+    CONFIG_FORMAT_VERSION,
+    Config,
+    DatasetConfig,
+    Publish,
+    Retention,
+    Waiting,
+)
 from shardmill.flows.config_text import read_tree
 from shardmill.storage.locations import key_inside, open_storage
 from shardmill.store.durations import parse_duration
 from shardmill.store.versions import open_for_writing
 from shardmill.tasks.kinds import KINDS
+from shardmill.tasks.model.declarations import declarations
 from shardmill.tasks.options import Options
 from shardmill.tasks.pipeline import days
 from shardmill.tasks.pipeline.snapshot import check_options
 from shardmill.tasks.quality import gate
 from shardmill.tasks.sources.arrival import Arrival
 
-CONFIG_FORMAT_VERSION = 1
-
 _NAME = re.compile(r"\w[\w.-]*")
-# Options that are right or wrong only together with others.
-_READ_WITH = {
-    "drop_leaked": ("validate",),
-    "fail_on": ("suite",),
-    "silence": ("suite", "fail_on"),
-    "modulo": ("ids",),
-    "test": ("train",),
-    "text_column": ("label_column",),
-    "unlabelled": ("label_column", "text_column"),
-}
 _SHORTEST_INTERVAL = timedelta(seconds=1)
-
-_OneOrMore = Annotated[
-    list[str] | None, BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
-]
-
-
-class _Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True, frozen=True)
-
-
-class Publish(_Section):
-    kind: p.Kind = None
-    partition: p.Partition = None
-    expect: p.Expect = None
-    split: p.Split = None
-    max_rejected: str = "0"
-    resize: p.Resize = None
-    check: p.Validate = Field(default="decode", alias="validate")
-    image_column: p.ImageColumn = None
-    label_column: p.LabelColumn = None
-    text_column: p.TextColumn = None
-    unlabelled: p.Unlabelled = False
-    layout: p.Layout = None
-    train: p.Train = None
-    test: p.Test = None
-    ids: p.Ids = "vocabulary"
-    modulo: p.Modulo = 40_000_000
-    dense_missing: p.DenseMissing = 0
-    dense_add: p.DenseAdd = 1
-    clip_dense: p.ClipDense = False
-    allow_shrink: p.AllowShrink = False
-    drop_leaked: p.DropLeaked = False
-    suite: _OneOrMore = None
-    fail_on: _OneOrMore = None
-    silence: _OneOrMore = None
-    check_with_tensorflow: p.CheckWithTensorflow = False
-    workers: p.Workers = None
-    dask: p.Dask = None
-
-    def arguments(self) -> dict[str, Any]:
-        return self.model_dump(by_alias=True, exclude_defaults=True)
-
-
-class Waiting(_Section):
-    marker: p.Marker = None
-    quiet: p.Quiet = "1m"
-    retries: p.Retries = 12
-    retry_delay: p.RetryDelay = "5m"
-
-
-class Retention(_Section):
-    keep: p.Keep
-    grace: p.Grace = "7d"
-    schedule: str = "30 12 * * *"
-
-
-class DatasetConfig(_Section):
-    source: str
-    destination: str
-    schedule: str | None = None
-    timezone: p.TimeZone = "UTC"
-    lag_days: Annotated[int, Field(ge=0, le=3650)] = 0
-    arrival: Waiting = Waiting()
-    publish: Publish = Publish()
-    retention: Retention | None = None
-
-
-class Config(_Section):
-    format_version: Annotated[int, Field(ge=1)] = CONFIG_FORMAT_VERSION
-    concurrent_runs: Annotated[int, Field(ge=1)] = 4
-    datasets: Annotated[dict[str, DatasetConfig], Field(min_length=1)]
 
 
 def schedule_of(text: str, timezone: str) -> Schedule:
-    """From a cron expression, or an interval such as 6h."""
+    """Make a schedule from a cron expression, or from an interval such as 6h."""
     try:
         if re.fullmatch(r"[0-9.]+ ?[a-z].*", text) and len(text.split()) < 5:
             interval = parse_duration(text, "It")
@@ -139,7 +65,7 @@ def _fires(cron: CronSchedule) -> bool:
 
 
 def load_config(path: str) -> Config:
-    """Mistakes are reported together, each with its key. Paths become absolute."""
+    """Read a config and make its paths absolute. One error lists every mistake, with its key."""
     tree = read_tree(path)
     found = str(tree.get("format_version", ""))
     if found.isdecimal() and int(found) > CONFIG_FORMAT_VERSION:
@@ -168,9 +94,7 @@ class _Mistakes(list[str]):
             with spelled(as_key):
                 yield
         except (UsageError, SourceError) as error:
-            # Its message is written for the command line.
-            text = re.sub(r"--([a-z-]+)", lambda flag: flag[1].replace("-", "_"), str(error))
-            self.append(f"{key}: {text}")
+            self.append(f"{key}: {error}")
 
 
 def _checked(name: str, dataset: DatasetConfig, folder: str, mistakes: _Mistakes) -> DatasetConfig:
@@ -211,32 +135,45 @@ def _checked(name: str, dataset: DatasetConfig, folder: str, mistakes: _Mistakes
         with mistakes.at(f"{key}.arrival.{field}"):
             parse_duration(getattr(dataset.arrival, field), "It")
 
-    publish = dataset.publish
-    kinds = [KINDS[publish.kind]] if publish.kind else list(KINDS.values())
-    for option, value in publish.arguments().items():
-        with mistakes.at(f"{key}.publish.{option}"):
-            if option == "expect":
-                expect = open_storage(_located(value, folder))
-                if expect.is_local and not (days.is_dated(value) or expect.stat("")):
-                    raise UsageError(f"{expect.root} does not exist. Check the path.")
-                publish = publish.model_copy(update={"expect": expect.root})
-            if option == "suite":
-                publish = publish.model_copy(update={"suite": [_located(v, folder) for v in value]})
-            together = {
-                name: value
-                for name, value in publish.arguments().items()
-                if name in (option, *_READ_WITH.get(option, ()))
-            }
-            options = Options.among(together)
-            check_options(options, kinds)
-            if option == "suite":
-                gate.check_suites(options)
-            if len(kinds) == 1:
-                kinds[0].settings(options)
-            if option == "partition" and days.is_dated(source):
-                days.check_dated("{date}", options)
+    publish = _checked_options(f"{key}.publish", dataset.publish, source, folder, mistakes)
     update = {"source": source, "destination": destination, "publish": publish}
-    return dataset.model_copy(update=update)
+    checked: DatasetConfig = dataset.model_copy(update=update)
+    return checked
+
+
+def _checked_options(
+    key: str, publish: Publish, source: str, folder: str, mistakes: _Mistakes
+) -> Publish:
+    """Add the options one at a time, so that each mistake is reported at the key that makes it."""
+    kinds = [KINDS[publish.kind]] if publish.kind else list(KINDS.values())
+    accepted: dict[str, Any] = {}
+    options = Options()
+    for name, given in publish.arguments().items():
+        with mistakes.at(f"{key}.{name}"):
+            value = _with_absolute_paths(name, given, folder)
+            extended = replace(options, **{name: value})
+            check_options(extended, kinds)
+            if name == "suite":
+                gate.check_suites(extended)
+            if len(kinds) == 1:
+                kinds[0].settings(extended)
+            if name == "partition" and days.is_dated(source):
+                days.check_dated("{date}", extended)
+            options, accepted[name] = extended, value
+    checked: Publish = publish.model_copy(update=accepted)
+    return checked
+
+
+def _with_absolute_paths(name: str, value: Any, folder: str) -> Any:
+    """Resolve an option whose metavar is FILE against the config's folder."""
+    if declarations(Options)[name].metavar != "FILE":
+        return value
+    if isinstance(value, list):
+        return [_with_absolute_paths(name, item, folder) for item in value]
+    file = open_storage(_located(value, folder))
+    if file.is_local and not (days.is_dated(value) or file.stat("")):
+        raise UsageError(f"{file.root} does not exist. Check the path.")
+    return file.root
 
 
 def _located(location: str, folder: str) -> str:
@@ -253,7 +190,7 @@ def _located(location: str, folder: str) -> str:
 
 
 def _explained(problem: Any) -> str:
-    """Never with the value, which may be a secret under a key that does not belong."""
+    """Word one of pydantic's errors. The value is left out, since it may be a misplaced secret."""
     *parents, last = (str(step) for step in problem["loc"])
     key, kind = ".".join([*parents, last]), problem["type"]
     if kind == "missing":
@@ -273,20 +210,16 @@ def _explained(problem: Any) -> str:
 
 
 def _suggestion(parents: list[str], unknown: str) -> str:
-    sections = {"arrival": Waiting, "publish": Publish, "retention": Retention}
+    sections: dict[str, Any] = {"arrival": Waiting, "publish": Publish, "retention": Retention}
     section = sections[parents[2]] if parents[2:] else DatasetConfig if parents else Config
     if re.search("(?i)secret|password|token|access.?key|credential", unknown):
         return "Credentials come from the environment, never from this file."
     for name, inner in {"": DatasetConfig, **sections}.items():
-        if section is not Config and unknown in _keys(inner):
+        if section is not Config and unknown in inner.model_fields:
             return f"It belongs {f'under {name}' if name else 'directly under the dataset'}."
-    known = _keys(section)
+    known = list(section.model_fields)
     close = get_close_matches(_OTHER_WORDS.get(unknown, unknown.lower()), known, n=1)
     return f"Did you mean {close[0]}?" if close else f"The keys are: {', '.join(known)}."
 
 
 _OTHER_WORDS = {"dataset": "destination", "cron": "schedule", "options": "publish"}
-
-
-def _keys(section: Any) -> list[str]:
-    return [field.alias or name for name, field in section.model_fields.items()]

@@ -1,4 +1,4 @@
-"""Whether Prefect has a server to talk to, found without its slow import where that is clear."""
+"""Whether a Prefect server is configured. Prefect is slow to import, so that is avoided."""
 
 import os
 import re

@@ -40,7 +40,10 @@ def part_task(job: Task) -> prefect.Task[Any, Any]:
 
 
 class _StaysHere:
-    """A step's work. Prefect sends a running task's arguments along with each that it submits."""
+    """A step's work, which is left out when it is pickled.
+
+    Prefect sends a running task's arguments to Dask with every task that the step submits.
+    """
 
     def __init__(self, work: Callable[[], Any]) -> None:
         self._work = work

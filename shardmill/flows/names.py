@@ -6,7 +6,7 @@ from prefect.runtime import flow_run
 
 
 def run_name(verb: str, *details: object) -> str:
-    """Such as "publish clicks 2026-01-31"."""
+    """Name the current flow run, such as "publish clicks 2026-01-31"."""
     dataset = re.split("[?#]", flow_run.parameters["dataset"])[0].rstrip("/")
     words = (verb, re.split("[/@]", dataset)[-1], *(str(detail) for detail in details if detail))
     return " ".join(words)

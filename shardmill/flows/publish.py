@@ -1,13 +1,17 @@
 """`publish_flow`: a publish as a Prefect flow, called by hand or by a schedule."""
 
 import datetime
+import os
+from typing import Any
 
 from prefect import flow
 from prefect.runtime import flow_run
 
-from shardmill.flows import parameters as p
+from shardmill._arguments import PublishFlowArguments
+from shardmill._spelling import option
 from shardmill.flows.executor import engine_for
 from shardmill.flows.names import run_name
+from shardmill.flows.parameters import takes_parameters
 from shardmill.flows.reporting import reported
 from shardmill.store.durations import parse_duration
 from shardmill.tasks.model.progress import Progress
@@ -16,6 +20,14 @@ from shardmill.tasks.pipeline import days
 from shardmill.tasks.pipeline.results import PublishResult
 from shardmill.tasks.pipeline.run import publish
 from shardmill.tasks.sources.arrival import Arrival, publish_on_arrival
+
+# Programs may give these by position. An option that is declared later needs no place here.
+_BY_POSITION = """
+    source dataset date kind partition expect split max_rejected resize validate image_column
+    label_column text_column unlabelled layout train test ids modulo dense_missing dense_add
+    clip_dense allow_shrink drop_leaked suite fail_on silence check_with_tensorflow rebuild
+    workers dask dry_run timezone lag_days marker quiet retries retry_delay
+"""
 
 
 def _day(date: datetime.date | None, timezone: str, lag_days: int) -> datetime.date:
@@ -34,66 +46,32 @@ def _name() -> str:
 
 
 @flow(name="shardmill-publish", flow_run_name=_name, persist_result=False)
-def publish_flow(
-    source: p.Source,
-    dataset: p.Dataset,
-    date: p.Day = None,
-    kind: p.Kind = None,
-    partition: p.Partition = None,
-    expect: p.Expect = None,
-    split: p.Split = None,
-    max_rejected: p.MaxRejected = 0,
-    resize: p.Resize = None,
-    validate: p.Validate = "decode",
-    image_column: p.ImageColumn = None,
-    label_column: p.LabelColumn = None,
-    text_column: p.TextColumn = None,
-    unlabelled: p.Unlabelled = False,
-    layout: p.Layout = None,
-    train: p.Train = None,
-    test: p.Test = None,
-    ids: p.Ids = "vocabulary",
-    modulo: p.Modulo = 40_000_000,
-    dense_missing: p.DenseMissing = 0,
-    dense_add: p.DenseAdd = 1,
-    clip_dense: p.ClipDense = False,
-    allow_shrink: p.AllowShrink = False,
-    drop_leaked: p.DropLeaked = False,
-    suite: p.Suite = None,
-    fail_on: p.FailOn = None,
-    silence: p.Silence = None,
-    check_with_tensorflow: p.CheckWithTensorflow = False,
-    rebuild: p.Rebuild = False,
-    workers: p.Workers = None,
-    dask: p.Dask = None,
-    dry_run: p.DryRun = False,
-    timezone: p.TimeZone = "UTC",
-    lag_days: p.LagDays = 0,
-    marker: p.Marker = None,
-    quiet: p.Quiet = "0s",
-    retries: p.Retries = 0,
-    retry_delay: p.RetryDelay = "5m",
-) -> PublishResult:
+@takes_parameters(PublishFlowArguments, _BY_POSITION.split())
+def publish_flow(**given: Any) -> PublishResult:
     """Convert a source, check it, and make it the next version of a dataset.
 
     With {date} in the source, the run publishes one day as a partition, once it has fully arrived.
     """
-    arguments = locals()
+    return reported(given["dataset"], lambda shown: _publish(PublishFlowArguments(**given), shown))
 
-    def work(progress: Progress) -> PublishResult:
-        options, location = Options.among(arguments), source
-        arrival, delay = Arrival.of(marker, quiet), parse_duration(retry_delay, "retry_delay")
-        if days.is_dated(source) or date:
-            days.check_dated(source, options)
-            day = _day(date, timezone, lag_days)
-            options, location = days.options_on(day, options), days.on_day(source, day)
-        elif not (marker or arrival.quiet or retries):
-            return publish(source, dataset, options, engine_for(dask), progress)
-        return publish_on_arrival(
-            *(location, dataset, options, engine_for(dask), progress),
-            arrival=arrival,
-            retries=retries,
-            retry_delay=delay,
-        )
 
-    return reported(dataset, work)
+def _publish(arguments: PublishFlowArguments, progress: Progress) -> PublishResult:
+    source, dataset, options = (
+        os.fspath(arguments.source),
+        arguments.dataset,
+        arguments.only(Options),
+    )
+    arrival = Arrival.of(arguments.marker, arguments.quiet)
+    delay = parse_duration(arguments.retry_delay, option("retry_delay"))
+    if days.is_dated(source) or arguments.date:
+        days.check_dated(source, options)
+        day = _day(arguments.date, arguments.timezone, arguments.lag_days)
+        options, source = days.options_on(day, options), days.on_day(source, day)
+    elif not (arrival.marker or arrival.quiet or arguments.retries):
+        return publish(source, dataset, options, engine_for(options.dask), progress)
+    return publish_on_arrival(
+        *(source, dataset, options, engine_for(options.dask), progress),
+        arrival=arrival,
+        retries=arguments.retries,
+        retry_delay=delay,
+    )

@@ -63,7 +63,7 @@ def show_summary(root: str, summary: Summary, lines: Iterable[str]) -> None:
 
 
 def _as_text(value: object) -> str:
-    """Names and reasons come from the data, and must not become Markdown, HTML or a link."""
+    """Quote text from the data, so that it cannot become Markdown, HTML or a link."""
     text = plain(" ".join(str(value).strip().splitlines()))
     if not _MARKUP.search(text):
         return text

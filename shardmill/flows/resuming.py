@@ -1,4 +1,4 @@
-"""Scheduling again the runs that a stop of `serve` ended, so that a restart costs no day."""
+"""Rescheduling the runs that were interrupted when `serve` stopped, so that no day is lost."""
 
 from collections.abc import Callable
 from datetime import datetime, timedelta
@@ -16,6 +16,7 @@ _MOST_STARTS = 5  # The run itself may be what takes the machine down.
 
 
 def resume_cut_off(served: list[UUID], stopped_at: datetime) -> None:
+    """Resume the runs that ended because `serve` was told to stop."""
     # A signal reaches a run's process at the same moment as this one.
     since = stopped_at - timedelta(seconds=1)
     ended = [StateType.CANCELLED, StateType.CANCELLING, StateType.CRASHED]
@@ -23,7 +24,7 @@ def resume_cut_off(served: list[UUID], stopped_at: datetime) -> None:
 
 
 def resume_orphans(served: list[UUID]) -> None:
-    """Those of a `serve` that was killed. They would show as running for ever."""
+    """Resume the runs of a `serve` that was killed, which would show as running for ever."""
     _resume(served, [StateType.RUNNING, StateType.PENDING], lambda run: not run.work_pool_name)
 
 

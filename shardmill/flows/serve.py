@@ -17,14 +17,17 @@ from prefect.settings import get_current_settings, temporary_settings
 from prefect.types.entrypoint import EntrypointType
 
 from shardmill import __version__
+from shardmill._arguments import ArrivalOptions
 from shardmill._errors import ShardmillError
 from shardmill.flows.backfill import backfill_flow
-from shardmill.flows.config import Config, DatasetConfig, schedule_of
+from shardmill.flows.config import schedule_of
+from shardmill.flows.config_sections import Config, DatasetConfig
 from shardmill.flows.publish import publish_flow
 from shardmill.flows.resuming import resume_cut_off, resume_orphans
 from shardmill.flows.server import check_answers, shown_url, standing_server
 from shardmill.flows.vacuum import vacuum_flow
 from shardmill.store.records import now
+from shardmill.tasks.model.declarations import declarations
 
 
 def deployments(name: str, dataset: DatasetConfig) -> Iterator[RunnerDeployment]:
@@ -44,19 +47,19 @@ def deployments(name: str, dataset: DatasetConfig) -> Iterator[RunnerDeployment]
     day = {"timezone": dataset.timezone, "lag_days": dataset.lag_days}
     yield deployment(publish_flow, dataset.schedule, **shared, **arrival, **day)
     shared.pop("partition", None)
-    whole = {key: arrival[key] for key in ("marker", "quiet") if key in arrival}
+    whole = {key: arrival[key] for key in declarations(ArrivalOptions) if key in arrival}
     yield deployment(backfill_flow, None, **shared, **whole)
     policy = {"keep": retention.keep, "grace": retention.grace} if retention else {}
     yield deployment(vacuum_flow, retention.schedule if retention else None, **policy)
 
 
 def serve(config: Config, port: int | None, started: Callable[[str], None]) -> None:
-    """Until Ctrl-C or SIGTERM. `started` is told the UI's address once all is registered."""
+    """Serve until Ctrl-C or SIGTERM. `started` gets the UI's address once serving begins."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt), _server(port) as (ui, is_alive):
         # Paused schedules would skip the nights when this is down; late runs catch up instead.
         runner = Runner("shardmill", pause_on_shutdown=False, limit=config.concurrent_runs)
-        # Or a schedule that was taken out of the config would go on firing.
+        # Without this, a schedule that was taken out of the config would go on firing.
         with temporary_settings({"deployments.clear_schedules_on_empty": True}):
             served = [
                 cast(UUID, runner.add_deployment(_still_paused(deployment)))
@@ -71,7 +74,7 @@ def serve(config: Config, port: int | None, started: Callable[[str], None]) -> N
 
 
 def _still_paused(deployment: RunnerDeployment) -> RunnerDeployment:
-    """Prefect would undo a pause that someone made in the UI."""
+    """Keep a pause that someone made in the UI, which registering again would undo."""
     with get_client(sync_client=True) as client, suppress(ObjectNotFound):
         deployment.paused = client.read_deployment_by_name(deployment.full_name).paused
     return deployment
@@ -88,7 +91,7 @@ def _server(port: int | None) -> AbstractContextManager[tuple[str, Callable[[], 
 async def _run(
     runner: Runner, is_alive: Callable[[], bool], started: Callable[[], None]
 ) -> datetime | None:
-    """Return when it was told to stop, or None if the server went first."""
+    """Run the deployments. Return the time of the stop signal, or None if the server stopped."""
     signals: list[datetime] = []
 
     def note_signal(number: int, _: object) -> None:

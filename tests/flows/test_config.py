@@ -142,7 +142,7 @@ def test_every_option_of_publish_can_be_set_in_a_config_and_in_both_flows():
     from dataclasses import fields
 
     from shardmill import flows
-    from shardmill.flows.config import Publish
+    from shardmill.flows.config_sections import Publish
     from shardmill.tasks.options import Options
 
     options = {field.name for field in fields(Options)}
@@ -165,3 +165,20 @@ def test_a_suite_is_found_beside_the_config_and_checked_at_once(disk, load):
     (disk / "suite.json").write_json(suite | {"expectations": [{"type": "expect_rows"}]})
     ran = cli("serve", config, "--check")
     assert (ran.code, "unknown type 'expect_rows'" in ran.err) == (2, True)
+
+
+def test_toml_dates_name_days(disk, load):
+    text = '[datasets.a]\nsource = "s"\ndestination = "d"\npublish.test = 2015-03-10'
+    config = load((disk / "config.toml").write(text.encode()))
+    assert config.datasets["a"].publish.arguments() == {"test": "2015-03-10"}
+
+
+def test_every_wrong_option_is_reported_at_its_own_key(disk):
+    options = "{workers: 2, max_rejected: few, validate: header, drop_leaked: true, test: x}"
+    text = f"datasets: {{a: {{source: s, destination: d, publish: {options}}}}}"
+    _, *lines = cli("serve", (disk / "config.yaml").write(text.encode())).err.splitlines()
+    mistakes = dict(
+        line.strip().removeprefix("datasets.a.publish.").split(": ", 1) for line in lines
+    )
+    assert mistakes.keys() == {"max_rejected", "drop_leaked", "test"}
+    assert mistakes["drop_leaked"].endswith('Leave out validate: "header".')

@@ -11,6 +11,7 @@ from shardmill.storage.base import Storage
 from shardmill.store import filenames
 from shardmill.store.records import encode_json
 from shardmill.store.versions import Version
+from shardmill.tasks.export.folder import holds_tfrecords
 
 Node = dict[str, Any]
 
@@ -79,7 +80,7 @@ def _describe(version: Version, about: About, manifest: str, column: str) -> Nod
     paths = version.table(filenames.MANIFEST, [column])[column].to_pylist()
     folder = commonpath([min(paths), max(paths)]) if len(paths) > 1 else ""
     endings = sorted({splitext(path)[1] for path in paths})
-    is_images = version.build.kind == "images"
+    is_images = not holds_tfrecords(version)
     creators = [
         *({"@type": "sc:Person", "name": name} for name in about.people),
         *({"@type": "sc:Organization", "name": name} for name in about.organizations),

@@ -61,6 +61,11 @@ def export(
     return len(manifest["name"])
 
 
+def holds_tfrecords(version: Version) -> bool:
+    """Tell whether the data files are TFRecord parts, whose features metadata.json lists."""
+    return "features" in version.metadata
+
+
 def check_target(version: Version, target: Storage) -> None:
     if key_inside(version.storage, target) is not None or target.stat(""):
         raise UsageError(f"Cannot export to {target.root}. Choose a folder outside the dataset.")

@@ -4,7 +4,7 @@ from typing import ClassVar
 
 from shardmill._errors import UsageError
 from shardmill._spelling import option
-from shardmill.tasks.model.declarations import declare, options_class, positive
+from shardmill.tasks.model.declarations import declare, options_class
 from shardmill.tasks.model.options import CommonOptions
 
 
@@ -16,7 +16,7 @@ class ImageOptions(CommonOptions):
         default=None,
         help="Shrink images whose shorter side is longer than this many pixels.",
         metavar="PX",
-        check=positive,
+        minimum=1,
     )
     validate: str = declare(
         default="decode",

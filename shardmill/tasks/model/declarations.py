@@ -5,7 +5,7 @@ the serve config and the reference page are all made from these fields. The comm
 this module and the options classes at every start, so they must import nothing slow.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from dataclasses import MISSING, dataclass, field, fields, replace
 from inspect import get_annotations
@@ -27,6 +27,7 @@ from shardmill._spelling import option
 
 Accepted = TypeVar("Accepted")
 Held = TypeVar("Held")
+Part = TypeVar("Part", bound="Declared")
 Class = TypeVar("Class", bound=type)
 
 
@@ -47,13 +48,27 @@ class Declaration:
     help: str
     metavar: str | None
     choices: tuple[str, ...]
+    minimum: int | None
+    json_type: Any
     setting: bool
     convert: Callable[[Any], Any] | None
     check: Callable[[Any], str | None] | None
-    name: str = ""
+    kw_only: bool
+    name: str = ""  # The field's.
     group: str = ""  # The `title` of the class that declares it.
     accepted: Any = None  # The type that Python callers may give.
     held: Any = None  # The type of the attribute.
+
+    @property
+    def json_default(self) -> Any:
+        """The default in a form, a config or a flag, where an empty list or mapping is None."""
+        return (self.default or None) if self.container else self.default
+
+    @property
+    def container(self) -> type | None:
+        """`list` or `dict` if the option holds several values."""
+        origins: list[Any] = [get_origin(t) for t in (self.json_type, *get_args(self.json_type))]
+        return list if list in origins else dict if dict in origins else None
 
 
 def declare(
@@ -62,6 +77,8 @@ def declare(
     help: str,
     metavar: str | None = None,
     choices: tuple[str, ...] = (),
+    minimum: int | None = None,
+    json_type: Any = None,
     setting: bool = True,
     convert: Callable[[Any], Any] | None = None,
     check: Callable[[Any], str | None] | None = None,
@@ -72,8 +89,11 @@ def declare(
     Args:
         default: The value when the option is left out, or is given as None.
         help: What the option does, in words that suit every front door.
-        metavar: What stands for the value in `--help`.
+        metavar: What stands for the value in `--help`. In the serve config, a FILE option of
+            `publish` is relative to the config's folder.
         choices: The only values allowed. A `Literal` type gives them too.
+        minimum: For a whole number, the least value allowed.
+        json_type: The type in a flow's form, if it does not follow from the type that is held.
         setting: Whether the option changes the converted files. If so, a shard is converted again
             when the value changes, and the value that is held must be JSON.
         convert: Turns an accepted value into the one that is held. It also gets values that it
@@ -81,10 +101,19 @@ def declare(
         check: Returns the remedy, such as "Give 1 or more.", if the value that is held is wrong.
         kw_only: False for an argument that may be given by position.
     """
-    metadata = {Declaration: Declaration(default, help, metavar, choices, setting, convert, check)}
-    if isinstance(default, dict | list):
-        return field(default_factory=lambda: copy(default), kw_only=kw_only, metadata=metadata)
-    return field(default=default, kw_only=kw_only, metadata=metadata)
+    return _as_field(Declaration(**locals()))
+
+
+def same_as(cls: "type[Declared]", name: str) -> Any:
+    """Declare an option as `cls` does, in a class that takes only a few options of `cls`."""
+    return _as_field(declarations(cls)[name])
+
+
+def _as_field(declared: Declaration) -> Any:
+    rest: dict[str, Any] = {"kw_only": declared.kw_only, "metadata": {Declaration: declared}}
+    if isinstance(declared.default, dict | list):
+        return field(default_factory=declared.default.copy, **rest)
+    return field(default=declared.default, **rest)
 
 
 # No frozen_default: with it, mypy gives an inherited `Converted` field its accepted type.
@@ -114,6 +143,10 @@ class Declared:
                     raise UsageError(f"{option(name)} is {value!r}. {remedy}")
             object.__setattr__(self, name, value)
 
+    def only(self, cls: type[Part]) -> Part:
+        """Return the options that `cls` declares too, as an instance of `cls`."""
+        return cls.among(vars(self))
+
     @classmethod
     def among(cls, arguments: Mapping[str, Any]) -> Self:
         """Make the options from those of `arguments` that this class declares."""
@@ -136,6 +169,7 @@ def declarations(cls: type[Declared]) -> Mapping[str, Declaration]:
         is_converted = get_origin(item.type) is Converted
         accepted, held = get_args(item.type) if is_converted else (item.type, item.type)
         literals = [part for part in (held, *get_args(held)) if get_origin(part) is Literal]
+        choices = get_args(literals[0]) if literals else declared.choices
         owner = next(c for c in cls.__mro__ if item.name in get_annotations(c))
         found[item.name] = replace(
             declared,
@@ -143,17 +177,23 @@ def declarations(cls: type[Declared]) -> Mapping[str, Declaration]:
             group=owner.title,  # type: ignore[attr-defined]
             accepted=accepted,
             held=held,
-            choices=get_args(literals[0]) if literals else declared.choices,
+            choices=choices,
+            json_type=declared.json_type or _json_type(held, choices, declared.default is None),
         )
     return found
 
 
-def positive(value: object) -> str | None:
-    """A `check` for a count."""
-    return None if type(value) is int and value > 0 else "Give a whole number of 1 or more."
+def _json_type(held: Any, choices: tuple[str, ...], is_optional: bool) -> Any:
+    if choices:
+        allowed: Any = Literal[choices]
+        return allowed | None if is_optional else allowed
+    plain: Any = {Mapping: dict, Sequence: list}.get(get_origin(held))
+    return plain[get_args(held)] | None if plain else held
 
 
 def _remedy(declared: Declaration, value: object) -> str | None:
     if declared.choices and value not in declared.choices:
         return f"Give {' or '.join(declared.choices)}."
+    if declared.minimum is not None and not (type(value) is int and value >= declared.minimum):
+        return f"Give a whole number of {declared.minimum} or more."
     return declared.check(value) if declared.check else None

@@ -16,7 +16,6 @@ from shardmill.tasks.model.declarations import (
     declarations,
     declare,
     options_class,
-    positive,
 )
 
 if TYPE_CHECKING:
@@ -122,6 +121,7 @@ class CommonOptions(Declared):
         "Python also takes an ExpectationSuite, or its JSON as a dict.",
         metavar="FILE",
         setting=False,
+        json_type=list[str | dict[str, Any]] | None,
         convert=_read_suites,
     )
     fail_on: Sequence[str] = declare(
@@ -149,7 +149,7 @@ class CommonOptions(Declared):
         help="How many parts are converted at once.",
         metavar="N",
         setting=False,
-        check=positive,
+        minimum=1,
     )
     dask: str | None = declare(
         default=None,

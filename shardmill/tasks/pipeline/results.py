@@ -2,22 +2,8 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NoReturn
 
-
-class _FrozenCounts(dict[str, int]):
-    """A dict, so that `json` and `dataclasses.asdict` take it, which refuses changes."""
-
-    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
-        raise TypeError("A result cannot be changed. Copy it with dict().")
-
-    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
-
-    def __hash__(self) -> int:  # type: ignore[override]
-        return hash(frozenset(self.items()))
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _FrozenCounts, (dict(self),)
+from boltons.dictutils import FrozenDict
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,7 +18,8 @@ class _Result:
     report: str | None  # Where the gate's HTML report is; None if no gate has run.
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "rows", _FrozenCounts(self.rows))
+        # A subclass of dict, unlike MappingProxyType, so that json and pickle take it.
+        object.__setattr__(self, "rows", FrozenDict(self.rows))
 
 
 @dataclass(frozen=True, kw_only=True)

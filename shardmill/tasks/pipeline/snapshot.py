@@ -7,6 +7,7 @@ from posixpath import dirname
 from typing import Any
 
 from shardmill._errors import SourceError, UsageError
+from shardmill._spelling import option
 from shardmill._threads import ordered_map
 from shardmill.storage.base import Storage
 from shardmill.storage.locations import open_storage
@@ -161,14 +162,15 @@ def check_options(options: Options, kinds: Sequence[Kind]) -> None:
     own = own_expectations(options.suite)
     check_own(own, [*COMMON_TABLES, *(name for kind in kinds for name in kind.tables)])
     known = sorted({*built_in, *(item.name for item in own if item.warning)})
-    for flag, names in (("--fail-on", options.fail_on), ("--silence", options.silence)):
+    for flag, names in ((option("fail_on"), options.fail_on), (option("silence"), options.silence)):
         for name in sorted(set(names).difference(known)):
             raise UsageError(
                 f"{flag} names {name!r}, which is not a warning. Give one of: {', '.join(known)}."
             )
     if options.layout and not any(options.layout in kind.layouts for kind in kinds):
         raise UsageError(
-            f"--layout {options.layout} does not apply to a dataset of kind {kinds[0].name}. "
+            f"{option('layout', options.layout)} does not apply to a dataset of kind "
+            f"{kinds[0].name}. "
             "Leave it out."
         )
 

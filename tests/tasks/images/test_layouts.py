@@ -87,5 +87,5 @@ def test_kept_images_are_listed_by_the_gate_up_to_a_limit_and_by_verify_beyond(d
 
 def test_criteo_has_no_tree(disk):
     sources.write_criteo(disk / "source")
-    with pytest.raises(UsageError, match="--layout tree does not apply"):
+    with pytest.raises(UsageError, match="`layout='tree'` does not apply"):
         publish(disk / "source", disk / "data", layout="tree")

@@ -91,8 +91,8 @@ def test_a_remark_on_the_source_can_be_promoted_or_silenced_too(source, data):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"fail_on": ["no_empty_clas"]}, "--fail-on names 'no_empty_clas'.*no_empty_class"),
-        ({"silence": ["rows_accounted_for"]}, "--silence names 'rows_accounted_for'"),
+        ({"fail_on": ["no_empty_clas"]}, "`fail_on` names 'no_empty_clas'.*no_empty_class"),
+        ({"silence": ["rows_accounted_for"]}, "`silence` names 'rows_accounted_for'"),
         ({"silence": "one_resize", "fail_on": "one_resize"}, "in only one"),
     ],
 )
