@@ -26,7 +26,7 @@ from shardmill.tasks.options import Options
 from shardmill.tasks.pipeline import backfill as backfill_steps
 from shardmill.tasks.pipeline import run as publish_steps
 from shardmill.tasks.pipeline.days import check_dated, days_between, is_dated
-from shardmill.tasks.pipeline.executors import DirectEngine, Engine
+from shardmill.tasks.pipeline.executors import Executor, ThreadExecutor
 from shardmill.tasks.pipeline.results import BackfillResult, ConvertResult, Estimate, PublishResult
 from shardmill.tasks.sources.arrival import Arrival
 
@@ -181,12 +181,12 @@ def _runs_as_flow(prefect: bool | None, options: Options) -> bool:
     return not options.dry_run and server_is_configured() if prefect is None else prefect
 
 
-def _engine(options: Options) -> Engine:
+def _engine(options: Options) -> Executor:
     if options.dask is None:
-        return DirectEngine()
-    from shardmill.tasks.pipeline.dask import ClusterEngine
+        return ThreadExecutor()
+    from shardmill.tasks.pipeline.dask import DaskExecutor
 
-    return ClusterEngine(options.dask)
+    return DaskExecutor(options.dask)
 
 
 def _run_flow(flow: str, source: Location, dataset: Location, options: Options, **more: Any) -> Any:

@@ -1,14 +1,17 @@
 import os
 import uuid
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
+from shardmill.tasks.pipeline.injection import injecting
 from tests.support import servers
 from tests.support.places import Place
 from tests.support.prefect_api import Api
 from tests.support.proxy import proxy_to
+from tests.support.steps import SMALL_PARTS, Steps
 
 # These libraries read them on import, which is before any fixture.
 os.environ.update(TF_CPP_MIN_LOG_LEVEL="3", NO_ALBUMENTATIONS_UPDATE="1", HF_HUB_OFFLINE="1")
@@ -146,10 +149,16 @@ def racing_place(request):
 
 
 @pytest.fixture
-def small_parts(monkeypatch):
+def inject():
+    """Call it with fields of `Injected`, to replace them in the runs that the test starts."""
+    with ExitStack() as stack:
+        yield lambda **changes: stack.enter_context(injecting(**changes))
+
+
+@pytest.fixture
+def small_parts(inject):
     """Several parts from a few rows."""
-    monkeypatch.setattr("shardmill.tasks.clicks.schema.PART_ROWS", 1500)
-    monkeypatch.setattr("shardmill.tasks.images.shards.PART_ROWS", 4)
+    inject(sizes=SMALL_PARTS)
 
 
 @pytest.fixture
@@ -158,17 +167,12 @@ def quick_retries(monkeypatch):
 
 
 @pytest.fixture
-def conversions(monkeypatch):
-    """The spans that were converted."""
-    from shardmill.tasks.clicks.part import CriteoPart
-    from shardmill.tasks.images.part import ImagePart
+def steps(inject):
+    inject(wrap_executor=(steps := Steps()).wrap)
+    return steps
 
-    spans = []
-    for kind in (ImagePart, CriteoPart):
 
-        def convert(part, original=kind.convert):
-            spans.append(part.span)
-            return original(part)
-
-        monkeypatch.setattr(kind, "convert", convert)
-    return spans
+@pytest.fixture
+def conversions(steps):
+    """The spans that were converted in this process."""
+    return steps.conversions

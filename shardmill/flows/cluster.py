@@ -13,16 +13,16 @@ from shardmill._errors import UsageError
 from shardmill._spelling import option
 from shardmill.flows.executor import PrefectEngine, part_task
 from shardmill.flows.server import shown_url
+from shardmill.tasks.model.parts import Task
 from shardmill.tasks.pipeline import dask as cluster
-from shardmill.tasks.pipeline.executors import Task
 
 
 class PrefectClusterEngine(PrefectEngine):
     def __init__(self, address: str) -> None:
         self._address = address
 
-    def parts(self, jobs: Sequence[Task], workers: int | None) -> Iterator[tuple[int, Any]]:
-        def submit(job: Task, work: cluster.Work) -> _PendingState:
+    def parts(self, jobs: Sequence[Task[Any]], workers: int | None) -> Iterator[tuple[int, Any]]:
+        def submit(job: Task[Any], work: cluster.Work) -> _PendingState:
             arguments = {"parameters": {"work": work}, "return_type": "state"}
             return _PendingState(
                 client.submit(part_task(job), key=cluster.task_key(job), **arguments)

@@ -155,8 +155,6 @@ def _checked_options(
             check_options(extended, kinds)
             if name == "suite":
                 gate.check_suites(extended)
-            if len(kinds) == 1:
-                kinds[0].settings(extended)
             if name == "partition" and days.is_dated(source):
                 days.check_dated("{date}", extended)
             options, accepted[name] = extended, value

@@ -10,7 +10,8 @@ from prefect.context import TaskRunContext
 
 from shardmill.flows.server import newest_task_run
 from shardmill.storage.retries import RETRY_DELAYS, is_worth_retrying
-from shardmill.tasks.pipeline.executors import Pending, Task, default_workers, run_bounded
+from shardmill.tasks.model.parts import Task
+from shardmill.tasks.pipeline.executors import Pending, default_workers, run_bounded
 
 T = TypeVar("T")
 
@@ -34,7 +35,7 @@ def _run(work: Callable[[], Any]) -> Any:
             newest_task_run.append(context.task_run.id)
 
 
-def part_task(job: Task) -> prefect.Task[Any, Any]:
+def part_task(job: Task[Any]) -> prefect.Task[Any, Any]:
     name = job.name.replace("{", "{{").replace("}", "}}")  # Prefect formats it.
     return _run.with_options(name=job.verb, task_run_name=name)
 
@@ -61,8 +62,8 @@ class PrefectEngine:
     def step(self, name: str, work: Callable[[], T]) -> T:
         return cast(T, _run.with_options(name=name, task_run_name=name)(_StaysHere(work)))
 
-    def parts(self, jobs: Sequence[Task], workers: int | None) -> Iterator[tuple[int, Any]]:
-        def submit(job: Task) -> Pending:
+    def parts(self, jobs: Sequence[Task[Any]], workers: int | None) -> Iterator[tuple[int, Any]]:
+        def submit(job: Task[Any]) -> Pending:
             return part_task(job).submit(job.run)
 
         return run_bounded(submit, jobs, lambda: workers or default_workers())

@@ -19,7 +19,8 @@ from shardmill.tasks.options import Options
 from shardmill.tasks.pipeline import days
 from shardmill.tasks.pipeline.results import PublishResult
 from shardmill.tasks.pipeline.run import publish
-from shardmill.tasks.sources.arrival import Arrival, publish_on_arrival
+from shardmill.tasks.pipeline.unattended import publish_on_arrival
+from shardmill.tasks.sources.arrival import Arrival
 
 # Programs may give these by position. An option that is declared later needs no place here.
 _BY_POSITION = """

@@ -14,10 +14,10 @@ from prefect.events import emit_event
 from shardmill._errors import QualityError, ShardmillError
 from shardmill._words import count, plain
 from shardmill.storage.locations import open_storage
+from shardmill.tasks.model.gate_results import Report
 from shardmill.tasks.model.progress import Progress, current_progress, reporting_to
 from shardmill.tasks.pipeline.results import PublishResult
 from shardmill.tasks.pipeline.summaries import Summary, of_publish
-from shardmill.tasks.report.results import Report
 
 R = TypeVar("R", bound=PublishResult)
 

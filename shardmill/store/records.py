@@ -4,19 +4,17 @@ import hashlib
 import json
 from collections.abc import Mapping
 from datetime import UTC, datetime
-from typing import Any, Literal, Self, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from shardmill._errors import DatasetError
+from shardmill.store.schema import Column
 
 # A document is stamped with the lowest format that can read it, so that older releases keep
 # opening it. A writer that uses something newer raises the stamp with `Document.needing`.
 FORMAT_VERSION = 1  # The stamp of a document that uses nothing newer. It never changes.
 NEWEST_FORMAT = 1  # The highest stamp that this release reads.
-
-# Data files lie in the version's own folder, or in folders that versions share by reference.
-Layout = Literal["tree", "shared"]
 
 
 class Record(BaseModel):
@@ -27,6 +25,8 @@ class Record(BaseModel):
 
 class Document(Record):
     """A record that is a file of its own."""
+
+    newest_format: ClassVar[int] = NEWEST_FORMAT
 
     format_version: int = FORMAT_VERSION
 
@@ -125,7 +125,8 @@ class Build(Document):
     """build.json: how a version was made."""
 
     kind: str
-    layout: Layout
+    layout: str
+    columns: list[Column] = []  # The schema. Where it is absent, the kind implies it.
     split_map: dict[str, str]
     partitions: list[Partition]
     empty_folders: list[str]
@@ -141,10 +142,10 @@ def decode(model: type[D], data: bytes, url: str) -> D:
     try:
         fields = json.loads(data)
         found = fields["format_version"]
-        if found > NEWEST_FORMAT:
+        if found > model.newest_format:
             raise DatasetError(
                 f"{url} has format version {found}, but this shardmill reads up to "
-                f"{NEWEST_FORMAT}. Upgrade shardmill."
+                f"{model.newest_format}. Upgrade shardmill."
             )
         return model.model_validate(fields)
     except (ValueError, KeyError, TypeError, ValidationError) as error:

@@ -1,50 +1,98 @@
-"""The kinds of dataset that shardmill publishes."""
+"""The kinds of dataset, and the choice of the reader that takes a source."""
+
+import posixpath
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from itertools import islice
+from typing import Any, NamedTuple
 
 from shardmill._errors import DatasetError, SourceError, UsageError
+from shardmill._spelling import option
+from shardmill._words import count, some
 from shardmill.store.versions import Version
-from shardmill.tasks.clicks.kind import Criteo
+from shardmill.tasks.clicks.kind import Clicks
 from shardmill.tasks.images.kind import Images
 from shardmill.tasks.model.kind import Kind
+from shardmill.tasks.model.reader import Claim, Evidence, Reader
 from shardmill.tasks.options import Options
-from shardmill.tasks.sources.listing import Source
+from shardmill.tasks.sources.listing import FileListing
 
-_ALL: tuple[Kind, ...] = (Images(), Criteo())
-KINDS = {kind.name: kind for kind in _ALL}
+AnyKind = Kind[Options, Any, Any]  # Each kind has its own types of reader and of profile.
+
+_ALL: tuple[AnyKind, ...] = (Images(), Clicks())
+KINDS = {kind.info.name: kind for kind in _ALL}
+
+
+class Match(NamedTuple):
+    """A reader, its kind, and the files that it claimed."""
+
+    kind: AnyKind
+    reader: Reader[Options, Any]
+    claim: Claim
 
 
 def check_kind_name(asked: str | None) -> None:
     if asked is not None and asked not in KINDS:
-        raise UsageError(f"--kind is {asked!r}. Give one of: {', '.join(KINDS)}.")
+        raise UsageError(f"{option('kind')} is {asked!r}. Give one of: {', '.join(KINDS)}.")
 
 
-def kind_of(version: Version) -> Kind:
+def kind_of(version: Version) -> AnyKind:
     if version.build.kind not in KINDS:
         raise DatasetError(f"{version.ref} is of kind {version.build.kind!r}. Upgrade shardmill.")
     return KINDS[version.build.kind]
 
 
-def choose_kind(source: Source, options: Options) -> Kind:
+def choose_reader(listing: FileListing, options: Options, kinds: Iterable[AnyKind]) -> Match:
+    """Find the one reader with the strongest claim on the source. Its kind is the dataset's."""
     check_kind_name(options.kind)
-    candidates = [KINDS[options.kind]] if options.kind else _ALL
-    fitting, problems = [], []
-    for kind in candidates:
-        try:
-            fitting += [kind] if kind.data_keys(source, options) else []
-        except SourceError as error:  # Its file may be a stray, or sound, to another kind.
-            problems.append(error)
-    if problems and not fitting:
+    kinds = [kind for kind in kinds if options.kind in (None, kind.info.name)]
+    matches, problems = [], []
+    for kind in kinds:
+        for reader in kind.readers:
+            try:
+                if (claim := reader.claim(listing, options)).keys:
+                    matches.append(Match(kind, reader, claim))
+            except SourceError as error:  # That file may be a stray, or sound, to another reader.
+                problems.append(error)
+    best = max((match.claim.evidence for match in matches), default=Evidence.LAST_RESORT)
+    if problems and best == Evidence.LAST_RESORT:
         raise problems[0]
-    if not fitting:
-        for kind in candidates:
-            kind.explain_absence(source)
-        absent = ", and no ".join(kind.looks_like for kind in candidates)
-        raise SourceError(
-            f"{source.location} holds no {absent}. "
-            f"Its files include {', '.join(list(source.files)[:3])}. Check the location."
+    if not matches:
+        raise _no_reader(listing, options, kinds)
+    first, *others = (match for match in matches if match.claim.evidence == best)
+    if others:
+        raise _several_readers(listing, [first, *others])
+    options.refuse_for(first.reader.name, *first.reader.refuses)
+    return first
+
+
+def _several_readers(listing: FileListing, matches: Sequence[Match]) -> SourceError:
+    found = " and ".join(f"{match.reader.name} ({match.claim.keys[0]})" for match in matches)
+    if len(names := dict.fromkeys(match.kind.info.name for match in matches)) > 1:
+        choices = " or ".join(option("kind", name) for name in names)
+        return SourceError(f"{listing.location} holds {found}. Choose with {choices}.")
+    return SourceError(
+        f"{listing.location} holds {found}, which may be the same rows twice. "
+        "Give a folder, or a quoted pattern such as 'day_*.gz', that holds only one."
+    )
+
+
+def _no_reader(listing: FileListing, options: Options, kinds: Sequence[AnyKind]) -> SourceError:
+    readers = [reader for kind in kinds for reader in kind.readers]
+    try:
+        for reader in readers:
+            reader.explain(listing, options)
+    except SourceError as nearly:
+        found = str(nearly)
+    else:
+        endings = Counter(
+            posixpath.splitext(key)[1].lower() or "no ending" for key in listing.files
         )
-    if len(fitting) > 1:
-        raise SourceError(
-            f"{source.location} holds {' and '.join(kind.looks_like for kind in fitting)}. "
-            f"Choose with --kind {' or --kind '.join(kind.name for kind in fitting)}."
+        sorts = some([f"{ending}: {files:,}" for ending, files in endings.most_common()])
+        found = (
+            f"{listing.location} holds no {', and no '.join(k.info.looks_like for k in kinds)}. "
+            f"It has {count(len(listing.files), 'file')} ({sorts}), such as "
+            f"{', '.join(islice(listing.files, 3))}. Check the location."
         )
-    return fitting[0]
+    forms = "".join(f"\n  {reader.description}" for reader in readers)
+    return SourceError(f"{found}\nThese forms are read:{forms}")

@@ -8,15 +8,13 @@ import pytest
 
 import shardmill
 from shardmill import ShardmillError, SourceError, UsageError, publish
-from shardmill.tasks.pipeline import run as steps
-from shardmill.tasks.pipeline.jobs import run_job
+from shardmill.tasks.pipeline.reuse import run_job
 from tests.support import servers
 from tests.support.commands import cli
 from tests.support.logs import write_logs
 from tests.support.proxy import proxy_to
 from tests.support.reading import data_files, manifest
 from tests.support.sources import image_rows, picture, shard, write_criteo, write_images
-from tests.support.steps import before
 
 pytestmark = pytest.mark.slow
 
@@ -153,33 +151,30 @@ def test_a_cluster_that_stays_without_workers_ends_the_run(disk, tmp_path_factor
         publish(disk / "source", disk / "data", dask=address)
 
 
-def test_a_scheduler_that_dies_ends_the_run(disk, tmp_path_factory, monkeypatch):
+def test_a_scheduler_that_dies_ends_the_run(disk, tmp_path_factory, monkeypatch, steps):
     monkeypatch.setattr("shardmill.tasks.pipeline.dask._CONNECT_SECONDS", 5)
     write_images(disk / "source")
     with servers.dask_cluster(tmp_path_factory.mktemp("dask"), []) as (address, [scheduler]):
-        before(monkeypatch, "run_parts", threading.Timer(2, scheduler.kill).start)
+        steps.before("parts", threading.Timer(2, scheduler.kill).start)
         with pytest.raises(ShardmillError, match="does not answer"):
             publish(disk / "source", disk / "data", dask=address)
 
 
-def test_what_travels_to_and_from_a_task_grows_with_neither_the_data_nor_the_dataset(
-    disk, monkeypatch
-):
+def test_what_travels_to_and_from_a_task_grows_with_neither_the_data_nor_the_dataset(disk, steps):
     large = [(picture(seed, (900, 900), format="PNG"), seed % 3) for seed in range(3)]
     (disk / "many/train.parquet").write(shard([(picture(0), 0)] * 2000, row_group_size=2000))
     (disk / "large/train.parquet").write(shard(large))
     for name in ("many", "large"):
         publish(disk / name, disk / "data", partition=name)
     write_images(disk / "next")
-    sizes, run_parts = {}, steps.run_parts
+    sizes = {}
 
-    def measured(plan, work, *others):
+    def measure(jobs):
         sizes.update(
-            {job.part.span.partition: len(pickle.dumps((job, run_job(job)))) for job in work.jobs}
+            {job.part.span.partition: len(pickle.dumps((job, run_job(job)))) for job in jobs}
         )
-        return run_parts(plan, work, *others)
 
-    monkeypatch.setattr(steps, "run_parts", measured)
+    steps.before_parts = measure
     publish(disk / "next", disk / "data", partition="next")
     assert max(sizes["large"], sizes["next"]) < 10_000 < min(len(data) for data, _ in large)
 

@@ -12,7 +12,6 @@ import psutil
 import pytest
 
 import shardmill
-from shardmill.tasks.images.part import ImagePart
 from tests.support import servers
 from tests.support.commands import COMMAND, cli_process
 from tests.support.reading import data_files
@@ -54,19 +53,18 @@ def test_a_run_is_a_plan_a_named_task_for_each_part_a_gate_and_a_commit(
     assert data_files(place / "data", result) == data_files(disk / "direct", direct)
 
 
-def test_no_more_parts_run_at_once_than_there_are_workers(flow, disk, monkeypatch):
+def test_no_more_parts_run_at_once_than_there_are_workers(flow, disk, steps):
     write_images(disk / "source", shards=5)
-    pair, running, most, original = threading.Barrier(2, timeout=60), [], [], ImagePart.convert
+    pair, running, most = threading.Barrier(2, timeout=60), [], []
 
-    def convert(part):
-        running.append(part.span)
+    def convert(span):
+        running.append(span)
         pair.wait()
         time.sleep(0.2)  # Room for a third to start, if one could.
         most.append(len(running))
-        running.remove(part.span)
-        return original(part)
+        running.remove(span)
 
-    monkeypatch.setattr(ImagePart, "convert", convert)
+    steps.while_converting = convert
     flow(str(disk / "source"), str(disk / "data"), workers=2)
     assert max(most) == 2
 

@@ -57,7 +57,7 @@ def test_automations_can_act_on_a_publish_and_on_a_failed_gate(server, flows, on
         flows.publish_flow(*one_bad_row)
     shown = server.artifacts(server.newest_run())
     assert (shown["my-photos-gate"][0]["result"], len(shown["my-photos-rejected"])) == ("FAILED", 1)
-    assert "--max-rejected 1" in shown["my-photos-summary"]
+    assert "max_rejected=1" in shown["my-photos-summary"]
     # Only the second makes a version.
     for options in ({"dry_run": True}, {}, {}):
         flows.publish_flow(*one_bad_row, max_rejected=1, **options)

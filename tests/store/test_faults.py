@@ -13,7 +13,6 @@ from tests.support.commands import cli, cli_process
 from tests.support.logs import write_logs
 from tests.support.reading import data_files, manifest
 from tests.support.sources import both_kinds, train_name, write_criteo, write_images
-from tests.support.steps import before
 
 
 @pytest.mark.parametrize("reply", ["lost", "lost to its own retry"])
@@ -45,28 +44,28 @@ def test_storage_that_ignores_conditions_is_refused(s3, monkeypatch):
 
 
 @both_kinds
-@pytest.mark.parametrize("step", ["run_parts", "assemble"], ids=["before reading", "after reading"])
-def test_a_source_replaced_during_the_run_is_noticed(place, write, step, monkeypatch):
+@pytest.mark.parametrize("step", ["parts", "gate"], ids=["before reading", "after reading"])
+def test_a_source_replaced_during_the_run_is_noticed(place, write, step, steps):
     write(place / "source", 1)
-    before(monkeypatch, step, lambda: write(place / "source", 2))
+    steps.before(step, lambda: write(place / "source", 2))
     with pytest.raises(SourceError, match="changed while it was being read"):
         publish(place / "source", place / "data")
     assert (place / "data/_log").names() == []
 
 
 @pytest.mark.parametrize("change", ["added", "removed"])
-def test_a_shard_that_comes_or_goes_during_the_run_is_noticed(place, change, monkeypatch):
+def test_a_shard_that_comes_or_goes_during_the_run_is_noticed(place, change, steps):
     write_images(place / "source")
     shard = place / f"source/{'validation' if change == 'added' else 'test'}-00000-of-00001.parquet"
     action = shard.remove if change == "removed" else lambda: shard.write(b"PAR1")
-    before(monkeypatch, "assemble", action)
+    steps.before("gate", action)
     with pytest.raises(SourceError, match=r"00001\.parquet changed while it was being read"):
         publish(place / "source", place / "data")
 
 
-def test_a_stray_file_that_appears_during_the_run_is_no_change(disk, monkeypatch):
+def test_a_stray_file_that_appears_during_the_run_is_no_change(disk, steps):
     write_images(disk / "source")
-    before(monkeypatch, "assemble", lambda: (disk / "source/README.md").write(b"Hello"))
+    steps.before("gate", lambda: (disk / "source/README.md").write(b"Hello"))
     assert publish(disk / "source", disk / "data").version == 1
 
 
@@ -122,7 +121,7 @@ def test_an_image_lost_from_a_kept_partition_stops_the_next_version(place):
         write_images(place / f"day_{day}", day, shards=1)
     first = publish(place / "day_1", place / "data", partition="day_1")
     (place / "data" / manifest(place, first)[0]["path"]).remove()
-    with pytest.raises(DatasetError, match=r"partition 'day_1'.*--rebuild"):
+    with pytest.raises(DatasetError, match=r"partition 'day_1'.*rebuild=True"):
         publish(place / "day_2", place / "data", partition="day_2")
 
 
@@ -148,8 +147,8 @@ def test_two_damaged_partitions_are_mended_by_rebuilding_each(disk, write, optio
     assert cli("verify", disk / "data").code == 0
 
 
-def test_a_shard_deleted_before_it_is_read_counts_as_a_changed_source(place, monkeypatch):
+def test_a_shard_deleted_before_it_is_read_counts_as_a_changed_source(place, steps):
     write_images(place / "source")
-    before(monkeypatch, "run_parts", (place / "source" / train_name(1)).remove)
+    steps.before("parts", (place / "source" / train_name(1)).remove)
     with pytest.raises(SourceError, match="changed while it was being read"):
         publish(place / "source", place / "data")

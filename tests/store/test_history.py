@@ -11,7 +11,6 @@ from tests.support import sources
 from tests.support.commands import cli
 from tests.support.reading import data_files, images, metadata
 from tests.support.sources import every_layout, image_rows, shard, write_criteo, write_images
-from tests.support.steps import before
 
 
 def publish_seeds(place, *seeds, write=write_criteo, **options):
@@ -64,9 +63,9 @@ def test_a_name_that_could_be_misread_is_no_tag(disk, name):
         shardmill.tag(disk / "data", name)
 
 
-def test_a_tag_made_during_a_publish_is_kept(place, monkeypatch, conversions):
+def test_a_tag_made_during_a_publish_is_kept(place, steps, conversions):
     publish_seeds(place, 1)
-    before(monkeypatch, "commit", lambda: shardmill.tag(place / "data", "first"))
+    steps.before("commit", lambda: shardmill.tag(place / "data", "first"))
     publish_seeds(place, 2)
     assert [v["tags"] for v in listed(place / "data")] == [["first"], []]
     assert len(conversions) == 4

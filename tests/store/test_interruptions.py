@@ -16,21 +16,20 @@ from tests.support import sources
 from tests.support.commands import cli, python
 from tests.support.reading import data_files
 from tests.support.sources import both_kinds, every_layout, write_images
-from tests.support.steps import Crash, abandon
+from tests.support.steps import Crash
 
 KILLED_AFTER_TWO_PARTS = """
 import os, signal, sys, shardmill
-from shardmill.tasks.pipeline import jobs
-from shardmill.tasks.clicks import schema
-from shardmill.tasks.images import shards
-schema.PART_ROWS, shards.PART_ROWS = 1500, 4
-write_receipt, finished = jobs._write_receipt, []
-def write_or_die(job, rows):
-    if len(finished) == 2:
+from shardmill.tasks.model.parts import PartSizes
+from shardmill.tasks.pipeline.executors import ThreadExecutor
+from shardmill.tasks.pipeline.injection import injecting
+class Dying(ThreadExecutor):
+    def parts(self, jobs, workers):
+        yield from super().parts(jobs[:2], workers)
+        jobs[2].part.conversion.run()  # Its files are written, and its receipt is not.
         os.kill(os.getpid(), signal.SIGKILL)
-    finished.append(write_receipt(job, rows))
-jobs._write_receipt = write_or_die
-shardmill.publish(*sys.argv[1:], workers=1)
+with injecting(sizes=PartSizes(images=4, records=1500), wrap_executor=lambda _: Dying()):
+    shardmill.publish(*sys.argv[1:], workers=1)
 """
 
 
@@ -84,12 +83,10 @@ def test_a_crash_at_any_write_leaves_the_old_version_or_the_new_one_whole(disk, 
 
 
 @both_kinds
-def test_a_finished_part_is_not_trusted_once_its_source_or_its_file_changes(
-    disk, write, monkeypatch
-):
+def test_a_finished_part_is_not_trusted_once_its_source_or_its_file_changes(disk, write, steps):
     for seed in (1, 2):
         write(disk / "source", seed)
-        abandon(monkeypatch, lambda: publish(disk / "source", disk / "data"))
+        steps.abandon(lambda: publish(disk / "source", disk / "data"))
     for name in (disk / "data").names():
         if name.endswith(("img_00000.jpg", ".tfrecord")):
             (disk / "data" / name).write(b"cut")
@@ -156,14 +153,16 @@ FORKING_PUBLISHER = """
 import json, os, sys, shardmill.tasks.quality.suites, shardmill.storage.s3
 from shardmill import publish
 from shardmill.formats.images import load_decoders
-from shardmill.tasks.clicks import schema, part
-from shardmill.tasks.images import shards
-schema.PART_ROWS, shards.PART_ROWS = 1500, 4
-part.load_kernels(), load_decoders()
+from shardmill.tasks.clicks import part
+from shardmill.tasks.clicks.schema import CRITEO
+from shardmill.tasks.model.parts import PartSizes
+from shardmill.tasks.pipeline.injection import injecting
+part.load_kernels(CRITEO), load_decoders()
 for line in sys.stdin:
     if not (child := os.fork()):
         print(os.getpid(), flush=True)
-        publish(*json.loads(line), workers=2)
+        with injecting(sizes=PartSizes(images=4, records=1500)):
+            publish(*json.loads(line), workers=2)
         os._exit(0)
     os.waitid(os.P_PID, child, os.WEXITED | os.WNOWAIT)  # Its id stays its own until the next line.
     print("ended", flush=True)

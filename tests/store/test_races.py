@@ -10,18 +10,15 @@ from shardmill import publish
 from tests.support.commands import COMMAND, cli
 from tests.support.reading import data_files, metadata
 from tests.support.sources import both_kinds, every_layout, write_criteo, write_images
-from tests.support.steps import before
 
 
 @both_kinds
 def test_the_loser_of_a_race_joins_the_winner_without_converting_again(
-    place, write, monkeypatch, conversions
+    place, write, steps, conversions
 ):
     for day in (1, 2):
         write(place / f"day_{day}", day)
-    before(
-        monkeypatch, "commit", lambda: publish(place / "day_1", place / "data", partition="day_1")
-    )
+    steps.before("commit", lambda: publish(place / "day_1", place / "data", partition="day_1"))
     loser = publish(place / "day_2", place / "data", partition="day_2")
     assert (loser.version, loser.reused) == (2, 0)
     assert metadata(place, loser)["partitions"] == ["day_1", "day_2"]
@@ -30,9 +27,9 @@ def test_the_loser_of_a_race_joins_the_winner_without_converting_again(
 
 
 @both_kinds
-def test_two_runs_of_one_source_make_one_version(place, write, monkeypatch):
+def test_two_runs_of_one_source_make_one_version(place, write, steps):
     write(place / "source")
-    before(monkeypatch, "commit", lambda: publish(place / "source", place / "data", max_rejected=3))
+    steps.before("commit", lambda: publish(place / "source", place / "data", max_rejected=3))
     loser = publish(place / "source", place / "data")
     assert (loser.version, loser.changed) == (1, False)
     assert cli("verify", place / "data").code == 0

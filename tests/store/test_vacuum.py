@@ -16,7 +16,6 @@ from shardmill.store import vacuum as vacuum_module
 from tests.support.commands import cli
 from tests.support.reading import data_files, manifest
 from tests.support.sources import every_layout, write_criteo, write_images
-from tests.support.steps import abandon, before
 
 AN_ID = "0123456789abcdef01234567"
 
@@ -119,36 +118,36 @@ def test_an_expired_key_is_never_used_again(disk, write, options):
 
 @every_layout
 def test_an_abandoned_build_serves_its_rerun_until_the_grace_period_ends(
-    place, write, options, monkeypatch, conversions, days_pass
+    place, write, options, steps, conversions, days_pass
 ):
     data = place / "data"
     publish_seeds(place, [0, 1], write, **options)
-    abandon(monkeypatch, lambda: publish_seeds(place, [2], write))
+    steps.abandon(lambda: publish_seeds(place, [2], write))
     assert vacuum(data, 1).abandoned == 0
     conversions.clear()
     result = publish(place / "source", data)
     assert (conversions, is_whole(data, 3)) == ([], True)
 
-    abandon(monkeypatch, lambda: publish_seeds(place, [3], write))
+    steps.abandon(lambda: publish_seeds(place, [3], write))
     days_pass(8)
     assert vacuum(data, 1, "0").abandoned > 0
     assert stored(data) == needed(data, result)
 
 
-def test_a_fresh_build_of_hard_links_to_old_files_is_not_abandoned(disk, monkeypatch):
+def test_a_fresh_build_of_hard_links_to_old_files_is_not_abandoned(disk, steps):
     write_images(disk / "source")
     publish(disk / "source", disk / "data")
     for name in (disk / "data").names():
         os.utime(disk / "data" / name, (0, 0))
     renamed = {"test": "holdout"}
-    before(monkeypatch, "assemble", lambda: found.append(vacuum(disk / "data", 1).abandoned))
+    steps.before("gate", lambda: found.append(vacuum(disk / "data", 1).abandoned))
     found = []
     publish(disk / "source", disk / "data", split=renamed)
     assert found == [0]
 
 
-def test_a_first_publish_that_never_committed_can_be_cleared(place, monkeypatch, days_pass):
-    abandon(monkeypatch, lambda: publish_seeds(place, [1]))
+def test_a_first_publish_that_never_committed_can_be_cleared(place, steps, days_pass):
+    steps.abandon(lambda: publish_seeds(place, [1]))
     days_pass(8)
     assert vacuum(place / "data", 1).abandoned == 2
     assert (stored(place / "data"), cli("versions", place / "data").code) == (set(), 1)
@@ -253,11 +252,11 @@ def test_wrong_usage_exits_2(disk, flags):
 
 
 @every_layout
-@pytest.mark.parametrize("step", ["run_parts", "assemble", "commit"])
-def test_a_publish_whose_files_a_vacuum_took_plans_again(place, write, options, step, monkeypatch):
+@pytest.mark.parametrize("step", ["parts", "gate", "commit"])
+def test_a_publish_whose_files_a_vacuum_took_plans_again(place, write, options, step, steps):
     publish_seeds(place, [0, 1], write, **options)
     write(place / "source", 2)
-    before(monkeypatch, step, lambda: vacuum(place / "data", 1, "0"))
+    steps.before(step, lambda: vacuum(place / "data", 1, "0"))
     result = publish(place / "source", place / "data")
     clean = publish(place / "source", place / "clean")
     assert data_files(place / "data", result) == data_files(place / "clean", clean)
@@ -266,11 +265,11 @@ def test_a_publish_whose_files_a_vacuum_took_plans_again(place, write, options, 
 
 @every_layout
 def test_a_vacuum_that_stalls_before_deleting_cannot_hurt_later_versions(
-    place, write, options, monkeypatch
+    place, write, options, monkeypatch, steps
 ):
     """Its list holds an expired version and an abandoned build. Both come back meanwhile."""
     publish_seeds(place, [0, 1], write, **options)
-    abandon(monkeypatch, lambda: publish_seeds(place, [2], write))
+    steps.abandon(lambda: publish_seeds(place, [2], write))
     delete = vacuum_module._Vacuum.delete
 
     def stalled(run):
@@ -283,10 +282,10 @@ def test_a_vacuum_that_stalls_before_deleting_cannot_hurt_later_versions(
 
 
 def test_a_vacuum_that_loses_its_race_spares_what_was_published_and_tagged_meanwhile(
-    place, monkeypatch
+    place, monkeypatch, steps
 ):
     publish_seeds(place, [0, 1])
-    abandon(monkeypatch, lambda: publish_seeds(place, [2]))
+    steps.abandon(lambda: publish_seeds(place, [2]))
     next_state = vacuum_module._Vacuum.next_state
 
     def overtaken(run, state):

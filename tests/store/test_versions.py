@@ -135,7 +135,7 @@ def test_a_publish_replaces_one_partition_without_the_others_sources(disk, write
 def test_a_publish_without_a_partition_cannot_drop_named_ones(disk):
     write_images(disk / "source")
     publish(disk / "source", disk / "data", partition="day_1")
-    with pytest.raises(UsageError, match="--partition"):
+    with pytest.raises(UsageError, match="`partition`"):
         publish(disk / "source", disk / "data")
 
 
@@ -144,7 +144,7 @@ def test_a_first_partition_keeps_what_was_published_whole_and_says_so(disk):
         write_images(disk / "source", seed)
         result = publish(disk / "source", disk / "data", partition=partition)
     assert result.rows["train"] == 36
-    assert "without --partition" in result.warnings[0]
+    assert "without `partition`" in result.warnings[0]
 
 
 def test_a_dataset_keeps_its_kind(disk):
@@ -179,7 +179,7 @@ def test_validation_becomes_test_and_a_later_real_test_is_never_merged(disk):
 
     rows = write_images(disk / "source", others=["validation", "test"])
     for split in (None, {"validation": "test"}):
-        with pytest.raises(SourceError, match="--split validation=validation"):
+        with pytest.raises(SourceError, match=r"split={'validation': 'validation'}"):
             publish(disk / "source", disk / "data", split=split)
     second = publish(disk / "source", disk / "data", split={"validation": "validation"})
     assert (second.converted, images(disk, second)) == (1, sources.expected_tree(rows))

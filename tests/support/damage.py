@@ -23,15 +23,11 @@ from shardmill.formats.click_records import Rows, encode, gather
 from shardmill.formats.tfrecord import RecordBlock, RecordError
 from shardmill.loaders import open_tfrecords
 from shardmill.storage.locations import open_storage
-from shardmill.tasks.clicks import logs
-from shardmill.tasks.clicks.declared import read_declared
-from shardmill.tasks.images.part import Reading
-from shardmill.tasks.kinds import choose_kind
-from shardmill.tasks.model.kind import Span
-from shardmill.tasks.options import Options
-from shardmill.tasks.sources.listing import list_source
+from shardmill.tasks.clicks.readers.declared import read_declared
+from shardmill.tasks.model.parts import PartSizes
 from tests.support import sources
 from tests.support.logs import HEADER, keys_of, log_rows, log_text
+from tests.support.readers import click_chunks, image_readings, open_source
 
 SPLINTERS = [
     b"\n",
@@ -70,12 +66,6 @@ def damaged(data, chance):
     return bytes(data)
 
 
-def opened(path):
-    source = list_source(open_storage(path), open_storage(path.parent / "out"))
-    kind = choose_kind(source, Options())
-    return source, kind, kind.find_shards(source, Options())
-
-
 def plain_row(line, delimiter):
     """The cells of a sound line, or None."""
     cells = [cell.strip(' "\r') for cell in line.split(delimiter)]
@@ -91,13 +81,10 @@ def text(folder, chance):
     whole = log_text([HEADER] * chance.randrange(2) + rows, delimiter)
     is_gzip = chance.random() < 0.2
     data = damaged(gzip.compress(whole, mtime=0) if is_gzip else whole, chance)
-    logs.PIECE_BYTES = chance.choice([500, 2**20])
+    sizes = PartSizes(text_bytes=chance.choice([500, 2**20]))
     (path := folder / "day_0").write_bytes(data)
-    source, _, [shard] = opened(path)
-    reader = logs.open_log(source.storage, shard, Options())
-    chunks = [
-        chunk for start, stop in reader.ranges() for chunk in reader.chunks(start, stop, None)
-    ]
+    [shard] = open_source(path, sizes).shards
+    chunks = list(click_chunks(reader := shard.group.open()))
 
     lines = (gzip.decompress(data) if is_gzip else data).decode("latin-1").split("\n")
     lines = [
@@ -107,7 +94,7 @@ def text(folder, chance):
     assert len(found) == len(lines)
     whole_lines = whole.decode().split("\n")
     for line, (chunk, row) in zip(lines, found, strict=True):
-        if chunk.unreadable[row]:
+        if chunk.unreadable is not None and chunk.unreadable[row]:
             assert chunk.why_unreadable(row).startswith("line ")
             assert line not in whole_lines or line.startswith("Label")
             continue
@@ -127,15 +114,9 @@ def text(folder, chance):
 
 
 def samples_of(path):
-    source, kind, shards = opened(path)
-    survey = kind.survey(source, shards, Options(), {})
-    [(name, found)] = survey.details.items()
-    bounds = survey.bounds[name]
-    span = Span("train", "", name, "", 0, 0, bounds[-1])
-    names = dict.fromkeys(found.label_names or (), 0)
-    return bounds[-1], [
-        sample for batch in Reading.of(found, span, names).batches() for sample in batch
-    ]
+    readings = list(image_readings(path))
+    rows = [row for reading in readings for batch in reading.batches() for row in batch]
+    return sum(reading.span.stop - reading.span.start for reading in readings), rows
 
 
 def parquet(folder, chance):
@@ -166,7 +147,7 @@ def captions(folder, chance):
     _, found = samples_of(path)
     with open(path, newline="", encoding="utf-8") as file:
         rows = [row for row in csv.reader(file) if "".join(row).strip()][1:]
-    assert [(s.image, s.text) for s in found] == [(row[0].strip(), row[1]) for row in rows]
+    assert [(s.path, s.caption) for s in found] == [(row[0].strip(), row[1]) for row in rows]
 
 
 def tfrecord(folder, chance):

@@ -1,3 +1,3 @@
-"""Criteo split binaries to TFRecord parts."""
+"""The kind for click logs, which become TFRecord parts. Its stored name is `criteo`."""
 
 __all__: list[str] = []

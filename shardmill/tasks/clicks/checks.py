@@ -1,6 +1,5 @@
-"""What the gate expects of a Criteo dataset."""
+"""What the gate expects of a dataset of click logs."""
 
-import json
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -8,57 +7,61 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
+from shardmill._spelling import option
 from shardmill._words import count
-from shardmill.tasks.model.checks import Check, Table, at_most, between, equal, place
-from shardmill.tasks.model.kind import Output, Plan
+from shardmill.tasks.clicks.rules import ClickSummary, Rules
+from shardmill.tasks.model.checks import Check, Table, agreement, at_most, between, equal, place
 from shardmill.tasks.model.metadata import totals
+from shardmill.tasks.model.plan import Output, Plan
+from shardmill.tasks.sources.listing import FileListing
 
-WARNINGS = ("splits_have_clicks", "one_vocabulary", "ids_keep_their_meaning")
+CHECKS = {
+    "sizes_agree": "The binaries' sizes give the same number of rows",
+    "types_fit_the_values": "The values make sense as the declared types",
+    "splits_agree_on_metadata": "All splits declare the same metadata",
+    "logs_agree_on_labels": "No split mixes rows with and without labels",
+    "lines_parse": "Unreadable lines are within the limit",
+    "partitions_agree_on_dense": "All partitions transform dense values alike",
+    "partitions_agree_on_ids": "All partitions number their ids alike",
+    "labels_are_binary": "Labels other than 0 and 1 are within the limit",
+    "dense_is_finite": "Rows with a dense value that is not finite are within the limit",
+    "ids_in_vocabulary": "Rows with an id outside its vocabulary are within the limit",
+    "published_ids_in_vocabulary": "Every published id is in its column's vocabulary",
+    "parts_decode_to_source": "Every record decodes to its source row",
+    "tensorflow_reads_parts": "TensorFlow reads the source's values from every part",
+}
+WARNINGS = {
+    "no_missing_days": "The numbered days have no gap",
+    "dense_is_logged_once": "The dense values were not logs already",
+    "splits_have_clicks": "Every split has clicks",
+    "one_vocabulary": "All partitions declare the same vocabulary sizes",
+    "ids_keep_their_meaning": "Ids are numbered as before",
+}
 
 
-def agreement(
-    name: str, declared: Mapping[str, Mapping[str, Any]], remedy: str, *, warning: bool = False
-) -> Check:
-    first_place, first = next(iter(declared.items()))
-    wanted = _flat(first)
-    rows = [
-        {"where": where, "key": key, "value": value, "first": wanted[key]}
-        for where, fields in declared.items()
-        for key, value in _flat(fields).items()
-    ]
+def no_missing_days(listing: FileListing, gaps: str) -> Check:
     return Check(
-        name,
-        Table.of("declared", rows),
-        equal("first", "value"),
-        lambda row: (
-            f"{row['where']} has {row['key']} {row['value']}, but {first_place} has {row['first']}."
-        ),
-        remedy,
-        warning,
+        "no_missing_days",
+        Table.of("days", [{"gaps": len(gaps)}]),
+        between("gaps", 0, 0),
+        lambda _: f"{listing.location} has no day {gaps}.",
+        f"Copy what is missing, or pick the days with {option('train')} and {option('test')}.",
+        warning=True,
     )
 
 
-def _flat(fields: Mapping[str, Any]) -> dict[str, str]:
-    flat: dict[str, str] = {}
-    for key, value in fields.items():
-        if isinstance(value, list):
-            flat |= {f"{key}[{index}]": json.dumps(item) for index, item in enumerate(value)}
-        else:
-            flat[key] = json.dumps(value)
-    return flat
-
-
-def partition_checks(plan: Plan) -> list[Check]:
+def partition_checks(plan: Plan, summaries: Mapping[str, ClickSummary]) -> list[Check]:
     def declared(*keys: str, of: Callable[[Any], bool] = bool) -> dict[str, dict[str, Any]]:
         found = {
-            f"partition {p.name!r}": {key: p.facts[key] for key in keys} for p in plan.partitions
+            f"partition {name!r}": {key: getattr(summary, key) for key in keys}
+            for name, summary in summaries.items()
         }
-        return {where: facts for where, facts in found.items() if of(facts)}
+        return {where: values for where, values in found.items() if of(values)}
 
     if len(plan.partitions) == 1:
         return []
     apart = "Publish this one with the others' options, or as another dataset."
-    sized = declared("vocab_sizes", of=lambda facts: bool(facts["vocab_sizes"]))
+    sized = declared("vocab_sizes", of=lambda values: bool(values["vocab_sizes"]))
     one_vocabulary = (
         "The version takes the largest. Check that an id means the same in every partition."
     )
@@ -69,9 +72,9 @@ def partition_checks(plan: Plan) -> list[Check]:
             f"Their dense values would be on two scales. {apart}",
         ),
         labelled_or_not(
-            (plan.split_map[split], is_labelled, f"Partition {p.name!r}")
-            for p in plan.partitions
-            for split, is_labelled in p.facts["labelled"].items()
+            (plan.split_map[split], is_labelled, f"Partition {name!r}")
+            for name, summary in summaries.items()
+            for split, is_labelled in summary.labelled.items()
         ),
         agreement(
             "partitions_agree_on_ids",
@@ -100,13 +103,11 @@ def labelled_or_not(places: Iterable[tuple[str, bool, str]]) -> Check:
     )
 
 
-def ids_keep_their_meaning(plan: Plan) -> list[Check]:
+def ids_keep_their_meaning(plan: Plan, rules: Rules) -> list[Check]:
     if plan.head is None or (before := plan.head.metadata["rules"])["ids"] == "source":
         return []
-    was, now = (
-        f"ids {rules['ids']} and modulo {rules['modulo']}"
-        for rules in (before, plan.reference.facts)
-    )
+    was = f"ids {before['ids']} and modulo {before['modulo']}"
+    now = f"ids {rules.ids} and modulo {rules.modulo}"
     number = plan.head.number
     check = Check(
         "ids_keep_their_meaning",
@@ -132,7 +133,7 @@ def output_checks(plan: Plan, output: Output) -> list[Check]:
             ),
             "Run again. If it repeats, this is a fault in shardmill: please report it.",
         ),
-        _published_ids(output),
+        *([_published_ids(output)] if len(output.tables["id_columns"]) else []),
         Check(
             "splits_have_clicks",
             Table.of("clicks", [{"split": s, "clicks": clicks[s,]} for s in plan.splits]),
@@ -157,5 +158,5 @@ def _published_ids(output: Output) -> Check:
             f"{row['path']} has id {row['highest_id']} in column {row['column']}, "
             f"whose ids run from 0 to {row['last_id']}."
         ),
-        "Publish its partition again with --rebuild.",
+        f"Publish its partition again with {option('rebuild', True)}.",
     )

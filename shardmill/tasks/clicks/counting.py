@@ -1,6 +1,5 @@
 """Taking one file's statistics as its rows go by. `statistics.py` says what they are."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,7 +7,7 @@ from numpy.typing import NDArray
 
 from shardmill.formats.click_records import Rows
 from shardmill.formats.jit import inline, kernel
-from shardmill.tasks.clicks.rules import DENSE_COLUMNS, ID_COLUMNS
+from shardmill.store.schema import Schema
 from shardmill.tasks.clicks.statistics import BIN_SHIFT, BINS, HASHES
 
 Ints = NDArray[np.int64]
@@ -22,13 +21,14 @@ _COMMON_IDS = 8
 
 
 class Counting:
-    def __init__(self, hotness: Sequence[int], expected_rows: int) -> None:
+    def __init__(self, schema: Schema, expected_rows: int) -> None:
+        hotness = schema.lengths("categorical")
         self._edges = np.cumsum([0, *hotness])
-        self._dense = np.zeros((DENSE_COLUMNS, BINS), np.int32)
-        self._limits = np.full(ID_COLUMNS, HASHES, np.int64)
-        self._sizes = np.zeros(ID_COLUMNS, np.int64)
+        self._dense = np.zeros((schema.width("dense"), BINS), np.int32)
+        self._limits = np.full(len(hotness), HASHES, np.int64)
+        self._sizes = np.zeros(len(hotness), np.int64)
         # An open-addressed set for each table. An entry is a hash, above 31 bits of its rows.
-        self._slots = np.zeros((ID_COLUMNS, _SLOTS), np.int64)
+        self._slots = np.zeros((len(hotness), _SLOTS), np.int64)
         self._stride = max(-(-expected_rows // _ROWS_FOR_COMMON_IDS), 1)
         self._sample = [np.empty((0, self._edges[-1]), np.int64)]
         self._rows = 0
@@ -65,7 +65,7 @@ class Counting:
 @kernel
 def _count_dense(bits: NDArray[np.uint32], counts: NDArray[np.int32]) -> None:
     for row in range(len(bits)):
-        for column in range(DENSE_COLUMNS):
+        for column in range(bits.shape[1]):
             counts[column, bits[row, column] >> BIN_SHIFT] += 1
 
 
@@ -103,7 +103,7 @@ def _sample_ids(
     ids: Ints, edges: Ints, limits: Ints, sizes: Ints, all_slots: Ints, spare: Ints
 ) -> None:
     for first in range(0, len(ids), _BLOCK_ROWS):
-        for table in range(ID_COLUMNS):
+        for table in range(len(limits)):
             slots, limit, start = all_slots[table], limits[table], edges[table]
             for column in range(start, edges[table + 1]):
                 for row in range(first, min(first + _BLOCK_ROWS, len(ids))):

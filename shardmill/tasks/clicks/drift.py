@@ -1,6 +1,7 @@
 """Whether new rows look like the earlier ones: their clicks, dense values and ids."""
 
 from collections.abc import Collection, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,18 +9,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill._words import figure, percent
-from shardmill.tasks.clicks.rules import DENSE_COLUMNS, ID_COLUMNS
+from shardmill.store.schema import Schema
 from shardmill.tasks.clicks.statistics import BIN_VALUES, IdSample, dense_counts
 from shardmill.tasks.model import drift
 from shardmill.tasks.model.checks import Check
 from shardmill.tasks.model.drift import Comparison, Shift, samples
 
-WARNINGS = (
-    "click_rate_is_steady",
-    "dense_values_are_steady",
-    "ids_are_familiar",
-    "ids_stay_varied",
-)
+WARNINGS = {
+    "click_rate_is_steady": "The click rate is about what it was",
+    "dense_values_are_steady": "Each dense column is distributed about as it was",
+    "ids_are_familiar": "No column has an unusual share of unseen ids",
+    "ids_stay_varied": "No column has lost half of its variety of ids",
+}
 
 # With millions of rows any difference is significant, so it must also be this large.
 _CLICK_RATE_CHANGE = 0.2  # Of the earlier rate.
@@ -29,13 +30,18 @@ _MOST_TURNOVER = 0.3  # Of the same: the most that the day before can excuse.
 _IDS_LOST = 0.5  # Of the distinct ids that so many rows would have had.
 
 
-def drift_checks(pairs: Sequence[Comparison], unlabelled: Collection[str]) -> list[Check]:
+def drift_checks(
+    pairs: Sequence[Comparison], unlabelled: Collection[str], schema: Schema
+) -> list[Check]:
+    dense, ids = schema.width("dense"), len(schema.names("categorical"))
     labelled = [pair for pair in pairs if pair.split not in unlabelled]
     return [
         *drift.drift_check("click_rate_is_steady", lambda pair: [_clicks(pair)], labelled),
-        *drift.drift_check("dense_values_are_steady", _dense, pairs),
-        *drift.drift_check("ids_are_familiar", _ids, pairs),
-        *drift.drift_check("ids_stay_varied", _variety, pairs),
+        *drift.drift_check(
+            "dense_values_are_steady", partial(_dense, dense), pairs if dense else ()
+        ),
+        *drift.drift_check("ids_are_familiar", partial(_ids, ids), pairs if ids else ()),
+        *drift.drift_check("ids_stay_varied", partial(_variety, ids), pairs if ids else ()),
     ]
 
 
@@ -50,11 +56,11 @@ def _clicks(pair: Comparison) -> Shift:
     return Shift(abs(new - old), limit, drift.around(old, limit), percent(new), problem)
 
 
-def _dense(pair: Comparison) -> Iterator[Shift]:
-    counts, sizes = [dense_counts(files) for files in (pair.old, pair.new)], pair.sizes
+def _dense(columns: int, pair: Comparison) -> Iterator[Shift]:
+    counts, sizes = [dense_counts(files, columns) for files in (pair.old, pair.new)], pair.sizes
     used = np.flatnonzero(counts[0].any(axis=0) | counts[1].any(axis=0))
     old, new = (c[:, used].cumsum(axis=1) / n for c, n in zip(counts, sizes, strict=True))
-    limit = max(_DENSE_DISTANCE, drift.noise_in_distance(sizes, DENSE_COLUMNS))
+    limit = max(_DENSE_DISTANCE, drift.noise_in_distance(sizes, columns))
     for column, at in enumerate(np.abs(new - old).argmax(axis=1).tolist() if len(used) else ()):
         edge = figure(float(BIN_VALUES[used[at]]))
         shift = abs(new[column, at] - old[column, at])
@@ -66,13 +72,13 @@ def _dense(pair: Comparison) -> Iterator[Shift]:
         yield Shift(shift, limit, drift.moved_at_most(limit), observed, problem)
 
 
-def _ids(pair: Comparison) -> Iterator[Shift]:
-    unseen, expected, noise = _unseen(pair.old, pair.new)
+def _ids(columns: int, pair: Comparison) -> Iterator[Shift]:
+    unseen, expected, noise = _unseen(columns, pair.old, pair.new)
     if len(pair.olds) > 1:
         # Real days bring more new ids than a shuffle would: users come and go. Allow as many again.
-        before, by_chance, _ = _unseen(pa.concat_tables(pair.olds[:-1]), pair.olds[-1])
+        before, by_chance, _ = _unseen(columns, pa.concat_tables(pair.olds[:-1]), pair.olds[-1])
         expected = np.minimum(expected + np.clip(before - by_chance, 0, _MOST_TURNOVER), 1)
-    for column in range(ID_COLUMNS):
+    for column in range(columns):
         share, limit = unseen[column], expected[column] + max(_MORE_UNSEEN, noise[column])
         yield Shift(
             *(share, limit, f"{min(limit, 1):.0%} unseen at most", f"column {column}: {share:.0%}"),
@@ -81,27 +87,27 @@ def _ids(pair: Comparison) -> Iterator[Shift]:
         )
 
 
-def _unseen(old: pa.Table, new: pa.Table) -> tuple[Any, Any, Any]:
+def _unseen(columns: int, old: pa.Table, new: pa.Table) -> tuple[Any, Any, Any]:
     """For each table, as shares of the new rows' ids: the unseen, their expectation and its noise.
 
     If old and new rows are alike, an id that is in c rows is in none of the old with chance p ** c,
     where p is the new rows' share of all.
     """
-    both = IdSample.of(old, new)
+    both = IdSample.of(columns, old, new)
     chances = (samples(new) / max(samples(new) + samples(old), 1)) ** both.counts
     distinct = np.maximum(both.by_table(both.are_in(new)), 1)
-    noise = drift.noise_in_sum(both.by_table(chances * (1 - chances)), 1, ID_COLUMNS)
+    noise = drift.noise_in_sum(both.by_table(chances * (1 - chances)), 1, columns)
     unseen, expected = both.by_table(~both.are_in(old)), both.by_table(chances)
-    noise[drift.is_too_many(unseen, expected, ID_COLUMNS)] = 0
+    noise[drift.is_too_many(unseen, expected, columns)] = 0
     return unseen / distinct, expected / distinct, noise / distinct
 
 
-def _variety(pair: Comparison) -> Iterator[Shift]:
+def _variety(columns: int, pair: Comparison) -> Iterator[Shift]:
     """A broken join leaves a column with a few ids, which are all familiar."""
-    both, (old, new) = IdSample.of(pair.old, pair.new), pair.sizes
+    both, (old, new) = IdSample.of(columns, pair.old, pair.new), pair.sizes
     chances = 1 - (old / (old + new)) ** both.counts
     expected, found = both.by_table(chances), both.by_table(both.are_in(pair.new))
-    noise = drift.noise_in_sum(both.by_table(chances * (1 - chances)), 1, ID_COLUMNS)
+    noise = drift.noise_in_sum(both.by_table(chances * (1 - chances)), 1, columns)
     for column in np.flatnonzero(expected).tolist():
         kept = found[column] / expected[column]
         limit = max(_IDS_LOST, noise[column] / expected[column])

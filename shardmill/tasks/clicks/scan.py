@@ -10,7 +10,8 @@ from shardmill.storage.base import FileInfo, MissingFileError, Storage
 from shardmill.store import filenames
 from shardmill.store.manifest import decode_table, encode_table
 from shardmill.store.records import FORMAT_VERSION, digest
-from shardmill.tasks.clicks.rules import ID_COLUMNS, Piece, Reader
+from shardmill.tasks.clicks.chunks import Chunk, Piece
+from shardmill.tasks.clicks.readers.base import ClickShard
 
 
 def result_key(content: str, start: int, stop: int) -> str:
@@ -18,11 +19,11 @@ def result_key(content: str, start: int, stop: int) -> str:
 
 
 @dataclass(frozen=True)
-class Scan:
-    """Leaves its keys in storage, so that only counts travel and a killed run keeps its work."""
+class KeyScan:
+    """The task stores its keys itself, so only counts travel and a killed run keeps its work."""
 
     name: str
-    reader: Reader
+    shard: ClickShard
     start: int
     stop: int
     dataset: Storage
@@ -31,29 +32,27 @@ class Scan:
 
     @property
     def source_file(self) -> tuple[Storage, FileInfo]:
-        return self.reader.storage, self.reader.files[0]
+        return self.shard.source_file
 
     def run(self) -> list[int]:
         from shardmill.formats import key_tables
 
         if self.key and (stored := read_scan(self.dataset, self.key)):
             return list(stored[0])
-        rules = self.reader.rules
+        shard, rules, rows, lines = self.shard, self.shard.rules, 0, 0
         wants_keys = self.key and rules.ids == "vocabulary"
-        words = key_tables.empty_set(ID_COLUMNS, (rules.modulo or 0) if wants_keys else 0)
-        chunks, rows = self.reader.chunks(self.start, self.stop, None), 0
-        while True:
-            try:
-                chunk = next(chunks)
-            except StopIteration as end:
-                piece = Piece(self.start, self.stop, rows, end.value)
-                break
-            rows += len(chunk.ids)
+        if shard.knows_rows and not wants_keys:
+            return [self.start, self.stop, self.stop - self.start, 0]
+        words = key_tables.empty_set(
+            len(rules.hotness_per_table), (rules.modulo or 0) if wants_keys else 0
+        )
+        for batch in shard.batches(self.start, self.stop):
+            chunk = Chunk(shard, batch)
+            rows, lines = rows + len(chunk), chunk.lines
             if wants_keys:
                 bad = chunk.unreadable
-                key_tables.add_keys(
-                    words, chunk.ids if bad is None or not bad.any() else chunk.ids[~bad]
-                )
+                key_tables.add_keys(words, chunk.ids if bad is None else chunk.ids[~bad])
+        piece = Piece(self.start, self.stop, rows, lines)
         if self.key:
             used = np.flatnonzero(words)
             table = pa.table({"at": used.astype(np.int32), "word": words.reshape(-1)[used]})
@@ -65,7 +64,7 @@ class Scan:
 def read_scan(
     dataset: Storage, key: str
 ) -> tuple[Piece, NDArray[np.int32], NDArray[np.int64]] | None:
-    """The piece, and the place and value of each word of its set that is not 0."""
+    """Return the piece, and the index and value of each nonzero word in its set of keys."""
     try:
         table = decode_table(dataset.read(key))
         piece = Piece(*map(int, table.schema.metadata[b"piece"].split()))

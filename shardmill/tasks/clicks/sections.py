@@ -1,4 +1,4 @@
-"""What the report shows of a Criteo dataset."""
+"""What the report shows of a dataset of click logs."""
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
@@ -7,21 +7,22 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill._words import percent
+from shardmill.store.schema import Schema
 from shardmill.tasks.clicks.statistics import BIN_VALUES, Ints, common_ids, dense_counts, quantile
 from shardmill.tasks.model.checks import Row
 from shardmill.tasks.model.drift import samples
-from shardmill.tasks.model.kind import Output
+from shardmill.tasks.model.plan import Output
+from shardmill.tasks.model.widgets import MOST_ROWS, MOST_SPLITS, Bar, Cell, Chart, Grid, Section
 from shardmill.tasks.quality.tables import sums_by
 from shardmill.tasks.report.charts import BINS, histogram, one_value
-from shardmill.tasks.report.widgets import MOST_ROWS, MOST_SPLITS, Bar, Cell, Chart, Grid, Section
 
 _SHOWN_IDS = 4
 _CHARTED = 0.001, 0.999  # Values beyond these quantiles go in the end columns.
 
 
-def sections(output: Output, unlabelled: Collection[str]) -> list[Section]:
-    manifest = output.manifest
-    if not (by_column := dense_counts(manifest)).any():  # Every row was rejected, or none decoded.
+def sections(output: Output, unlabelled: Collection[str], schema: Schema) -> list[Section]:
+    manifest, by_column = output.manifest, dense_counts(output.manifest, schema.width("dense"))
+    if len(by_column) and not by_column.any():  # Every row was rejected, or none decoded.
         return []
     scale = "log(x + 3)" if output.metadata["dense_log"] else "the source's values"
     dense = [_dense(column, counts) for column, counts in enumerate(by_column)]
@@ -94,7 +95,7 @@ def _ids(output: Output) -> Section:
     manifest, hotness = output.manifest, output.metadata["hotness_per_table"]
     total, rows = samples(manifest), []
     for row, common in zip(
-        output.tables["id_columns"].to_pylist(), common_ids(manifest), strict=True
+        output.tables["id_columns"].to_pylist(), common_ids(manifest, len(hotness)), strict=True
     ):
         about, slots = "≈ " * row["is_estimate"], total * hotness[row["column"]]
         used = Bar(f"{about}{row['ids_used']:,} ({row['share_used']:.1%})", row["share_used"])

@@ -14,8 +14,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from shardmill.tasks.clicks.rules import DENSE_COLUMNS, ID_COLUMNS
-
 Ints = NDArray[np.int64]
 
 BIN_SHIFT = 19
@@ -42,43 +40,43 @@ def _flat(column: Any) -> Ints:
     return np.asarray(pc.list_flatten(column).to_numpy(), np.int64)
 
 
-def dense_counts(parts: pa.Table) -> Ints:
-    """[13, BINS], in the order of `BIN_VALUES`."""
+def dense_counts(parts: pa.Table, columns: int) -> Ints:
+    """Count the rows in each bin, as [columns, BINS] in the order of `BIN_VALUES`."""
     bins, counts = _flat(parts["dense_bins"]), _flat(parts["dense_counts"])
-    found = np.bincount(bins, counts, DENSE_COLUMNS * BINS).astype(np.int64)
-    found = found.reshape(DENSE_COLUMNS, BINS)
+    found = np.bincount(bins, counts, columns * BINS).astype(np.int64)
+    found = found.reshape(columns, BINS)
     found[:, 0] += found[:, BINS // 2]  # -0.0 is 0.
     found[:, BINS // 2] = 0
     return found[:, _IN_ORDER]
 
 
 def quantile(counts: Ints, share: float) -> float:
-    """Of one column, rounded toward zero to its bin."""
+    """Return a quantile of one column, rounded toward zero to its bin."""
     running = np.cumsum(counts)
     return float(BIN_VALUES[np.searchsorted(running, max(share * running[-1], 0.5))])
 
 
 @dataclass(frozen=True)
 class IdSample:
-    limits: Ints  # [26]
+    limits: Ints  # One for each table.
     keys: Ints  # Sorted and distinct: table * HASHES + hash.
     counts: Ints
 
     @classmethod
-    def of(cls, *tables: pa.Table) -> "IdSample":
+    def of(cls, columns: int, *tables: pa.Table) -> "IdSample":
         parts = pa.concat_tables(t.select(["id_limits", "id_hashes", "id_counts"]) for t in tables)
-        limits = _flat(parts["id_limits"]).reshape(-1, ID_COLUMNS).min(axis=0, initial=HASHES)
+        limits = _flat(parts["id_limits"]).reshape(len(parts), columns).min(axis=0, initial=HASHES)
         keys, counts = _flat(parts["id_hashes"]), _flat(parts["id_counts"])
         sampled = keys % HASHES < limits[keys // HASHES]
         keys, places = np.unique(keys[sampled], return_inverse=True)
         return cls(limits, keys, np.bincount(places, counts[sampled], len(keys)).astype(np.int64))
 
     def by_table(self, values: Any = None) -> NDArray[Any]:
-        """The sum of a value for each key; by default, the number of keys."""
-        return np.bincount(self.keys // HASHES, values, ID_COLUMNS)
+        """Sum one value for each key within each table. By default, count the keys."""
+        return np.bincount(self.keys // HASHES, values, len(self.limits))
 
     def distinct(self) -> Ints:
-        """The ids in use: exact where the limit never fell, and otherwise an estimate."""
+        """Count the ids in use: exact where the limit never fell, and otherwise an estimate."""
         return np.asarray(self.by_table() * (HASHES // self.limits), np.int64)
 
     def is_partial(self) -> NDArray[np.bool_]:
@@ -89,9 +87,9 @@ class IdSample:
         return np.isin(self.keys, _flat(parts["id_hashes"]), kind="sort")
 
 
-def common_ids(parts: pa.Table) -> list[Counter[int]]:
+def common_ids(parts: pa.Table, columns: int) -> list[Counter[int]]:
     """For each table, the occurrences of ids that are among the most common of some part."""
-    found = [Counter[int]() for _ in range(ID_COLUMNS)]
+    found = [Counter[int]() for _ in range(columns)]
     for part in parts.select(["common_ids", "common_counts"]).to_pylist():
         for counter, ids, counts in zip(found, *part.values(), strict=True):
             counter.update(dict(zip(ids, counts, strict=True)))

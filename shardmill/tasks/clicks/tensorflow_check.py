@@ -1,7 +1,7 @@
 """TensorFlow reads the stored parts back. Neither shardmill's codec nor its log takes part."""
 
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import islice
 from typing import Any
@@ -11,33 +11,35 @@ import pyarrow.compute as pc
 import tensorflow as tf
 from numpy.typing import NDArray
 
+from shardmill._spelling import option
 from shardmill.storage.base import FileInfo, Storage
-from shardmill.tasks.clicks.part import CriteoPart, Reading
-from shardmill.tasks.clicks.rules import CLIPPED_TO, DENSE_COLUMNS, UNLABELLED, Chunk
+from shardmill.tasks.clicks.chunks import Chunk
+from shardmill.tasks.clicks.part import ClickConversion
+from shardmill.tasks.clicks.rules import CLIPPED_TO, UNLABELLED
 from shardmill.tasks.clicks.validate import ids_of, too_low
 from shardmill.tasks.model.checks import Check, Row, Table, between
-from shardmill.tasks.model.kind import Output
+from shardmill.tasks.model.plan import Output
 
 _BATCH_ROWS = 65536
 
 
-def tensorflow_check(parts: Sequence[CriteoPart], output: Output) -> Check:
+def tensorflow_check(conversions: Iterable[ClickConversion], output: Output) -> Check:
     results = []
-    for part in parts:
-        span = part.span
+    for conversion in conversions:
+        span, dataset = conversion.span, conversion.target.dataset
         own = (pc.field("partition") == span.partition) & (pc.field("shard") == span.shard)
         own &= (pc.field("row") >= span.start) & (pc.field("row") < span.stop)
-        if part.reading and (files := output.manifest.filter(own).to_pylist()):
+        if files := output.manifest.filter(own).to_pylist():
             left_out = output.rejected.filter(own)["row"].to_numpy()
-            problem = _first_problem(_records(part.dataset, files), part.reading, left_out)
-            url = part.dataset.url(files[0]["path"])
+            problem = _first_problem(_records(dataset, files), conversion, left_out)
+            url = dataset.url(files[0]["path"])
             results.append({"url": url, "problem": problem, "problems": int(bool(problem))})
     return Check(
         "tensorflow_reads_parts",
         Table.of("tensorflow", results),
         between("problems", 0, 0),
         lambda row: f"{row['url']}: {row['problem']}.",
-        "Run again with --rebuild.",
+        f"Run again with {option('rebuild', True)}.",
     )
 
 
@@ -59,22 +61,24 @@ def _on_disk(storage: Storage, file: Row) -> Iterator[str]:
         yield copy.name
 
 
-def _first_problem(records: Iterator[bytes], reading: Reading, left_out: NDArray[Any]) -> str:
+def _first_problem(
+    records: Iterator[bytes], conversion: ClickConversion, left_out: NDArray[Any]
+) -> str:
     features = {
-        "den_fea": tf.io.FixedLenFeature([DENSE_COLUMNS], tf.float32),
-        "spa_fea": tf.io.FixedLenFeature([reading.reader.rules.id_width], tf.int64),
+        "den_fea": tf.io.FixedLenFeature([conversion.shard.schema.width("dense")], tf.float32),
+        "spa_fea": tf.io.FixedLenFeature([conversion.shard.rules.id_width], tf.int64),
         "label": tf.io.FixedLenFeature([1], tf.float32),
     }
     done = 0
     try:
-        for chunk in reading.chunks():
+        for chunk in conversion.chunks():
             kept = np.setdiff1d(np.arange(len(chunk.ids)), left_out - chunk.first_row)
             batch = list(islice(records, len(kept)))
             done += len(batch)
             if len(batch) < len(kept):
                 return f"TensorFlow reads only {done:,} records"
             parsed = tf.io.parse_example(tf.constant(batch, tf.string), features)
-            if len(wrong := kept[~_matches(parsed, chunk, kept, reading)]):
+            if len(wrong := kept[~_matches(parsed, chunk, kept, conversion)]):
                 row = chunk.first_row + wrong[0]
                 return f"TensorFlow reads other values than source row {row} has"
         return f"TensorFlow reads more than {done:,} records" if next(records, None) else ""
@@ -82,8 +86,10 @@ def _first_problem(records: Iterator[bytes], reading: Reading, left_out: NDArray
         return f"TensorFlow cannot read it ({type(error).__name__} after {done:,} records)"
 
 
-def _matches(parsed: Any, chunk: Chunk, kept: NDArray[Any], reading: Reading) -> NDArray[np.bool_]:
-    rules, dense = reading.reader.rules, chunk.dense[kept]
+def _matches(
+    parsed: Any, chunk: Chunk, kept: NDArray[Any], conversion: ClickConversion
+) -> NDArray[np.bool_]:
+    rules, dense = conversion.shard.rules, chunk.dense[kept]
     if (low := too_low(dense, rules)) is not None:
         dense = np.where(low, CLIPPED_TO, dense)
     expected = tf.cast(dense, tf.float32)
@@ -93,7 +99,7 @@ def _matches(parsed: Any, chunk: Chunk, kept: NDArray[Any], reading: Reading) ->
     one_ulp = np.spacing(np.abs(expected.numpy())) if rules.dense_log else 0
     same = [
         np.abs(parsed["den_fea"].numpy() - expected.numpy()) <= one_ulp,
-        parsed["spa_fea"].numpy() == ids_of(chunk, rules, reading.vocabulary)[kept],
+        parsed["spa_fea"].numpy() == ids_of(chunk, rules, conversion.vocabulary)[kept],
         parsed["label"].numpy()
         == (UNLABELLED if chunk.labels is None else chunk.labels[kept, None]),
     ]

@@ -9,7 +9,7 @@ GOOD, BAD_LABEL, BAD_DENSE, BAD_ID = range(4)
 
 
 @kernel
-def screen(
+def find_faults(
     dense: NDArray[np.float32],
     ids: NDArray[np.int64],
     labels: NDArray[np.float32],

@@ -21,7 +21,6 @@ from shardmill.formats.key_tables import Keys, KeyTable
 from shardmill.storage.base import Append, MissingFileError, PinnedFile, Storage
 from shardmill.store import filenames
 from shardmill.store.records import sha256
-from shardmill.tasks.clicks.rules import ID_COLUMNS
 from shardmill.tasks.clicks.scan import read_scan
 
 _SCHEMA = pa.schema([("column", pa.int32()), ("id", pa.int32()), ("key", pa.int32())])
@@ -37,10 +36,11 @@ class Vocabulary:
     folder: str
     sha256: str
     modulo: int
+    columns: int
     _tables: dict[str, KeyTable] = field(default_factory=dict, repr=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _on_worker, (self.dataset, self.folder, self.sha256, self.modulo)
+        return _on_worker, (self.dataset, self.folder, self.sha256, self.modulo, self.columns)
 
     @property
     def key(self) -> str:
@@ -50,7 +50,7 @@ class Vocabulary:
         if (file := self.dataset.stat(self.key)) is None:
             raise self._damaged("is missing")
         try:
-            return _sizes(pq.ParquetFile(PinnedFile(self.dataset, file)))
+            return _sizes(pq.ParquetFile(PinnedFile(self.dataset, file)), self.columns)
         except (pa.ArrowException, OSError) as error:
             raise self._damaged("was altered") from error
 
@@ -59,8 +59,10 @@ class Vocabulary:
             if self.sha256 not in self._tables:
                 self._tables.clear()
                 file = self.open()
-                columns = (_joined(_stored_keys(file, column)) for column in range(ID_COLUMNS))
-                self._tables[self.sha256] = KeyTable(_sizes(file), self.modulo, columns)
+                columns = (_joined(_stored_keys(file, column)) for column in range(self.columns))
+                self._tables[self.sha256] = KeyTable(
+                    _sizes(file, self.columns), self.modulo, columns
+                )
             table = self._tables[self.sha256]
         return table.ids(keys)
 
@@ -80,8 +82,10 @@ class Vocabulary:
         )
 
 
-def _on_worker(dataset: Storage, folder: str, content: str, modulo: int) -> Vocabulary:
-    return Vocabulary(dataset, folder, content, modulo, _on_this_worker)
+def _on_worker(
+    dataset: Storage, folder: str, content: str, modulo: int, columns: int
+) -> Vocabulary:
+    return Vocabulary(dataset, folder, content, modulo, columns, _on_this_worker)
 
 
 def extend(
@@ -90,11 +94,12 @@ def extend(
     dataset: Storage,
     folder: str,
     modulo: int,
+    columns: int,
 ) -> str:
     """Store the vocabulary in `folder`, and return its hash. `scans` has each partition's keys."""
     key = f"{folder}/{filenames.VOCABULARY}"
     stored = parent.open() if parent else None
-    added = _new_keys(stored, scans, dataset, modulo) if any(scans) else []
+    added = _new_keys(stored, scans, dataset, modulo, columns) if any(scans) else []
     if parent and not any(added):
         dataset.copy(parent.key, key)
         return parent.sha256
@@ -102,7 +107,7 @@ def extend(
         sink = _HashedSink(append)
         options = {"use_dictionary": False, "column_encoding": "DELTA_BINARY_PACKED"}
         with pq.ParquetWriter(sink, _SCHEMA, compression="zstd", **options) as writer:
-            for column in range(ID_COLUMNS):
+            for column in range(columns):
                 keys = _joined([*_stored_keys(stored, column), *(added.pop(0) if added else ())])
                 for start in range(0, len(keys), _GROUP_ROWS):
                     some = keys[start : start + _GROUP_ROWS]
@@ -113,15 +118,19 @@ def extend(
 
 
 def _new_keys(
-    stored: pq.ParquetFile | None, scans: Sequence[Sequence[str]], dataset: Storage, modulo: int
+    stored: pq.ParquetFile | None,
+    scans: Sequence[Sequence[str]],
+    dataset: Storage,
+    modulo: int,
+    columns: int,
 ) -> list[list[Keys]]:
-    known = key_tables.empty_set(ID_COLUMNS, modulo)
-    for column in range(ID_COLUMNS):
+    known = key_tables.empty_set(columns, modulo)
+    for column in range(columns):
         for keys in _stored_keys(stored, column):
             key_tables.add_keys(known[column : column + 1], keys[:, None].astype(np.int64))
-    added: list[list[Keys]] = [[] for _ in range(ID_COLUMNS)]
+    added: list[list[Keys]] = [[] for _ in range(columns)]
     for partition in scans:
-        fresh = key_tables.empty_set(ID_COLUMNS, modulo)
+        fresh = key_tables.empty_set(columns, modulo)
         for key in partition:
             if (found := read_scan(dataset, key)) is None:
                 # Another run with this source may have committed, and cleared it away.
@@ -139,14 +148,14 @@ def _joined(pieces: Iterable[Keys]) -> Keys:
 
 
 def _groups(file: pq.ParquetFile) -> Iterator[tuple[int, int, int]]:
-    """Each row group's number, its one column, and its rows."""
+    """Yield each row group's number, its one column, and its rows."""
     for number in range(file.num_row_groups):
         group = file.metadata.row_group(number)
         yield number, group.column(0).statistics.min, group.num_rows
 
 
-def _sizes(file: pq.ParquetFile) -> list[int]:
-    sizes = [0] * ID_COLUMNS
+def _sizes(file: pq.ParquetFile, columns: int) -> list[int]:
+    sizes = [0] * columns
     for _, column, rows in _groups(file):
         sizes[column] += rows
     return sizes

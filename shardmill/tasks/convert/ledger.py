@@ -6,13 +6,14 @@ that is killed between the two is finished by the next, under the same names.
 
 from collections import Counter
 from collections.abc import Collection, Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 from shardmill._errors import DatasetError
+from shardmill._spelling import option
 from shardmill.store.records import FORMAT_VERSION, LogRecord, Record
 from shardmill.tasks.convert.selection import stable_name
-from shardmill.tasks.images.classes import longest, nested
-from shardmill.tasks.images.tree import class_folder
+from shardmill.tasks.images.classes import Classes, longest, nested
+from shardmill.tasks.images.names import class_folder
 from shardmill.tasks.model.metadata import row_counts
 
 Counts = dict[str, dict[int, int]]  # By split and label.
@@ -26,14 +27,17 @@ class Claim(Record):
 
 
 class Ledger(LogRecord):
+    newest_format: ClassVar[int] = 2  # Format 2 added captions.
+
     claims: dict[str, Claim] = {}
     taken: Counts = {}
     images: Counts = {}  # Of the shards that are done.
     declared_names: list[str] = []
     num_classes: int = 0
+    captioned: bool = False
 
     def identity(self, name: str, neighbours: Collection[str]) -> str:
-        """The key of a shard's claim. An earlier call may have named a folder above or below."""
+        """Return the key of a shard's claim, even if an earlier call named a folder above it."""
         own = stable_name(name)
         moved = (
             key
@@ -52,20 +56,33 @@ class Ledger(LogRecord):
         if identity in self.claims and self.claims[identity].fingerprint != fingerprint:
             raise DatasetError(
                 f"{url} is not the {self.claims[identity].name} that this tree was made from, "
-                "and convert only adds. Use a new --output_dir, or `shardmill publish`."
+                f"and convert only adds. Use a new {option('output_dir')}, or `shardmill publish`."
             )
 
-    def with_classes(self, declared: list[str], num_classes: int, root: str) -> "Ledger":
-        grown = max(num_classes, self.num_classes)
+    def with_classes(self, classes: Classes, root: str) -> "Ledger":
+        """Take in the classes of new shards, which must continue the tree's."""
+        declared = list(classes.named) or longest(s.class_names for s in classes.summaries.values())
+        grown = max(len(classes.names()), self.num_classes)
         renamed = any(a != b for a, b in zip(declared, self.declared_names, strict=False))
         widened = self.num_classes and class_folder(0, grown) != class_folder(0, self.num_classes)
-        if renamed or widened:
+        # Text labels would take numbers that the tree uses for classes without names.
+        clashes = classes.named and self.num_classes > len(self.declared_names)
+        if (
+            renamed
+            or widened
+            or clashes
+            or (self.claims and self.captioned != classes.is_captioned)
+        ):
             raise DatasetError(
-                f"These shards have other classes than the tree in {root}. "
-                "Convert all the shards in one call, to a new --output_dir."
+                f"These shards have other classes, or another sort of label, than the tree in "
+                f"{root}. Convert all the shards in one call, to a new {option('output_dir')}."
             )
-        names = longest([declared, self.declared_names])
-        return self.model_copy(update={"declared_names": names, "num_classes": grown})
+        update = {
+            "declared_names": longest([declared, self.declared_names]),
+            "num_classes": grown,
+            "captioned": classes.is_captioned,
+        }
+        return self.model_copy(update=update).needing(2 if classes.is_captioned else 1)
 
     def claiming(
         self, identity: str, name: str, split: str, fingerprint: str, rows: Mapping[int, int]
@@ -96,6 +113,7 @@ class Ledger(LogRecord):
             "num_classes": self.num_classes,
             "class_counts": nested(counts, splits),
             "class_names": [*self.declared_names, *numbered],
+            **({"captioned": True} if self.captioned else {}),
         }
 
 

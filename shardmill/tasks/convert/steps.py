@@ -3,27 +3,32 @@
 import time
 from dataclasses import replace
 
-from shardmill._errors import QualityError, SourceError
+from shardmill._errors import QualityError
 from shardmill._words import some
 from shardmill.storage.locations import Location, open_storage
 from shardmill.tasks.convert.ledger import Ledger
 from shardmill.tasks.convert.selection import select
-from shardmill.tasks.convert.target import Tree
-from shardmill.tasks.images import tree
-from shardmill.tasks.images.survey import with_links
-from shardmill.tasks.kinds import choose_kind
-from shardmill.tasks.model.kind import Output, Plan
+from shardmill.tasks.convert.target import PlainTree
+from shardmill.tasks.images.classes import Classes
+from shardmill.tasks.images.kind import Images
+from shardmill.tasks.images.names import empty_classes
+from shardmill.tasks.images.source import ImageProfile, ImageSource
+from shardmill.tasks.kinds import choose_reader
+from shardmill.tasks.model.plan import Output
 from shardmill.tasks.model.progress import Progress
+from shardmill.tasks.model.series_checks import PARTIAL_SERIES
 from shardmill.tasks.options import Options
 from shardmill.tasks.pipeline.build import assemble, lay_out, run_parts
-from shardmill.tasks.pipeline.executors import DirectEngine
-from shardmill.tasks.pipeline.history import History
-from shardmill.tasks.pipeline.planning import make_plan
+from shardmill.tasks.pipeline.executors import PlanningTasks, ThreadExecutor
+from shardmill.tasks.pipeline.injection import injected
+from shardmill.tasks.pipeline.planning import Parent, make_plan
+from shardmill.tasks.pipeline.profiling import profile_sources
 from shardmill.tasks.pipeline.results import ConvertResult
-from shardmill.tasks.pipeline.snapshot import take_in
+from shardmill.tasks.pipeline.snapshot import SourceSnapshot, fingerprint
 from shardmill.tasks.quality import gate
-from shardmill.tasks.quality.common import PARTIAL_SERIES
 from shardmill.tasks.sources.listing import list_source
+
+_IMAGES = Images()
 
 
 def convert(
@@ -34,38 +39,32 @@ def convert(
     options: Options,
     progress: Progress,
 ) -> ConvertResult:
-    started = time.monotonic()
-    target = Tree(open_storage(output_dir))
-
+    started, sizes = time.monotonic(), injected().sizes
+    target = PlainTree(open_storage(output_dir))
     progress.stage("Planning")
-    source = list_source(open_storage(parquet_dir), target.storage)
-    kind = choose_kind(source, replace(options, kind="images"))
-    shards, warnings = select(source, *shard_range, val_file)
-    intake = take_in(
-        kind, replace(source, is_selection=True), with_links(source, shards, options), options
-    )
-
+    listing = list_source(open_storage(parquet_dir), target.storage)
+    match = choose_reader(listing, options, [_IMAGES])
+    groups = match.reader.shards(listing, match.claim.keys, options, sizes)
+    shards, warnings = select(listing, groups, *shard_range, val_file)
+    listing = replace(listing, is_selection=True)  # A range takes only some of a series.
+    source = ImageSource(listing, shards, options, match.reader.notes(listing, match.claim.keys))
+    snapshot = SourceSnapshot(options, listing, match, source, fingerprint(listing, source), None)
     with target.turn():
-        missing, left_out = target.missing(intake, test_was_named=val_file is not None)
-        intake, warnings = replace(intake, shards=missing, expected=None), warnings + left_out
-        rejected, report = 0, None
-        if intake.shards:
-            plan = replace(make_plan(kind, [intake], options, target.hidden), is_versioned=False)
-            _check_numbered(plan)
-            output, gate_warnings, report = _stage(plan, target, progress)
-            target.add(intake, plan, output, progress)
-            warnings += gate_warnings
-            rejected = len(output.rejected)
+        missing, left_out = target.missing(snapshot, test_was_named=val_file is not None)
+        warnings, rejected, report = warnings + left_out, 0, None
+        if missing:
+            snapshot = replace(snapshot, source=source.only(missing))
+            output, gate_warnings, report = _add(snapshot, target, progress)
+            warnings, rejected = warnings + gate_warnings, len(output.rejected)
         ledger = target.describe()
         target.clear_staging()
-
     if unfinished := ledger.unfinished():
         warnings.append(f"An interrupted call left part of {some(unfinished)}. Run it again.")
     return ConvertResult(
         path=target.storage.root,
         rows=ledger.metadata()["splits"],
-        converted=len(intake.shards),
-        reused=len(shards) - len(intake.shards),
+        converted=len(missing),
+        reused=len(shards) - len(missing),
         rejected=rejected,
         report=report,
         warnings=tuple(warnings + _empty_class_warnings(ledger)),
@@ -73,35 +72,44 @@ def convert(
     )
 
 
-def _check_numbered(plan: Plan) -> None:
-    if plan.carried or plan.reference.facts["captioned"]:
-        raise SourceError(
-            f"{plan.reference.source} has captions or labels that are text, and convert takes only "
-            "numbered classes. Use `shardmill publish`, and then `shardmill export` for a tree."
-        )
-
-
-def _stage(plan: Plan, target: Tree, progress: Progress) -> tuple[Output, list[str], str | None]:
-    gate.check_source(plan, progress)
+def _add(
+    snapshot: SourceSnapshot, target: PlainTree, progress: Progress
+) -> tuple[Output, list[str], str | None]:
+    """Return what was converted, the gate's warnings, and where its report is."""
+    options, executor = snapshot.options, injected().wrap_executor(ThreadExecutor())
+    run_tasks = PlanningTasks(executor, options.workers, progress)
+    [(incoming, profile)] = profile_sources([snapshot], target.hidden, None, run_tasks).values()
+    assert isinstance(profile, ImageProfile), "An image source has the profile of one."
+    plan = make_plan(
+        _IMAGES.info, {"": incoming}, options, target.hidden, Parent(), is_versioned=False
+    )
+    known = target.ledger().declared_names
+    draft = _IMAGES.draft(plan, {"": profile}, options, injected().sizes, known)
+    classes = Classes.of(plan, known)
+    target.ledger().with_classes(classes, target.storage.root)  # Refuse before converting.
+    gate.check_source(draft, progress)
     target.log.check_storage()
-    work = lay_out(plan, History(None, plan.kind.schema))
+    work = lay_out(draft, run_tasks)
     gate.start_loading()
-    parts, _ = run_parts(plan, work, DirectEngine(), progress)
+    parts, _ = run_parts(plan, work, executor, progress)
     progress.stage("Checking")
-    output = assemble(plan, parts)
+    output = assemble(draft, work.prepared, parts)
     try:
-        report = gate.check_output(plan, output, None, {}, progress)
+        report = gate.check_output(draft, output, None, {}, progress)
     except QualityError:
         target.clear_staging()
         raise
     # A range of shards is part of a series, and may well lack a class. What matters is the tree.
     results = [r for r in report.results if r.name not in ("no_empty_class", PARTIAL_SERIES)]
     report = replace(report, results=results)
-    return output, report.warnings, gate.keep_report(plan, report, output)
+    location = gate.keep_report(draft, report, output)
+    labels = {name: shard.numbers(classes.numbers) for name, shard in profile.shards.items()}
+    target.add(snapshot, classes, labels, output, progress)
+    return output, report.warnings, location
 
 
 def _empty_class_warnings(ledger: Ledger) -> list[str]:
-    empty = tree.empty_classes(ledger.metadata()["class_counts"], ledger.num_classes)
+    empty = empty_classes(ledger.metadata()["class_counts"], ledger.num_classes)
     return [
         f"no_empty_class: {split} has no image of {len(labels):,} of the {ledger.num_classes:,} "
         "classes. torchvision's ImageFolder needs allow_empty=True for empty class folders."

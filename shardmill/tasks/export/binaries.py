@@ -16,7 +16,7 @@ from shardmill.storage.base import Storage
 from shardmill.store import filenames
 from shardmill.store.records import encode_json
 from shardmill.store.versions import Version
-from shardmill.tasks.clicks.files import SPLIT_FILES
+from shardmill.tasks.clicks.readers.binaries import SPLIT_FILES
 from shardmill.tasks.clicks.rules import unlabelled_splits
 from shardmill.tasks.export.folder import check_target, copy_documents
 

@@ -1,3 +1,3 @@
-"""Parquet shards to an ImageFolder tree."""
+"""The `images` kind: pictures, each with a class, a caption or neither."""
 
 __all__: list[str] = []

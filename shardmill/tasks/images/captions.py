@@ -5,7 +5,7 @@ from collections import defaultdict
 
 import pyarrow as pa
 
-FILE_NAME = "metadata.jsonl"
+CAPTIONS_FILE = "metadata.jsonl"
 
 
 def caption_files(manifest: pa.Table) -> dict[str, bytes]:
@@ -14,5 +14,5 @@ def caption_files(manifest: pa.Table) -> dict[str, bytes]:
         for split, name, text in zip(*batch.to_pydict().values(), strict=True):
             # In ASCII, since some readers also end a line at characters such as U+2028.
             line = json.dumps({"file_name": name.removeprefix(f"{split}/"), "text": text})
-            files[f"{split}/{FILE_NAME}"] += f"{line}\n".encode()
+            files[f"{split}/{CAPTIONS_FILE}"] += f"{line}\n".encode()
     return {name: bytes(data) for name, data in files.items()}

@@ -1,5 +1,6 @@
 """What the gate expects of an image dataset."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import combinations_with_replacement
 
@@ -7,29 +8,40 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from shardmill._spelling import option
 from shardmill._words import count, some
 from shardmill.formats.images import NEARLY_FLAT
-from shardmill.store.records import Partition
-from shardmill.tasks.images.classes import longest, named_in, source_class_counts, text_labels
-from shardmill.tasks.images.shards import MAX_CLASSES, UNLABELLED, ShardSurvey
-from shardmill.tasks.images.tree import empty_classes
+from shardmill.tasks.images.classes import Classes, longest, names_in
+from shardmill.tasks.images.labels import MAX_CLASSES, UNLABELLED
+from shardmill.tasks.images.names import empty_classes
+from shardmill.tasks.images.shards import ShardProfile
 from shardmill.tasks.model.checks import Check, Row, Table, between, equal, place
-from shardmill.tasks.model.kind import Output, Plan
 from shardmill.tasks.model.metadata import totals
-from shardmill.tasks.sources.listing import Source
+from shardmill.tasks.model.plan import Output, Plan
+from shardmill.tasks.sources.listing import FileListing
 
-WARNINGS = (
-    "no_empty_class",
-    "splits_are_labelled_or_not",
-    "depth_survives",
-    "one_resize",
-    "classes_keep_their_numbers",
-)
+CHECKS = {
+    "labels_in_range": "Every source label is a class, or -1 for none",
+    "class_names_agree": "All shards and partitions have the same classes",
+    "labels_are_of_one_sort": "Captions, text labels and numbered labels are not mixed",
+    "images_decode": "Broken images are within the limit",
+    "image_files_exist": "Paths that lead to no file are within the limit",
+    "captions_are_there": "Missing captions are within the limit",
+    "rows_by_class": "Each class has as many rows as in the source",
+    "published_labels_in_range": "Every published label is a class, or -1 for none",
+}
+WARNINGS = {
+    "no_empty_class": "Every class has an image in every labelled split",
+    "splits_are_labelled_or_not": "No split mixes labelled and unlabelled images",
+    "depth_survives": "No 16-bit image became flat at 8 bits",
+    "one_resize": "All partitions were resized alike",
+    "classes_keep_their_numbers": "Each label names the same class as before",
+}
 
 _CAPTIONS, _TEXTS, _NUMBERS = "captions", "labels that are text", "numbers without class names"
 
 
-def label_checks(source: Source, shards: Mapping[str, ShardSurvey]) -> list[Check]:
+def label_checks(source: FileListing, shards: Mapping[str, ShardProfile]) -> list[Check]:
     names = longest(shard.columns.class_names for shard in shards.values())
     highest = (len(names) or MAX_CLASSES) - 1
     extremes = [
@@ -44,7 +56,8 @@ def label_checks(source: Source, shards: Mapping[str, ShardSurvey]) -> list[Chec
         between("label", UNLABELLED, highest),
         lambda row: f"{source.url(row['shard'])}, row {row['row']}, has label {row['label']}.",
         f"Labels run from 0 to {highest:,}, or are -1 for none. "
-        "Correct the labels or the class names, or choose the column with --label-column.",
+        "Correct the labels or the class names, or choose the column "
+        f"with {option('label_column')}.",
     )
     declared = {source.url(name): shard.columns.class_names for name, shard in shards.items()}
     sorts = {
@@ -79,7 +92,8 @@ def _sorts_agree(sorts: Mapping[str, str]) -> Check:
         Table.of("label_sorts", rows),
         between("clash", 0, 0),
         lambda row: str(row["problem"]),
-        "Write them alike, or choose the same column in each with --label-column or --text-column.",
+        "Write them alike, or choose the same column in each with "
+        f"{option('label_column')} or {option('text_column')}.",
     )
 
 
@@ -107,18 +121,19 @@ def class_names_agree(declared: Mapping[str, Sequence[str] | None], *, may_grow:
     )
 
 
-def partition_checks(plan: Plan) -> list[Check]:
-    if len(plan.partitions) == 1 and not plan.carried:
+def partition_checks(plan: Plan, classes: Classes) -> list[Check]:
+    if len(plan.partitions) == 1 and not classes.named:
         return []
-    names = {f"Partition {p.name!r}": p.facts["class_names"] for p in plan.partitions}
-    names |= {"The dataset": plan.carried} if plan.carried else {}
+    summaries = {f"Partition {name!r}": summary for name, summary in classes.summaries.items()}
+    names = {where: summary.class_names for where, summary in summaries.items()}
+    names |= {"The dataset": list(classes.named)} if classes.named else {}
     sorts = {
-        f"Partition {p.name!r}": _sort(
-            captioned=p.facts["captioned"],
-            texts=bool(text_labels([p])),
-            bare_numbers=not p.facts["class_names"] and _highest(p) != UNLABELLED,
+        where: _sort(
+            captioned=summary.captioned,
+            texts=bool(summary.text_labels),
+            bare_numbers=not summary.class_names and summary.highest_label != UNLABELLED,
         )
-        for p in plan.partitions
+        for where, summary in summaries.items()
     }
     own = plan.reference.settings["resize"] or "none"
     sizes = [
@@ -132,7 +147,7 @@ def partition_checks(plan: Plan) -> list[Check]:
             "labels_in_range",
             Table.of(
                 "partition_labels",
-                [{"name": p.name, "label": _highest(p)} for p in plan.partitions],
+                [{"name": n, "label": s.highest_label} for n, s in classes.summaries.items()],
             ),
             between("label", UNLABELLED, (len(longest(names.values())) or MAX_CLASSES) - 1),
             lambda row: f"Partition {row['name']!r} has label {row['label']}, which has no class.",
@@ -142,27 +157,24 @@ def partition_checks(plan: Plan) -> list[Check]:
             "one_resize",
             Table.of("partitions", sizes),
             equal("own", "resize"),
-            lambda row: f"Partition {row['name']!r} has --resize {row['resize']}, not {own}.",
-            "Publish every partition with the same --resize if that is not meant.",
+            lambda row: (
+                f"Partition {row['name']!r} has {option('resize')} {row['resize']}, not {own}."
+            ),
+            f"Publish every partition with the same {option('resize')} if that is not meant.",
             warning=True,
         ),
     ]
 
 
-def _highest(partition: Partition) -> int:
-    labels = (int(label) for split in partition.facts["label_counts"].values() for label in split)
-    return max(labels, default=UNLABELLED)
-
-
-def output_checks(plan: Plan, output: Output) -> list[Check]:
+def output_checks(plan: Plan, classes: Classes, output: Output) -> list[Check]:
     return [
-        _rows_by_class(plan, output),
+        _rows_by_class(classes.source_counts(plan.partitions), output),
         Check(
             "published_labels_in_range",
             Table("manifest", output.manifest),
             between("label", UNLABELLED, output.metadata["num_classes"] - 1),
             lambda row: f"{row['name']} has label {row['label']}, which is not a class.",
-            "Run again with --rebuild.",
+            f"Run again with {option('rebuild', True)}.",
         ),
         *_class_warnings(output),
         _depth_survives(output),
@@ -171,7 +183,7 @@ def output_checks(plan: Plan, output: Output) -> list[Check]:
 
 
 def _classes_keep_their_numbers(plan: Plan, output: Output) -> list[Check]:
-    if plan.head is None or not (before := named_in(plan.head)):
+    if plan.head is None or not (before := names_in(plan.head)):
         return []
     number, now = plan.head.number, output.metadata["class_names"]
     rows = [
@@ -191,8 +203,7 @@ def _classes_keep_their_numbers(plan: Plan, output: Output) -> list[Check]:
     return [check]
 
 
-def _rows_by_class(plan: Plan, output: Output) -> Check:
-    expected = source_class_counts(plan)
+def _rows_by_class(expected: Counter[tuple[str, int]], output: Output) -> Check:
     ones = pa.repeat(1, len(output.rejected))
     found = totals(output.rejected.append_column("rows", ones), "rows", "split", "label")
     for split, labels in output.metadata["class_counts"].items():
@@ -209,7 +220,7 @@ def _rows_by_class(plan: Plan, output: Output) -> Check:
             f"Class {row['label']} of {row['split']} has {count(row['source_rows'], 'row')} "
             f"in the source, but {row['found']:,} were published or rejected."
         ),
-        "Run again with --rebuild.",
+        f"Run again with {option('rebuild', True)}.",
     )
 
 

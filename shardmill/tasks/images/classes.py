@@ -1,17 +1,20 @@
 """The classes of a version: those that its sources declare, and those that their labels name."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from shardmill._errors import SourceError
-from shardmill.store.records import Partition
+from shardmill._spelling import option
+from shardmill.store.records import Partition, Record
 from shardmill.store.versions import Version
-from shardmill.tasks.images.shards import MAX_CLASSES
-from shardmill.tasks.model.kind import Plan
+from shardmill.tasks.images.labels import MAX_CLASSES, UNLABELLED
+from shardmill.tasks.model.plan import Plan
 
 _CLASS_SCHEMA = pa.schema(
     {
@@ -24,27 +27,78 @@ _CLASS_SCHEMA = pa.schema(
 )
 
 
-def longest(lists: Iterable[Sequence[str] | None]) -> list[str]:
-    return max((list(names) for names in lists if names), key=len, default=[])
+class ImageSummary(Record):
+    """What a partition's source says of its labels. build.json stores it as `facts`."""
+
+    class_names: list[str]  # Those that the source declares for its numbers.
+    label_counts: dict[str, dict[str, int]]  # Rows by source split and by number.
+    name_counts: dict[str, dict[str, int]]  # The same for labels that are text.
+    captioned: bool
+
+    @property
+    def text_labels(self) -> set[str]:
+        return {name for names in self.name_counts.values() for name in names}
+
+    @property
+    def highest_label(self) -> int:
+        labels = (int(label) for split in self.label_counts.values() for label in split)
+        return max(labels, default=UNLABELLED)
 
 
-def text_labels(partitions: Iterable[Partition]) -> set[str]:
-    return {name for p in partitions for names in p.facts["name_counts"].values() for name in names}
+@dataclass(frozen=True)
+class Classes:
+    """The labels of all the partitions of one version."""
+
+    summaries: Mapping[str, ImageSummary]  # By partition name.
+    split_map: Mapping[str, str]
+    is_captioned: bool
+    named: Sequence[str]  # If any label is text, every class in the order of its number.
+
+    @classmethod
+    def of(cls, plan: Plan, inherited: Sequence[str]) -> "Classes":
+        """Text labels keep the numbers that they have in `inherited`, and new ones follow."""
+        summaries = {p.name: ImageSummary.model_validate(p.facts) for p in plan.partitions}
+        is_captioned = summaries[plan.reference.name].captioned
+        return cls(summaries, plan.split_map, is_captioned, _number(summaries.values(), inherited))
+
+    @cached_property
+    def numbers(self) -> dict[str, int]:
+        return {name: number for number, name in enumerate(self.named)}
+
+    def source_counts(self, partitions: Iterable[Partition]) -> Counter[tuple[str, int]]:
+        """Count the source's rows by published split and label."""
+        counts: Counter[tuple[str, int]] = Counter()
+        for summary in (self.summaries[partition.name] for partition in partitions):
+            for split, labels in summary.label_counts.items():
+                counts.update({(self.split_map[split], int(k)): n for k, n in labels.items()})
+            for split, names in summary.name_counts.items():
+                counts.update(
+                    {(self.split_map[split], self.numbers[k]): n for k, n in names.items()}
+                )
+        return counts
+
+    def names(self, partitions: Iterable[Partition] | None = None) -> list[str]:
+        """Return every class's name. A class that has none is named by its number."""
+        wanted = self.summaries if partitions is None else (p.name for p in partitions)
+        summaries = [self.summaries[name] for name in wanted]
+        names = list(self.named) or longest(summary.class_names for summary in summaries)
+        highest = max(summary.highest_label for summary in summaries)
+        return names + [str(label) for label in range(len(names), highest + 1)]
 
 
-def named_in(version: Version) -> list[str]:
-    """Its class names, unless they are mere numbers."""
-    partitions = version.build.partitions
-    is_named = text_labels(partitions) or any(p.facts["class_names"] for p in partitions)
+def names_in(version: Version | None) -> list[str]:
+    """Return a version's class names, unless they are mere numbers."""
+    if version is None:
+        return []
+    summaries = (ImageSummary.model_validate(p.facts) for p in version.build.partitions)
+    is_named = any(summary.text_labels or summary.class_names for summary in summaries)
     return list(version.metadata["class_names"]) if is_named else []
 
 
-def named_classes(plan: Plan) -> list[str] | None:
-    """With labels that are text: the parent's classes, then the new ones in sorted order."""
-    if not (used := text_labels(plan.partitions)):
-        return None
-    names = named_in(plan.head) if plan.head else []
-    declared = longest(partition.facts["class_names"] for partition in plan.partitions)
+def _number(summaries: Collection[ImageSummary], inherited: Sequence[str]) -> list[str]:
+    if not (used := {name for summary in summaries for name in summary.text_labels}):
+        return []
+    names, declared = list(inherited), longest(summary.class_names for summary in summaries)
     names = declared if declared[: len(names)] == names else names
     for name, copies in Counter(names).items():
         if copies > 1 and name in used:
@@ -56,39 +110,17 @@ def named_classes(plan: Plan) -> list[str] | None:
     if len(names) > MAX_CLASSES:
         raise SourceError(
             f"The labels name {len(names):,} classes, over the limit of {MAX_CLASSES:,}. "
-            "For captions, give --text-column."
+            f"For captions, give {option('text_column')}."
         )
     return names
 
 
-def class_numbers(plan: Plan) -> dict[str, int]:
-    return {name: number for number, name in enumerate(plan.carried or ())}
-
-
-def source_class_counts(plan: Plan) -> Counter[tuple[Any, ...]]:
-    """Rows by published split and label, as the label pass counted them."""
-    counts: Counter[tuple[Any, ...]] = Counter()
-    numbers = class_numbers(plan)
-    for partition in plan.partitions:
-        for key, number_of in (("label_counts", int), ("name_counts", numbers.__getitem__)):
-            for split, labels in partition.facts[key].items():
-                counts.update({(plan.split_map[split], number_of(k)): n for k, n in labels.items()})
-    return counts
-
-
-def known_names(plan: Plan) -> list[str]:
-    return plan.carried or longest(partition.facts["class_names"] for partition in plan.partitions)
-
-
-def class_names(plan: Plan) -> list[str]:
-    """Classes that have no name are named by their numbers."""
-    names = known_names(plan)
-    highest = max((label for _, label in source_class_counts(plan)), default=-1)
-    return names + [str(label) for label in range(len(names), highest + 1)]
+def longest(lists: Iterable[Sequence[str] | None]) -> list[str]:
+    return max((list(names) for names in lists if names), key=len, default=[])
 
 
 def nested(counts: Mapping[tuple[Any, ...], int], splits: Iterable[str]) -> dict[str, Any]:
-    """As metadata.json has them: {"train": {"0": 1300}}."""
+    """Arrange counts as metadata.json has them: {"train": {"0": 1300}}."""
     by_split: dict[str, dict[str, int]] = {split: {} for split in splits}
     for (split, label), rows in sorted(counts.items()):
         by_split[split][str(label)] = rows
@@ -96,7 +128,7 @@ def nested(counts: Mapping[tuple[Any, ...], int], splits: Iterable[str]) -> dict
 
 
 def class_table(metadata: Mapping[str, Any]) -> pa.Table:
-    """Every class of every labelled split, the empty ones too."""
+    """List every class of every labelled split, the empty ones too."""
     names = pa.array(metadata["class_names"], pa.string())
     tables = [_CLASS_SCHEMA.empty_table()]
     for split, counts in metadata["class_counts"].items():

@@ -5,12 +5,14 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from shardmill._words import percent
-from shardmill.tasks.images.shards import UNLABELLED
+from shardmill.tasks.images.labels import UNLABELLED
 from shardmill.tasks.model import drift
 from shardmill.tasks.model.checks import Check
 from shardmill.tasks.model.drift import Comparison, Shift
 
-WARNINGS = ("class_shares_are_steady",)
+WARNINGS = {
+    "class_shares_are_steady": "The classes have about the shares that they had",
+}
 
 _MOVED_IN_ALL = 0.1  # The share of the images that would have to change class.
 

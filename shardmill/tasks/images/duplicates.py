@@ -3,6 +3,7 @@
 Only direct matches count. A chain of small differences, as between video frames, joins nothing.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,16 +11,20 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from shardmill._spelling import option
 from shardmill._words import count
 from shardmill.store import filenames
-from shardmill.tasks.images.shards import UNLABELLED
+from shardmill.tasks.images.labels import UNLABELLED
 from shardmill.tasks.model.checks import Check, Row, Table, between
-from shardmill.tasks.model.kind import Plan
 
 Ints = NDArray[np.int64]
 
 DUPLICATE, LEAK, LABEL_CONFLICT = "duplicate", "leak", "label_conflict"
-WARNINGS = ("no_duplicate_images", "no_leaked_images", "no_label_conflicts")
+WARNINGS = {
+    "no_duplicate_images": "No picture is in one split twice",
+    "no_leaked_images": "No picture is in two splits",
+    "no_label_conflicts": "No picture has two labels",
+}
 
 # Each row learns the least of these over its copies. A negated one gives the greatest.
 _FIRST_IN_SPLIT, _FIRST, _LAST, _LOWEST_LABEL, _HIGHEST_LABEL = range(5)
@@ -27,9 +32,9 @@ _NONE = np.iinfo(np.int64).max
 
 
 class Copies:
-    """Of a table in the manifest's order, with its split, label, sha256 and likeness.
+    """The copies in a table with the manifest's order and its split, label, sha256 and likeness.
 
-    Each method gives the rows in question, a copy of each, and whether that has the same bytes.
+    Each method returns some rows, the row of a copy of each, and whether their bytes are equal.
     """
 
     def __init__(self, files: pa.Table) -> None:
@@ -42,15 +47,15 @@ class Copies:
         self._near = _least_among_alike(files["likeness"], self._splits, values)
 
     def repeats(self) -> tuple[Ints, Ints, Any]:
-        """Those with an earlier copy in their split."""
+        """Find the rows with an earlier copy in their split."""
         return self._choose([(least[:, _FIRST_IN_SPLIT], True) for least in self._both], self._rows)
 
     def leaks(self) -> tuple[Ints, Ints, Any]:
-        """Those with a copy in an earlier split."""
+        """Find the rows with a copy in an earlier split."""
         return self._choose([(least[:, _FIRST], True) for least in self._both], self._splits)
 
     def leaked_from(self) -> tuple[Ints, Ints, Any]:
-        """Those with a copy in a later split."""
+        """Find the rows with a copy in a later split."""
         return self._choose([(-least[:, _LAST], True) for least in self._both], self._splits)
 
     def label_conflicts(self) -> tuple[Ints, Ints, Any]:
@@ -116,7 +121,7 @@ def _least_among_alike(hashes: pa.ChunkedArray, splits: Ints, values: Ints) -> I
 
 
 def find_duplicates(manifest: pa.Table) -> pa.Table:
-    """The table of duplicates.parquet."""
+    """Return the table of duplicates.parquet."""
     copies, tables = Copies(manifest), []
     for problem, (rows, others, exact) in (
         (LEAK, copies.leaks()),
@@ -131,9 +136,8 @@ def find_duplicates(manifest: pa.Table) -> pa.Table:
     return pa.concat_tables(tables)
 
 
-def duplicate_checks(duplicates: pa.Table, plan: Plan) -> list[Check]:
-    splits = plan.splits
-    dropping = "only out of a split named train" if plan.options.drop_leaked else "out of train"
+def duplicate_checks(duplicates: pa.Table, splits: Sequence[str], drops: bool) -> list[Check]:
+    dropping = "only out of a split named train" if drops else "out of train"
     listed = f"{filenames.DUPLICATES} lists them."
 
     def check(name: str, problem: str, what: str, remedy: str) -> Check:
@@ -159,7 +163,7 @@ def duplicate_checks(duplicates: pa.Table, plan: Plan) -> list[Check]:
             "no_leaked_images",
             LEAK,
             "also found in {}",
-            f"Scores on them will be too good. --drop-leaked takes copies {dropping}.",
+            f"Scores on them will be too good. {option('drop_leaked')} takes copies {dropping}.",
         ),
         check(
             "no_label_conflicts",

@@ -1,54 +1,60 @@
-"""--drop-leaked: choosing the train rows to leave out.
+"""Choose the train rows that `drop_leaked` leaves out.
 
 A file at its final key may be in a racing run's version at any moment, so it cannot be taken back.
 The rows are therefore chosen first, from a pass that decodes the new images and stores nothing.
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from shardmill._spelling import option
 from shardmill._words import count
 from shardmill.storage.base import FileInfo, Storage
 from shardmill.store import filenames
 from shardmill.store.manifest import DROPPED
 from shardmill.store.versions import Version
 from shardmill.tasks.images.duplicates import LEAK, Copies
-from shardmill.tasks.images.part import SCHEMA, ImagePart
+from shardmill.tasks.images.layouts.base import MANIFEST
+from shardmill.tasks.images.part import ImageConversion
 from shardmill.tasks.model.checks import Check, Table, between, place
-from shardmill.tasks.model.kind import Dropped, Earlier, Output, Plan, Rejection, RunTasks
+from shardmill.tasks.model.kind import Dropped, EarlierRows
+from shardmill.tasks.model.parts import Rejection, RunTasks, Span
+from shardmill.tasks.model.plan import Output, Plan
 
-WARNINGS = ("no_dropped_rows",)
+WARNINGS = {
+    "no_dropped_rows": "No train row was dropped as leaked",
+}
 
-_COLUMNS = ["row", "label", "sha256", "likeness"]
+_HASHED = pa.schema(map(MANIFEST.field, ("row", "label", "sha256", "likeness")))
 
 
 @dataclass(frozen=True)
-class _Look:
-    part: ImagePart
+class _Hashing:
+    """The task that decodes and hashes one part's images, and stores none."""
+
+    conversion: ImageConversion
+    dataset: Storage
     verb = "scan"
 
     @property
     def name(self) -> str:
-        return self.part.span.task_name(self.verb)
+        return self.conversion.reading.span.task_name(self.verb)
 
     @property
-    def dataset(self) -> Storage:
-        return self.part.dataset
-
-    @property
-    def source_file(self) -> tuple[Storage, FileInfo] | None:
-        return self.part.source_file
+    def source_file(self) -> tuple[Storage, FileInfo]:
+        return self.conversion.source_file
 
     def run(self) -> pa.Table:
-        return self.part.look().files.select(_COLUMNS)
+        samples = self.conversion.samples(lambda _: None)
+        return pa.Table.from_pylist([sample.entry for sample in samples], _HASHED)
 
 
 def has_leaks_to_drop(head: Version) -> bool:
-    """Another partition may have brought them, in a run without the option."""
+    """Tell whether train has leaks, which a run without the option may have brought in."""
     if filenames.DUPLICATES not in head.own_documents or head.quality["options"]["drop_leaked"]:
         return False
     from_train = (pc.field("problem") == LEAK) & (pc.field("other_split") == "train")
@@ -57,17 +63,19 @@ def has_leaks_to_drop(head: Version) -> bool:
     )
 
 
-def dropped_before(plan: Plan, earlier: Earlier) -> Dropped:
-    """From the partitions that are kept, whose sources are not at hand to bring a row back."""
+def dropped_before(plan: Plan, earlier: EarlierRows) -> Dropped:
+    """Return the kept partitions' dropped rows. Their sources are not at hand to bring one back."""
     kept = ((p.place, earlier(p)) for p in plan.shards if not plan.is_from_source(p))
     return {where: rows.dropped for where, rows in kept if rows and rows.dropped}
 
 
-def to_drop(plan: Plan, parts: Sequence[ImagePart], earlier: Earlier, run: RunTasks) -> Dropped:
+def to_drop(
+    plan: Plan, conversions: Mapping[Span, ImageConversion], earlier: EarlierRows, run: RunTasks
+) -> Dropped:
     dropped = defaultdict(list, {at: [*rows] for at, rows in dropped_before(plan, earlier).items()})
     if "train" not in plan.splits or len(plan.splits) == 1:
         return dict(dropped)
-    files = _every_file(plan, parts, earlier, run)
+    files = _every_file(plan, conversions, earlier, run)
     rows, others, exact = Copies(files).leaked_from()
     origins = files.select(["split", "partition", "shard", "row", "label"])
     pairs = zip(
@@ -85,34 +93,35 @@ def to_drop(plan: Plan, parts: Sequence[ImagePart], earlier: Earlier, run: RunTa
 
 
 def _every_file(
-    plan: Plan, parts: Sequence[ImagePart], earlier: Earlier, run: RunTasks
+    plan: Plan, conversions: Mapping[Span, ImageConversion], earlier: EarlierRows, run: RunTasks
 ) -> pa.Table:
-    before, known = {placed.place: earlier(placed) for placed in plan.shards}, {}
-    for span in (part.span for part in parts):
-        if shard := before[span.partition, span.shard]:
-            rows = shard.between(span.start, span.stop)
-            if not (plan.is_from_source(span) and (rows.dropped or plan.options.rebuild)):
-                known[span] = rows.files.select(_COLUMNS)
-    unknown = [part for part in parts if part.span not in known]
-    known |= zip((p.span for p in unknown), run([*map(_Look, unknown)]), strict=True)
-
+    spans, known = [], {}
+    for placed in plan.shards:
+        shard = earlier(placed)
+        spans += (own := placed.spans())
+        for span in own:
+            rows = shard and shard.between(span.start, span.stop)
+            if rows and not (span in conversions and (rows.dropped or plan.options.rebuild)):
+                known[span] = rows.files.select(_HASHED.names)
+    unknown = [span for span in spans if span not in known]
+    tasks = [_Hashing(conversions[span], plan.dataset) for span in unknown]
+    known |= zip(unknown, run(tasks, "Looking for leaks"), strict=True)
     tables = []
-    for span in (part.span for part in parts):
-        table = known[span].cast(pa.schema(map(SCHEMA.field, _COLUMNS)))
+    for span in spans:
+        table = known[span].cast(_HASHED)
         for name in ("split", "partition", "shard"):
             table = table.append_column(name, pa.repeat(getattr(span, name), len(table)))
         tables.append(table)
     return pa.concat_tables(tables)
 
 
-def dropped_check(plan: Plan, output: Output) -> list[Check]:
+def dropped_check(output: Output) -> Check:
     rows = len(output.rejected.filter(pc.field("check") == DROPPED))
-    check = Check(
+    return Check(
         "no_dropped_rows",
         Table.of("dropped", [{"rows": rows}]),
         between("rows", 0, 0),
-        lambda _: f"--drop-leaked keeps {count(rows, 'row')} out of this version.",
+        lambda _: f"{option('drop_leaked')} keeps {count(rows, 'row')} out of this version.",
         f"{filenames.REJECTED} lists each, with its copy in another split.",
         warning=True,
     )
-    return [check] if plan.options.drop_leaked else []

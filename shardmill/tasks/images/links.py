@@ -8,14 +8,14 @@ from collections.abc import Iterable
 
 from shardmill._threads import ordered_map
 from shardmill.storage.base import FileInfo
-from shardmill.tasks.sources.listing import Source
+from shardmill.tasks.sources.listing import FileListing
 
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
 _LONGEST_PATH = 1024
 
 
-def resolve(source: Source, shard: str, paths: Iterable[str]) -> dict[str, FileInfo]:
-    """The file of each path that has one: from the shard's folder, or else from the source's."""
+def resolve(source: FileListing, shard: str, paths: Iterable[str]) -> dict[str, FileInfo]:
+    """Map each path to its file, looking from the shard's folder and then from the source's."""
     real_folders = _real_folders(source, shard)
 
     def find(path: str) -> FileInfo | None:
@@ -35,8 +35,8 @@ def why_unresolved(path: str) -> str:
     return f"its path {path[:200]!r} does not lead to a file inside the source"
 
 
-def _real_folders(source: Source, shard: str) -> tuple[str, ...]:
-    """Where symbolic links may lead. In a Hub snapshot, each file is one into the same folder."""
+def _real_folders(source: FileListing, shard: str) -> tuple[str, ...]:
+    """Return where symbolic links may lead. A Hub snapshot's files all link into `blobs`."""
     if not source.storage.is_local:
         return ()
     folders, target = [os.path.realpath(source.url())], os.path.realpath(source.url(shard))
@@ -45,7 +45,7 @@ def _real_folders(source: Source, shard: str) -> tuple[str, ...]:
     return tuple(f"{folder.rstrip('/')}/" for folder in folders)
 
 
-def _candidates(source: Source, shard: str, path: str) -> list[str]:
+def _candidates(source: FileListing, shard: str, path: str) -> list[str]:
     root = f"{source.url().rstrip('/')}/"
     folders = [""] if path.startswith(root) else [posixpath.dirname(shard), ""]
     path = path.removeprefix(root)

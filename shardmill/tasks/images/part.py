@@ -1,27 +1,28 @@
-"""One part of an image shard: check each image, and store it under its final name."""
+"""Convert one part of an image shard: validate each image, and hand it to the layout."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import partial
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from shardmill._threads import for_each, ordered_map
+from shardmill._threads import ordered_map
 from shardmill.formats.delimited import MAX_CELL_CHARACTERS
 from shardmill.formats.images import BadImageError, check_size, prepare
-from shardmill.storage.base import FileInfo, MissingFileError, Storage
-from shardmill.store.manifest import FILE_FIELDS
+from shardmill.storage.base import FileInfo, Storage
 from shardmill.store.records import sha256
-from shardmill.tasks.images.keys import SharedKeys, TreeKeys
+from shardmill.tasks.images.labels import UNLABELLED, label_of
+from shardmill.tasks.images.layouts.base import MANIFEST, ImageTarget, Sample
 from shardmill.tasks.images.links import why_unresolved
-from shardmill.tasks.images.shards import UNLABELLED, Reader, Sample, ShardSurvey, label_of
-from shardmill.tasks.model.kind import Cost, PartRows, Rejection, Span
+from shardmill.tasks.images.readers.base import ImageRange
+from shardmill.tasks.images.shards import ShardProfile
+from shardmill.tasks.model.parts import Cost, PartRows, Rejection, Span
 
 IMAGES_DECODE = "images_decode"
 IMAGE_FILES_EXIST = "image_files_exist"
 CAPTIONS_ARE_THERE = "captions_are_there"
+
 REJECTIONS = {
     IMAGES_DECODE: "Replace those images in the source.",
     IMAGE_FILES_EXIST: (
@@ -31,69 +32,69 @@ REJECTIONS = {
     CAPTIONS_ARE_THERE: "Give those rows a caption; an empty one will do.",
 }
 
-SCHEMA = pa.schema(
-    [
-        *FILE_FIELDS,
-        ("label", pa.int64()),
-        ("width", pa.int32()),
-        ("height", pa.int32()),
-        ("changed", pa.string()),  # Null if the file is the source's bytes.
-        ("text", pa.large_string()),  # The caption.
-        # Where a shard's cells are lists, `row` counts images. These give its own row, and which.
-        ("list_row", pa.int64()),
-        ("list_item", pa.int32()),
-        ("likeness", pa.binary(64)),  # The perceptual hash.
-    ]
-)
 
-_Checked = tuple[dict[str, Any], bytes] | Rejection
+class SourceRow(NamedTuple):
+    """One row of a reader's batch, as Python values."""
+
+    row: int  # Each image of a list counts as one.
+    image: bytes | None
+    path: str | None
+    label: float | str | None
+    caption: str | None
+    list_row: int | None
+    list_item: int | None
 
 
 @dataclass(frozen=True)
 class Reading:
     """Where a part's rows come from."""
 
-    storage: Storage
-    file: FileInfo
-    reader: Reader
+    source_file: tuple[Storage, FileInfo]
+    span: Span
+    range: ImageRange
     links: Mapping[str, FileInfo]  # By path.
-    classes: Mapping[str, int]  # For labels that are text.
+    classes: Mapping[str, int]  # The numbers of the labels that are text.
     is_captioned: bool
 
     @classmethod
-    def of(cls, found: ShardSurvey, span: Span, classes: Mapping[str, int]) -> "Reading":
-        paths = (
-            found.paths[span.start : span.stop].to_pylist() if found.links and found.paths else ()
-        )
+    def of(cls, found: ShardProfile, span: Span, classes: Mapping[str, int]) -> "Reading":
+        """Keep only the links and classes that this part uses, since it may be pickled."""
+        shard, source_file, paths, links = found.open
+        own_paths = paths[span.start : span.stop].to_pylist() if links and paths else ()
         names = found.label_names or []
         used = np.unique(found.labels[span.start : span.stop]).tolist() if names else ()
         return cls(
-            found.storage,
-            found.file,
-            found.shard.reader(span.start, span.stop),
-            {path: found.links[path] for path in paths if path in found.links},
+            source_file,
+            span,
+            shard.range(span.start, span.stop),
+            {path: links[path] for path in own_paths if path in links},
             {names[at]: classes[names[at]] for at in used if at != UNLABELLED},
             found.columns.text is not None,
         )
 
-    def batches(self) -> Iterator[list[Sample]]:
-        return self.reader.batches()
+    def batches(self) -> Iterator[list[SourceRow]]:
+        first = self.span.start
+        for batch in self.range.batches():
+            columns, absent = batch.to_pydict(), [None] * len(batch)
+            cells = (columns.get(name, absent) for name in SourceRow._fields[1:])
+            yield [*map(SourceRow, range(first, first + len(batch)), *cells)]
+            first += len(batch)
 
-    def image(self, sample: Sample) -> bytes:
-        if not isinstance(sample.image, str):
-            return sample.image or b""
-        if (file := self.links.get(sample.image)) is None:
-            raise _RowError(IMAGE_FILES_EXIST, why_unresolved(sample.image))
+    def image(self, row: SourceRow) -> bytes:
+        if row.image or row.path is None:
+            return row.image or b""
+        if (file := self.links.get(row.path)) is None:
+            raise _RowError(IMAGE_FILES_EXIST, why_unresolved(row.path))
         check_size(file.size)
-        return self.storage.read_range(file.key, 0, file.size, file.stamp)
+        return self.source_file[0].read_range(file.key, 0, file.size, file.stamp)
 
-    def caption(self, sample: Sample) -> str | None:
-        if self.is_captioned and sample.text is None:
+    def caption(self, row: SourceRow) -> str | None:
+        if self.is_captioned and row.caption is None:
             raise _RowError(CAPTIONS_ARE_THERE, "its caption is null")
-        if len(sample.text or "") > MAX_CELL_CHARACTERS:
+        if len(row.caption or "") > MAX_CELL_CHARACTERS:
             limit = f"{MAX_CELL_CHARACTERS:,} characters"
             raise _RowError(CAPTIONS_ARE_THERE, f"its caption is over the limit of {limit}")
-        return sample.text
+        return row.caption
 
 
 class _RowError(Exception):
@@ -101,121 +102,69 @@ class _RowError(Exception):
 
 
 @dataclass(frozen=True)
-class ImagePart:
-    span: Span
-    dataset: Storage
-    keys: TreeKeys | SharedKeys
-    variant: str
-    reading: Reading | None  # None in a partition that is only kept.
+class ImageConversion:
+    reading: Reading
+    target: ImageTarget
     decode: bool
     resize: int | None
     decoders: int  # Threads; more than one when there are too few parts to fill the cores.
     dropped: Mapping[int, Rejection]  # By row.
 
     @property
-    def source_file(self) -> tuple[Storage, FileInfo] | None:
-        return (self.reading.storage, self.reading.file) if self.reading else None
+    def source_file(self) -> tuple[Storage, FileInfo]:
+        return self.reading.source_file
 
-    def convert(self) -> PartRows:
-        return self._read(lambda upload: self.dataset.write(*upload))
+    def run(self) -> PartRows:
+        rejected: list[Rejection] = []
+        entries = self.target.write(self.samples(rejected.append))
+        return PartRows(pa.Table.from_pylist(entries, MANIFEST), rejected)
 
-    def look(self) -> PartRows:
-        """What `convert` would give, with nothing stored."""
-        return self._read(len)
-
-    def _read(self, store: Callable[[tuple[str, bytes]], object]) -> PartRows:
-        reading = self.reading
-        assert reading is not None, "Kept parts are copied, never converted."
-        # Linked files are fetched by the threads that check them.
-        threads = max(self.decoders, reading.storage.concurrency // 2 * bool(reading.links))
-        check = partial(self._check_batch, reading)
-        files, rejected = [], []
-
-        def uploads() -> Iterator[tuple[str, bytes]]:
-            for batch in ordered_map(check, reading.batches(), threads):
-                for checked in batch:
-                    if isinstance(checked, Rejection):
-                        rejected.append(checked)
-                    else:
-                        files.append(checked[0])
-                        yield checked[0]["path"], checked[1]
-
-        for_each(store, uploads(), self._transfers)
-        return PartRows(pa.Table.from_pylist(files, SCHEMA), rejected)
-
-    def adopt(self, earlier: PartRows) -> PartRows | None:
-        old, paths = earlier.files.to_pydict(), self._paths(earlier)
-        moves = zip(old["path"], paths, old["size"], strict=True)
-        try:
-            if not all(ordered_map(self._take_over, moves, self._transfers)):
-                return None
-        except MissingFileError:
-            return None
-        if paths == old["path"]:
-            return earlier
-        return PartRows(pa.table(old | {"path": paths}, SCHEMA), earlier.rejected)
-
-    def is_in_place(self, earlier: PartRows) -> bool:
-        return bool(self._paths(earlier) == earlier.files["path"].to_pylist())
+    def samples(self, reject: Callable[[Rejection], None]) -> Iterator[Sample]:
+        """Yield the valid images in order, and call `reject` for each other row."""
+        # Linked files are fetched by the threads that validate them.
+        fetchers = self.source_file[0].concurrency // 2 if self.reading.links else 0
+        threads = max(self.decoders, fetchers)
+        for batch in ordered_map(self._validate_batch, self.reading.batches(), threads):
+            for result in batch:
+                if isinstance(result, Rejection):
+                    reject(result)
+                else:
+                    yield result
 
     def cost(self) -> Cost:
-        assert self.reading is not None, "Kept parts are copied, never converted."
-        (requests, size), links = self.reading.reader.reads(), self.reading.links.values()
+        span, links = self.reading.span, self.reading.links.values()
+        requests, size = self.reading.range.reads()
         size += sum(file.size for file in links)
-        return Cost(requests + len(links), size, self.span.stop - self.span.start, size)
+        return Cost(requests + len(links), size, span.stop - span.start, size)
 
-    @property
-    def _transfers(self) -> int:
-        return max(1, self.dataset.concurrency // 2)
+    def _validate_batch(self, batch: list[SourceRow]) -> list[Sample | Rejection]:
+        return [self.dropped.get(row.row) or self._validate(row) for row in batch]
 
-    def _paths(self, earlier: PartRows) -> list[str]:
-        columns = earlier.files.select(["row", "label", "sha256", "path"]).to_pydict().values()
-        return [
-            self.keys.of(row, label, sha256, path.rpartition(".")[2])
-            for row, label, sha256, path in zip(*columns, strict=True)
-        ]
-
-    def _check_batch(self, reading: Reading, batch: list[Sample]) -> list[_Checked]:
-        return [self.dropped.get(sample.row) or self._check(reading, sample) for sample in batch]
-
-    def _check(self, reading: Reading, sample: Sample) -> _Checked:
-        row, label = sample.row, label_of(sample.label, reading.classes)
-        list_row, list_item = sample.in_list or (None, None)
+    def _validate(self, row: SourceRow) -> Sample | Rejection:
+        reading, label = self.reading, label_of(row.label, self.reading.classes)
         try:
-            text = reading.caption(sample)
-            image = prepare(reading.image(sample), decode=self.decode, resize=self.resize)
+            caption = reading.caption(row)
+            image = prepare(reading.image(row), decode=self.decode, resize=self.resize)
         except (BadImageError, _RowError) as error:
             check, reason = error.args if isinstance(error, _RowError) else (IMAGES_DECODE, error)
-            path = sample.image if isinstance(sample.image, str) else ""
-            which = f"{path}: " if path in reading.links else ""
-            if list_row not in (None, row):
-                which = f"counting images; it is item {list_item} of row {list_row}: {which}"
-            return Rejection(row, label, check, f"{which}{reason}")
-        content = sha256(image.data)
+            which = f"{row.path}: " if row.path in reading.links and not row.image else ""
+            if row.list_row not in (None, row.row):
+                which = (
+                    f"counting images; it is item {row.list_item} of row {row.list_row}: {which}"
+                )
+            return Rejection(row.row, label, check, f"{which}{reason}")
         entry = {
-            "row": row,
+            "row": row.row,
             "rows": 1,
-            "path": self.keys.of(row, label, content, image.extension),
             "size": len(image.data),
-            "sha256": content,
+            "sha256": sha256(image.data),
             "label": label,
             "width": image.width,
             "height": image.height,
             "changed": image.changed,
-            "text": text,
-            "list_row": list_row,
-            "list_item": list_item,
+            "text": caption,
+            "list_row": row.list_row,
+            "list_item": row.list_item,
             "likeness": image.likeness,
         }
-        return entry, image.data
-
-    def _take_over(self, move: tuple[str, str, int]) -> bool:
-        old, new, size = move
-        # Before a remote copy, a look would double the requests; the gate lists the sizes anyway.
-        if old == new or self.dataset.is_local:
-            found = self.dataset.stat(old)
-            if found is None or found.size != size:
-                return False
-        if old != new:
-            self.dataset.copy(old, new)
-        return True
+        return Sample(entry, image.data, image.extension)

@@ -12,9 +12,8 @@ from shardmill.store.manifest import row_ranges
 from shardmill.tasks.images.duplicates import DUPLICATE, LABEL_CONFLICT, LEAK
 from shardmill.tasks.images.thumbnails import thumbnails
 from shardmill.tasks.model.checks import Row, place
-from shardmill.tasks.model.kind import Output, Plan
-from shardmill.tasks.report.charts import log_histogram
-from shardmill.tasks.report.widgets import (
+from shardmill.tasks.model.plan import Output, Plan
+from shardmill.tasks.model.widgets import (
     MOST_ROWS,
     MOST_SPLITS,
     Bar,
@@ -25,6 +24,7 @@ from shardmill.tasks.report.widgets import (
     Picture,
     Section,
 )
+from shardmill.tasks.report.charts import log_histogram
 
 _SHEET, _PAIRS, _NORMALISED = 32, 12, 50
 _MOST_COLUMNS = 250
@@ -173,7 +173,7 @@ def _normalised(manifest: pa.Table) -> list[Section]:
     if not len(changed):
         return []
     reasons = _shares(changed["changed"], len(manifest))
-    # Some for each reason, so that --resize does not hide the others.
+    # Some for each reason, so that `resize` does not hide the others.
     rows = [
         (place(row["partition"], row["shard"]), row["row"], row["name"], reason)
         for reason, _ in reasons

@@ -49,6 +49,6 @@ def _thumbnail(data: bytes) -> bytes | None:
         image = image.convert("RGB")
         image.thumbnail((_SIDE, _SIDE), Image.Resampling.BILINEAR)
         image.save(encoded, "JPEG", quality=_QUALITY)
-    except Exception:  # With --validate header it may be broken, and decoders raise any type.
+    except Exception:  # If only its header was checked it may be broken. Decoders raise any type.
         return None
     return encoded.getvalue()

@@ -3,8 +3,9 @@
 Checks are plain data, so that stating them does not wait for that library's import.
 """
 
+import json
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -13,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardmill._words import figure
+from shardmill._words import figure, some
 
 Row = dict[str, Any]
 
@@ -110,7 +111,7 @@ class Check:
     explain: Callable[[Row], str]  # What is wrong with one failing row.
     remedy: str
     warning: bool = False
-    description: str = ""  # Where two checks have one name.
+    description: str = ""  # By default, the one that is declared for its name.
 
     def looks_failed(self) -> bool:
         rows = self.table.rows
@@ -118,7 +119,7 @@ class Check:
 
 
 def merged(checks: Iterable[Check]) -> list[Check]:
-    """One check for those that differ only in their rows, as the days of a backfill do.
+    """Join checks that differ only in their rows, as the days of a backfill do.
 
     Great Expectations takes as long for a table of one row as for one of thousands.
     """
@@ -144,3 +145,41 @@ def _joined(checks: Sequence[Check]) -> Check:
 
 def place(partition: str, shard: str) -> str:
     return f"{shard} of partition {partition}" if partition else shard
+
+
+def note_on(items: Sequence[str], template: str) -> list[str]:
+    """Return one note that names some of `items` in place of {}, or none if there are none."""
+    return [template.format(some(items))] if items else []
+
+
+def agreement(
+    name: str, declared: Mapping[str, Mapping[str, Any]], remedy: str, *, warning: bool = False
+) -> Check:
+    """Check that every place in `declared` has the same values as the first."""
+    first_place, first = next(iter(declared.items()))
+    wanted = _flat(first)
+    rows = [
+        {"where": where, "key": key, "value": value, "first": wanted[key]}
+        for where, fields in declared.items()
+        for key, value in _flat(fields).items()
+    ]
+    return Check(
+        name,
+        Table.of("declared", rows),
+        equal("first", "value"),
+        lambda row: (
+            f"{row['where']} has {row['key']} {row['value']}, but {first_place} has {row['first']}."
+        ),
+        remedy,
+        warning,
+    )
+
+
+def _flat(fields: Mapping[str, Any]) -> dict[str, str]:
+    flat: dict[str, str] = {}
+    for key, value in fields.items():
+        if isinstance(value, list):
+            flat |= {f"{key}[{index}]": json.dumps(item) for index, item in enumerate(value)}
+        else:
+            flat[key] = json.dumps(value)
+    return flat

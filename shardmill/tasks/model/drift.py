@@ -121,7 +121,7 @@ def comparisons(
                 olds = [partitions[other] for other in others]
                 found.append(Comparison(split, name, _named(others), partitions[name], olds))
             elif head:
-                earlier_files = earlier_files or read_files(head)
+                earlier_files = earlier_files or read_files(head, manifest.schema)
                 old = earlier_files.filter(pc.field("split") == split)
                 against = f"version {head.number}"
                 found.append(Comparison(split, name, against, partitions[name], [old]))

@@ -1,23 +1,26 @@
 """The keys of metadata.json that every kind has."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
 
-from shardmill.store.records import FORMAT_VERSION
-from shardmill.tasks.model.kind import Plan
+from shardmill.store.records import FORMAT_VERSION, Partition
+from shardmill.tasks.model.kind import Draft
 
 
-def describe(plan: Plan, manifest: pa.Table) -> dict[str, Any]:
-    published = totals(manifest, "rows", "split")
+def describe(
+    draft: Draft, partitions: Sequence[Partition], manifest: pa.Table, stored: Mapping[str, str]
+) -> dict[str, Any]:
+    """Return the metadata.json that a version of just these partitions would have."""
+    plan, published = draft.plan, totals(manifest, "rows", "split")
     return {
         "format_version": FORMAT_VERSION,
         "kind": plan.kind.name,
-        **row_counts({split: published[split,] for split in plan.splits}),
-        "partitions": [partition.name for partition in plan.partitions if partition.name],
-        **plan.kind.describe(plan, manifest),
+        **row_counts({split: published[split,] for split in plan.splits_of(partitions)}),
+        "partitions": [partition.name for partition in partitions if partition.name],
+        **draft.describer.metadata(partitions, manifest, stored),
     }
 
 
@@ -27,15 +30,8 @@ def row_counts(rows: Mapping[str, int]) -> dict[str, Any]:
     return {**{f"total_{split}_samples": n for split, n in always.items()}, "splits": dict(rows)}
 
 
-def source_rows(plan: Plan) -> dict[str, int]:
-    rows = dict.fromkeys(plan.splits, 0)
-    for placed in plan.shards:
-        rows[placed.split] += placed.shard.rows
-    return rows
-
-
 def totals(table: pa.Table, column: str, *keys: str) -> Counter[tuple[Any, ...]]:
-    """The sum of `column` for each combination of `keys`."""
+    """Sum `column` for each combination of `keys`."""
     sums = table.group_by(list(keys)).aggregate([(column, "sum")]).to_pydict()
     groups = zip(*(sums[key] for key in keys), strict=True)
     return Counter(dict(zip(groups, sums[f"{column}_sum"], strict=True)))

@@ -1,4 +1,4 @@
-"""Who hears of a run's progress."""
+"""How a run reports its progress."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from shardmill.tasks.report.results import Report
+    from shardmill.tasks.model.gate_results import Report
 
 
 class Progress:
-    """Hears nothing. The command line and the flows override it."""
+    """Ignores every event. The command line and the flows override its methods."""
 
     def stage(self, name: str, total: int | None = None, unit: str = "") -> None:
         """A new stage begins, with `total` units to do if that is known."""

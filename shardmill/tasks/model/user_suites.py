@@ -2,15 +2,14 @@
 
 import json
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from typing import Any
 
 from shardmill._errors import UsageError
 from shardmill.storage.locations import open_file
-from shardmill.tasks.quality.meanings import MEANINGS
-from shardmill.tasks.sources.listing import read_json_object
+from shardmill.tasks.sources.documents import read_json_object
 
 _ORIGIN = "shardmill_origin"
 _SEVERITIES = ("critical", "warning", "info")
@@ -20,7 +19,7 @@ _EXAMPLE = '{"name": "mine", "expectations": [{"type": "expect_...", "kwargs": {
 
 
 @dataclass(frozen=True)
-class OwnExpectation:
+class UserExpectation:
     where: str  # For messages.
     name: str
     table: str
@@ -36,7 +35,7 @@ class OwnExpectation:
 
 
 def read_suites(given: Any) -> list[dict[str, Any]]:
-    """Each as JSON, which a flow run can carry."""
+    """Return each suite as JSON, which a flow run can carry."""
     suites = []
     for item in given if isinstance(given, list | tuple) else [given]:
         if isinstance(item, str | os.PathLike):
@@ -54,11 +53,11 @@ def read_suites(given: Any) -> list[dict[str, Any]]:
     return suites
 
 
-def own_expectations(suites: Sequence[Mapping[str, Any]]) -> list[OwnExpectation]:
+def user_expectations(suites: Sequence[Mapping[str, Any]]) -> list[UserExpectation]:
     return [expectation for suite in suites for expectation in _of_suite(suite)]
 
 
-def _of_suite(suite: Mapping[str, Any]) -> Iterator[OwnExpectation]:
+def _of_suite(suite: Mapping[str, Any]) -> Iterator[UserExpectation]:
     name, items = suite.get("name"), suite.get("expectations")
     origin = suite.get(_ORIGIN) or f"The suite {name!r}"
     if "expectation_suite_name" in suite:
@@ -90,7 +89,7 @@ def _of_suite(suite: Mapping[str, Any]) -> Iterator[OwnExpectation]:
         ).lower()
         if severity not in _SEVERITIES:
             raise UsageError(f"{where} has severity {severity!r}. Give critical, warning or info.")
-        yield OwnExpectation(
+        yield UserExpectation(
             where=where,
             name=str(meta.get("name", name)),
             table=str(meta.get("table", "manifest")),
@@ -108,11 +107,14 @@ def _object(fields: Mapping[str, Any], key: str, where: str) -> dict[str, Any]:
     return found
 
 
-def check_own(own: Sequence[OwnExpectation], tables: Sequence[str]) -> None:
+def check_user_expectations(
+    own: Sequence[UserExpectation], tables: Sequence[str], taken: Collection[str]
+) -> None:
+    """Each must be on one of `tables`, and may not have a name that is `taken`."""
     for item in own:
         if item.table not in tables:
             raise UsageError(
                 f"{item.where} is on the table {item.table!r}. Give one of: {', '.join(tables)}."
             )
-        if item.name in MEANINGS:
+        if item.name in taken:
             raise UsageError(f"{item.where} has the name of a built-in check. Give another.")

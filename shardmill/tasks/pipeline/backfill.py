@@ -5,19 +5,18 @@ from dataclasses import replace
 from datetime import date
 
 from shardmill._errors import SourceError
-from shardmill._threads import ordered_map
 from shardmill._words import count
 from shardmill.storage.base import Storage
 from shardmill.storage.locations import Location, open_storage
 from shardmill.tasks.model.progress import Progress
 from shardmill.tasks.options import Options
 from shardmill.tasks.pipeline.days import check_dated, on_day, options_on, runs_of
-from shardmill.tasks.pipeline.executors import Engine
+from shardmill.tasks.pipeline.executors import Executor
 from shardmill.tasks.pipeline.results import BackfillResult
-from shardmill.tasks.pipeline.run import Run, take_source
-from shardmill.tasks.pipeline.snapshot import Intake
-from shardmill.tasks.sources.arrival import Arrival, unattended
-from shardmill.tasks.sources.listing import NotArrivedError, Source, StillWrittenError
+from shardmill.tasks.pipeline.run import Run
+from shardmill.tasks.pipeline.unattended import unattended
+from shardmill.tasks.sources.arrival import Arrival
+from shardmill.tasks.sources.listing import FileListing, NotArrivedError, StillWrittenError
 
 
 def backfill(
@@ -25,7 +24,7 @@ def backfill(
     dataset: Location,
     days: Sequence[date],
     options: Options,
-    engine: Engine,
+    executor: Executor,
     progress: Progress,
     *,
     arrival: Arrival,
@@ -36,32 +35,26 @@ def backfill(
     storages = [open_storage(on_day(source, day)) for day in days]
     missing: dict[date, NotArrivedError] = {}
 
-    def gather(destination: Storage) -> list[Intake]:
-        found = dict(zip(days, arrival.sources(storages, destination, progress), strict=True))
-        arrived = {day: item for day, item in found.items() if isinstance(item, Source)}
+    def gather(destination: Storage) -> list[tuple[FileListing, Options]]:
+        found = dict(zip(days, arrival.sources(storages, destination, progress.note), strict=True))
+        arrived = {day: item for day, item in found.items() if isinstance(item, FileListing)}
         missing.clear()
-        missing.update({day: item for day, item in found.items() if not isinstance(item, Source)})
+        missing.update(
+            {day: item for day, item in found.items() if not isinstance(item, FileListing)}
+        )
         if not arrived or (missing and require_every_day):
             raise SourceError(f"Nothing was published. {_missing_text(source, missing)}")
-        intakes = list(
-            ordered_map(
-                lambda day: take_source(arrived[day], options_on(day, options)),
-                arrived,
-                storages[0].concurrency,
-            )
-        )
-        _check_one_kind(intakes)
-        return intakes
+        return [(listing, options_on(day, options)) for day, listing in arrived.items()]
 
-    run = Run(dataset, options, engine, progress, gather, verb="backfill")
+    run = Run(dataset, options, executor, progress, gather, verb="backfill")
     result = run.finish()
-    published = tuple(intake.name for intake in run.fresh)
+    published = tuple(snapshot.name for snapshot in run.fresh)
     others = {*published, *result.held}
     told = (_missing_text(source, missing),) if missing else ()
     return BackfillResult(
         **vars(replace(result, warnings=(*told, *result.warnings))),
         published=published,
-        current=tuple(intake.name for intake in run.intakes if intake.name not in others),
+        current=tuple(snapshot.name for snapshot in run.snapshots if snapshot.name not in others),
         missing=tuple(day.isoformat() for day in missing),
     )
 
@@ -75,13 +68,3 @@ def _missing_text(source: str, missing: dict[date, NotArrivedError]) -> str:
             "Check the location, or backfill again when the data is there.",
         ]
     )
-
-
-def _check_one_kind(intakes: Sequence[Intake]) -> None:
-    first = intakes[0]
-    for other in intakes:
-        if other.kind is not first.kind:
-            raise SourceError(
-                f"{other.source.location} holds {other.kind.looks_like}, but "
-                f"{first.source.location} holds {first.kind.looks_like}. Backfill them apart."
-            )

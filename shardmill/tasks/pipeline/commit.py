@@ -1,4 +1,4 @@
-"""Making a checked build visible as the next version."""
+"""The last stage: write a checked build's documents, and make it the next version."""
 
 import pyarrow.compute as pc
 
@@ -9,26 +9,28 @@ from shardmill.store.manifest import encode_table
 from shardmill.store.records import DatasetState, VersionEntry, encode_json, now, sha256
 from shardmill.store.rollback import as_holds
 from shardmill.store.versions import Version
-from shardmill.tasks.model.kind import Output, Plan
+from shardmill.tasks.model.gate_results import Report
+from shardmill.tasks.model.kind import Draft
+from shardmill.tasks.model.plan import Output
 from shardmill.tasks.pipeline.planning import Parent
 from shardmill.tasks.report.render import render
-from shardmill.tasks.report.results import Report
 
 
 def commit(
     log: CommitLog[DatasetState],
     parent: Parent,
-    plan: Plan,
+    draft: Draft,
     output: Output,
     report: Report,
     change: str,
 ) -> Version | None:
     """Return the new version, or None if another run committed after `parent`."""
-    state, [*names] = parent.state, plan.incoming
+    plan, state = draft.plan, parent.state
+    names = list(plan.incoming)
     entry = VersionEntry(
         version=state.next_version,
         build=plan.build,
-        build_sha256=_write_documents(plan, output, report),
+        build_sha256=_write_documents(draft, output, report),
         created_at=now().replace(microsecond=0),
         partition=names[0] or None if len(names) == 1 else None,
         rows=output.metadata["splits"],
@@ -47,11 +49,12 @@ def commit(
     return Version(plan.dataset, entry) if log.append(parent.number + 1, record) else None
 
 
-def _write_documents(plan: Plan, output: Output, report: Report) -> str:
-    """Return the hash of build.json.
+def _write_documents(draft: Draft, output: Output, report: Report) -> str:
+    """Write the version's documents, and return the hash of build.json.
 
     Nothing is overwritten: a run with the same content may have committed this very folder.
     """
+    plan = draft.plan
 
     def put(name: str, data: bytes, *, must_match: bool) -> str:
         key = f"{plan.folder}/{name}"
@@ -72,10 +75,10 @@ def _write_documents(plan: Plan, output: Output, report: Report) -> str:
         filenames.REJECTED: put(filenames.REJECTED, encode_table(output.rejected), must_match=True),
         filenames.METADATA: put(filenames.METADATA, encode_json(output.metadata), must_match=True),
         **{name: put(name, data, must_match=True) for name, data in output.documents.items()},
-        **plan.documents,
+        **output.stored,
         # These three also record gate options. Whichever run wrote them, this content passed.
         filenames.QUALITY: put(filenames.QUALITY, report.encode(), must_match=False),
-        filenames.REPORT: put(filenames.REPORT, render(plan, report, output), must_match=False),
+        filenames.REPORT: put(filenames.REPORT, render(draft, report, output), must_match=False),
     }
-    build = plan.as_build(output.empty_folders, hashes)
+    build = draft.as_build(output.empty_folders, hashes)
     return put(filenames.BUILD, build.encode(), must_match=False)

@@ -13,12 +13,14 @@ from typing import Any
 import distributed
 
 from shardmill._errors import ShardmillError, StorageError, UsageError
+from shardmill._spelling import option
 from shardmill.storage.base import FileInfo, Storage
 from shardmill.storage.retries import with_retries
 from shardmill.store import filenames
 from shardmill.tasks.model.libraries import libraries
+from shardmill.tasks.model.parts import Task
 from shardmill.tasks.model.progress import current_progress
-from shardmill.tasks.pipeline.executors import DirectEngine, Pending, Task, run_bounded
+from shardmill.tasks.pipeline.executors import Pending, ThreadExecutor, run_bounded
 
 _CONNECT_SECONDS = 20
 _LONGEST_WITHOUT_WORKERS = 600  # An adaptive cluster needs minutes to start its first.
@@ -27,21 +29,21 @@ _WATCH_SECONDS = 1.0
 Work = Callable[[], Any]
 
 
-class ClusterEngine(DirectEngine):
+class DaskExecutor(ThreadExecutor):
     """Dask, with no Prefect."""
 
     def __init__(self, address: str) -> None:
         self._address = address
 
-    def parts(self, jobs: Sequence[Task], workers: int | None) -> Iterator[tuple[int, Any]]:
-        def submit(job: Task, work: Work) -> Pending:
+    def parts(self, jobs: Sequence[Task[Any]], workers: int | None) -> Iterator[tuple[int, Any]]:
+        def submit(job: Task[Any], work: Work) -> Pending:
             return client.submit(with_retries, work, key=task_key(job))  # type: ignore[no-any-return]
 
         with connected(distributed.Client, self._address) as client:
             yield from run_on(client, submit, jobs, workers)
 
 
-def task_key(job: Task) -> str:
+def task_key(job: Task[Any]) -> str:
     return f"{job.verb}-{secrets.token_hex(16)}"
 
 
@@ -61,14 +63,14 @@ def connected(client_type: Any, address: str) -> Iterator[Any]:
     except (OSError, distributed.client.FutureCancelledError) as error:
         raise ShardmillError(
             f"The Dask scheduler at {address} does not answer ({type(error).__name__}). "
-            "Start it or correct --dask, then run again: finished parts are kept."
+            f"Start it or correct {option('dask')}, then run again: finished parts are kept."
         ) from error
 
 
 def run_on(
     client: Any,
-    submit: Callable[[Task, Work], Pending],
-    jobs: Sequence[Task],
+    submit: Callable[[Task[Any], Work], Pending],
+    jobs: Sequence[Task[Any]],
     workers: int | None,
 ) -> Iterator[tuple[int, Any]]:
     if not jobs:
@@ -125,13 +127,13 @@ def _not_shared(role: str, storage: Storage) -> UsageError:
     return UsageError(f"A Dask worker does not share the {role}, {storage.root}. {remedy}.")
 
 
-def _on_worker(probe: _Probe, job: Task) -> Any:
+def _on_worker(probe: _Probe, job: Task[Any]) -> Any:
     probe.check()
     return job.run()
 
 
 @contextmanager
-def _probe(jobs: Sequence[Task]) -> Iterator[_Probe]:
+def _probe(jobs: Sequence[Task[Any]]) -> Iterator[_Probe]:
     dataset, key = jobs[0].dataset, f"{filenames.CLUSTER_PROBES}/{secrets.token_hex(12)}"
     with_retries(partial(dataset.write, key, b"probe\n"))
     try:

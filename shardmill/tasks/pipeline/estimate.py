@@ -6,24 +6,25 @@ from dataclasses import fields
 import pyarrow.compute as pc
 
 from shardmill._threads import ordered_map
-from shardmill.tasks.model.kind import Cost, PartRows, Plan, Span
+from shardmill.tasks.model.parts import Cost, PartRows, Span
+from shardmill.tasks.model.plan import Plan
 from shardmill.tasks.pipeline.build import Work
-from shardmill.tasks.pipeline.jobs import Job, read_receipt
 from shardmill.tasks.pipeline.results import Estimate
+from shardmill.tasks.pipeline.reuse import Job, read_receipt
 
 # How a part would be made, and the rows that it would reuse or the cost of converting it.
 _Forecast = tuple[Span, str, PartRows | Cost]
 
 
 def estimate(plan: Plan, work: Work) -> tuple[Estimate, dict[str, int], set[tuple[str, str]]]:
-    """Also return the rows by split, if none is newly rejected, and the shards to convert."""
+    """Return the estimate, the rows by split if no more are rejected, and the shards to convert."""
     forecasts: list[_Forecast] = [(span, "referenced", rows) for span, rows in work.ready.items()]
     forecasts += ordered_map(_forecast, work.jobs, plan.dataset.concurrency)
     totals: Counter[str] = Counter()
     rows = dict.fromkeys(plan.splits, 0)
     shards: dict[str, set[tuple[str, str]]] = defaultdict(set)
     for span, how, found in forecasts:
-        shards[how].add((span.partition, span.shard))
+        shards[how].add(span.place)
         rows[span.split] += span.stop - span.start
         if isinstance(found, Cost):
             totals.update(found._asdict(), converted_rows=span.stop - span.start)
@@ -45,5 +46,7 @@ def _forecast(job: Job) -> _Forecast:
     if job.earlier and job.verb == "reuse":
         return span, "referenced", job.earlier
     if not job.rebuild and (earlier := read_receipt(job) or job.earlier):
-        return span, "referenced" if job.part.is_in_place(earlier) else "copied", earlier
-    return span, "converted", job.part.cost()
+        return span, "referenced" if job.part.target.is_in_place(earlier) else "copied", earlier
+    if job.part.conversion is None:  # The real run would find its files gone, and say so.
+        return span, "converted", Cost(0, 0, 0, 0)
+    return span, "converted", job.part.conversion.cost()

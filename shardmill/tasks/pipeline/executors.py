@@ -1,15 +1,15 @@
-"""Where the steps of a publish run."""
+"""An executor decides where the steps and the parts of a run take place."""
 
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any, Protocol, TypeVar
 
-from shardmill._threads import usable_cores
-from shardmill.storage.base import FileInfo, Storage
+from shardmill._threads import thread_pool, usable_cores
 from shardmill.storage.retries import with_retries
+from shardmill.tasks.model.parts import Task
 from shardmill.tasks.model.progress import Progress
 
 T = TypeVar("T")
@@ -17,29 +17,11 @@ T = TypeVar("T")
 _CHECK_SECONDS = 1
 
 
-class Task(Protocol):
-    """Work that may run on another machine. It and its result are small."""
+class Executor(Protocol):
+    def step(self, name: str, work: Callable[[], T]) -> T:
+        """Run one step in this process, and retry it after a storage error that may pass."""
 
-    @property
-    def name(self) -> str: ...
-
-    @property
-    def verb(self) -> str: ...
-
-    @property
-    def dataset(self) -> Storage: ...
-
-    @property
-    def source_file(self) -> tuple[Storage, FileInfo] | None:
-        """One that it reads, if it reads the source."""
-
-    def run(self) -> Any: ...
-
-
-class Engine(Protocol):
-    def step(self, name: str, work: Callable[[], T]) -> T: ...
-
-    def parts(self, jobs: Sequence[Task], workers: int | None) -> Iterator[tuple[int, Any]]:
+    def parts(self, jobs: Sequence[Task[T]], workers: int | None) -> Iterator[tuple[int, T]]:
         """Yield each job's index and outcome as it finishes."""
 
 
@@ -55,14 +37,14 @@ def default_workers() -> int:
 
 
 def run_bounded(
-    submit: Callable[[Task], Pending],
-    jobs: Sequence[Task],
+    submit: Callable[[Task[Any]], Pending],
+    jobs: Sequence[Task[Any]],
     workers: Callable[[], int],
     check_alive: Callable[[], None] = lambda: None,
 ) -> Iterator[tuple[int, Any]]:
     """Keep `workers()` jobs running. After a failure none starts, and the running ones finish.
 
-    `check_alive` raises if those never will.
+    `check_alive` raises if the running jobs never will finish.
     """
     finished: SimpleQueue[int] = SimpleQueue()
     running: dict[int, Pending] = {}
@@ -98,29 +80,34 @@ def run_bounded(
         raise
 
 
-def run_all(
-    tasks: Sequence[Task], engine: Engine, workers: int | None, progress: Progress, stage: str
-) -> list[Any]:
-    """The results, in order, of tasks that planning needs."""
-    results = {}
-    if tasks:
-        progress.stage(stage, len(tasks), "pieces")
-        for index, result in engine.parts(tasks, workers):
-            results[index] = result
-            progress.advance(1)
-        progress.stage("Planning")
-    return [results[index] for index in range(len(tasks))]
+@dataclass(frozen=True)
+class PlanningTasks:
+    """Runs the tasks that planning needs, such as scans, and shows their progress."""
+
+    executor: Executor
+    workers: int | None
+    progress: Progress
+
+    def __call__(self, tasks: Sequence[Task[T]], stage: str) -> list[T]:
+        results = {}
+        if tasks:
+            self.progress.stage(stage, len(tasks), "pieces")
+            for index, result in self.executor.parts(tasks, self.workers):
+                results[index] = result
+                self.progress.advance(1)
+            self.progress.stage("Planning")
+        return [results[index] for index in range(len(tasks))]
 
 
-class DirectEngine:
+class ThreadExecutor:
     """Threads in this process, with no Prefect."""
 
     def step(self, name: str, work: Callable[[], T]) -> T:
         return with_retries(work)
 
-    def parts(self, jobs: Sequence[Task], workers: int | None) -> Iterator[tuple[int, Any]]:
+    def parts(self, jobs: Sequence[Task[T]], workers: int | None) -> Iterator[tuple[int, T]]:
         count = workers or default_workers()
-        with ThreadPoolExecutor(count, thread_name_prefix="shardmill-part") as pool:
+        with thread_pool(count) as pool:
             yield from run_bounded(
                 lambda job: pool.submit(with_retries, job.run), jobs, lambda: count
             )

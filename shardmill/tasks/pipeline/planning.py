@@ -1,51 +1,50 @@
-"""From sources and the dataset's newest version to the plan of the next."""
+"""The third stage: decide what the next version holds, given the dataset's newest one."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
 
-from shardmill._errors import DatasetError, UsageError
-from shardmill._threads import ordered_map
+from shardmill._errors import DatasetError, SourceError, UsageError
+from shardmill._spelling import option
 from shardmill.storage.base import Storage
 from shardmill.storage.names import natural_order
 from shardmill.store.log import CommitLog
 from shardmill.store.records import DatasetState, Hold, Partition, digest
 from shardmill.store.versions import Version
-from shardmill.tasks.model.kind import Incoming, Kind, Plan
 from shardmill.tasks.model.libraries import libraries
+from shardmill.tasks.model.plan import Incoming, KindInfo, Plan
 from shardmill.tasks.options import Options
-from shardmill.tasks.pipeline.snapshot import Intake
+from shardmill.tasks.pipeline.snapshot import SourceSnapshot
 from shardmill.tasks.sources.splits import map_splits
 
 
-def check_fits(intake: Intake, head: Version) -> None:
-    kind, root = intake.kind, head.storage.root
+def check_fits(snapshot: SourceSnapshot, head: Version) -> None:
+    """Raise if the source cannot follow `head` at all."""
+    kind, root = snapshot.kind.info, head.storage.root
     if head.build.kind != kind.name:
         raise DatasetError(
-            f"{root} is a dataset of kind {head.build.kind}, but {intake.source.location} is of "
+            f"{root} is a dataset of kind {head.build.kind}, but {snapshot.listing.location} is of "
             f"kind {kind.name}. Publish it to another location."
         )
     named = [partition.name for partition in head.build.partitions if partition.name]
-    if named and not intake.name:
+    if named and not snapshot.name:
         raise UsageError(
             f"{root} has named partitions (the last is {named[-1]}), and a publish without "
-            "--partition would drop them. Give --partition KEY."
+            f"{option('partition')} would drop them. Give {option('partition', 'KEY')}."
         )
 
 
-def split_map_for(
-    intakes: Sequence[Intake], options: Options, head: Version | None
-) -> dict[str, str]:
-    found = {shard.split for intake in intakes for shard in intake.shards}
-    return map_splits(found, head.build.split_map if head else {}, options.split)
+def split_map_for(found: Iterable[str], options: Options, head: Version | None) -> dict[str, str]:
+    return map_splits({*found}, head.build.split_map if head else {}, options.split)
 
 
 @dataclass(frozen=True)
 class Parent:
     """The log record that a plan builds on."""
 
-    number: int
-    state: DatasetState
-    head: Version | None
+    number: int = 0
+    state: DatasetState = field(default_factory=lambda: DatasetState(versions=[]))
+    head: Version | None = None
 
     @classmethod
     def read(cls, log: CommitLog[DatasetState], dataset: Storage) -> "Parent":
@@ -60,67 +59,77 @@ class Parent:
         at = builds.index(builds[-1]) if builds else 0
         return Version(self.head.storage, self.state.versions[at - 1]) if self.head and at else None
 
-    def current(self, intake: Intake, split_map: dict[str, str]) -> Partition | None:
-        """The head's partition, if publishing would give the same data again."""
-        if self.head is None or intake.options.rebuild:
+    def current(self, snapshot: SourceSnapshot, split_map: dict[str, str]) -> Partition | None:
+        """Return the head's partition if publishing would give the same data again."""
+        if self.head is None or snapshot.options.rebuild:
             return None
-        build, wanted = self.head.build, (intake.name, intake.content)
+        build, wanted = self.head.build, (snapshot.name, snapshot.content)
         if not build.split_map.items() <= split_map.items():
             return None
-        if intake.options.layout not in (None, build.layout):
+        if snapshot.options.layout not in (None, build.layout):
             return None
         return next((p for p in build.partitions if (p.name, p.content) == wanted), None)
 
-    def hold(self, intake: Intake, split_map: dict[str, str]) -> Hold | None:
-        """The rollback that removed this very data."""
-        splits = {shard.split: split_map[shard.split] for shard in intake.shards}
-        wanted = None if intake.options.rebuild else (intake.name, intake.content, splits)
+    def hold(self, snapshot: SourceSnapshot, split_map: dict[str, str]) -> Hold | None:
+        """Return the hold of a rollback that removed this very data."""
+        splits = {shard.split: split_map[shard.split] for shard in snapshot.shards}
+        wanted = None if snapshot.options.rebuild else (snapshot.name, snapshot.content, splits)
         return next(
             (h for h in self.state.holds if (h.partition, h.content, h.splits) == wanted), None
         )
 
 
 def make_plan(
-    kind: Kind,
-    intakes: Sequence[Intake],
+    kind: KindInfo,
+    incoming: Mapping[str, Incoming],
     options: Options,
     dataset: Storage,
-    parent: Parent | None = None,
+    parent: Parent,
+    *,
     dropped: Collection[str] = (),
+    build: str | None = None,
+    is_versioned: bool = True,
 ) -> Plan:
-    head = parent.head if parent else None
-    split_map = split_map_for(intakes, options, head)
-    layout = options.layout or (head.build.layout if head else kind.layouts[0])
-    threads = intakes[0].source.storage.concurrency if len(intakes) > 1 else 1
-    arrived = ordered_map(
-        lambda i: Incoming(i.partition, i.source, i.survey, i.scan_keys), intakes, threads
-    )
-    incoming = {item.partition.name: item for item in arrived}
-    fresh = [item.partition for item in incoming.values()]
+    """Plan a version without the partitions `dropped`. `build` names one that exists already."""
+    head, fresh = parent.head, [item.partition for item in incoming.values()]
+    splits = (shard.source_split for partition in fresh for shard in partition.shards)
+    split_map = split_map_for(splits, options, head)
+    layout = kind.layout(name := options.layout or (head.build.layout if head else None))
+    if layout is None:
+        raise DatasetError(f"{dataset.root} has the layout {name!r}. Upgrade shardmill.")
     gone = {*incoming, *dropped}
     kept = [p for p in head.build.partitions if p.name not in gone] if head else []
-    fence = parent and parent.state.vacuum_fence
+    fence = parent.state.vacuum_fence
     salt = digest(fence and fence.isoformat(), libraries())
     # A rerun gets the same id and finds its files in place. Gate options stay out of it, so
     # that loosening one after a failure copies nothing.
-    build = digest(
+    build = build or digest(
         head and (head.number, head.entry.build),
         [partition.model_dump(exclude={"gate"}) for partition in fresh],
         sorted(dropped),
         split_map,
-        layout,
+        layout.name,
         salt,
     )
-    plan = Plan(
+    return Plan(
         kind=kind,
         options=options,
         dataset=dataset,
+        head=head,
         build=build,
         layout=layout,
         salt=salt,
         incoming=incoming,
         partitions=sorted([*kept, *fresh], key=lambda p: natural_order(p.name)),
         split_map=split_map,
-        head=head,
+        is_versioned=is_versioned,
     )
-    return replace(plan, carried=kind.carry(plan))
+
+
+def check_one_kind(snapshots: Sequence[SourceSnapshot]) -> None:
+    for first, other in pairwise(snapshots):
+        if other.kind is not first.kind:
+            raise SourceError(
+                f"{other.listing.location} holds {other.kind.info.looks_like}, but "
+                f"{first.listing.location} holds {first.kind.info.looks_like}. Backfill them apart."
+            )

@@ -1,14 +1,18 @@
-"""The steps that make a version. Every engine, and every command that builds one, runs these."""
+"""The steps that make a version. Every front door, and every executor, runs these.
+
+list -> snapshot -> profile -> plan -> convert or reuse -> gate -> commit
+"""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 from shardmill._errors import ShardmillError, StorageError, UsageError
-from shardmill._threads import for_each
+from shardmill._spelling import option
+from shardmill._threads import for_each, ordered_map
 from shardmill._words import some
 from shardmill.storage.base import Storage
 from shardmill.storage.locations import Location, open_storage
@@ -16,75 +20,85 @@ from shardmill.store import filenames
 from shardmill.store.log import CommitLog, races
 from shardmill.store.records import DatasetState, Hold
 from shardmill.store.versions import Version, open_for_writing, published
-from shardmill.tasks.kinds import choose_kind, kind_of
-from shardmill.tasks.model.kind import Kind, Output, PartRows, Plan, Span
+from shardmill.tasks.kinds import AnyKind, kind_of
+from shardmill.tasks.model.gate_results import Report
+from shardmill.tasks.model.kind import Draft
+from shardmill.tasks.model.parts import PartRows, Span
+from shardmill.tasks.model.plan import Output, Plan
 from shardmill.tasks.model.progress import Progress
 from shardmill.tasks.options import Options
-from shardmill.tasks.pipeline.build import Work, assemble, lay_out, run_parts, with_drops
+from shardmill.tasks.pipeline.build import Work, assemble, lay_out, run_parts
 from shardmill.tasks.pipeline.commit import commit
 from shardmill.tasks.pipeline.estimate import estimate
-from shardmill.tasks.pipeline.executors import Engine
-from shardmill.tasks.pipeline.history import History
-from shardmill.tasks.pipeline.jobs import discard_receipts
-from shardmill.tasks.pipeline.planning import Parent, check_fits, make_plan, split_map_for
+from shardmill.tasks.pipeline.executors import Executor, PlanningTasks
+from shardmill.tasks.pipeline.injection import injected
+from shardmill.tasks.pipeline.planning import (
+    Parent,
+    check_fits,
+    check_one_kind,
+    make_plan,
+    split_map_for,
+)
+from shardmill.tasks.pipeline.profiling import profile_sources
 from shardmill.tasks.pipeline.results import PublishResult
-from shardmill.tasks.pipeline.snapshot import Intake, check_unchanged, scanned, take_in
+from shardmill.tasks.pipeline.reuse import discard_receipts
+from shardmill.tasks.pipeline.snapshot import SourceSnapshot, check_unchanged, take_snapshot
 from shardmill.tasks.quality import gate
 from shardmill.tasks.quality.expect import Expected
-from shardmill.tasks.report.results import Report
-from shardmill.tasks.sources.listing import Source, list_source
+from shardmill.tasks.sources.listing import FileListing, list_source
 
 
 def publish(
-    source: Location, dataset: Location, options: Options, engine: Engine, progress: Progress
+    source: Location, dataset: Location, options: Options, executor: Executor, progress: Progress
 ) -> PublishResult:
     storage = open_storage(source)
 
-    def gather(destination: Storage) -> list[Intake]:
-        return [take_source(list_source(storage, destination), options)]
+    def gather(destination: Storage) -> list[tuple[FileListing, Options]]:
+        return [(list_source(storage, destination), options)]
 
-    return Run(dataset, options, engine, progress, gather).finish()
+    return Run(dataset, options, executor, progress, gather).finish()
 
 
 def drop(
-    dataset: Location, names: Sequence[str], options: Options, engine: Engine, progress: Progress
+    dataset: Location,
+    names: Sequence[str],
+    options: Options,
+    executor: Executor,
+    progress: Progress,
 ) -> PublishResult:
     if not names:
         raise UsageError("Name a partition to drop. `shardmill show` lists them.")
     # Naming the partition is the permission to lose its rows.
     options = replace(options, allow_shrink=True)
-    return Run(dataset, options, engine, progress, lambda _: [], dropped=names).finish()
-
-
-def take_source(source: Source, options: Options) -> Intake:
-    kind = choose_kind(source, options)
-    kind.settings(options)  # Wrong usage should not wait for any reading.
-    return take_in(
-        kind, source, kind.find_shards(source, options), options, options.partition or ""
-    )
+    return Run(dataset, options, executor, progress, lambda _: [], dropped=names).finish()
 
 
 @dataclass(frozen=True)
 class _Next:
     parent: Parent
-    plan: Plan
+    draft: Draft
     work: Work
 
 
 @dataclass
 class Run:
-    """`gather` lists and fingerprints the sources, once, however many races are lost."""
+    """One run. It calls `gather` for its sources only once, however many races it loses."""
 
     location: Location
     options: Options
-    engine: Engine
+    executor: Executor
     progress: Progress
-    gather: Callable[[Storage], Sequence[Intake]]
+    gather: Callable[[Storage], Sequence[tuple[FileListing, Options]]]
     dropped: Sequence[str] = ()
     verb: str = "publish"
-    fresh: list[Intake] = field(init=False, default_factory=list)  # Those that make the version.
+    fresh: list[SourceSnapshot] = field(
+        init=False, default_factory=list
+    )  # The sources that changed.
 
     def __post_init__(self) -> None:
+        self._injected = injected()
+        self.executor = self._injected.wrap_executor(self.executor)
+        self._run_tasks = PlanningTasks(self.executor, self.options.workers, self.progress)
         self._dataset = open_for_writing(self.location)
         self._log = CommitLog(self._dataset, DatasetState)
         self._parent: Parent | None = None
@@ -93,8 +107,14 @@ class Run:
         self._started = time.monotonic()
 
     @cached_property
-    def intakes(self) -> Sequence[Intake]:
-        return self.gather(self._dataset)
+    def snapshots(self) -> Sequence[SourceSnapshot]:
+        sources = self.gather(self._dataset)
+        threads = sources[0][0].storage.concurrency if len(sources) > 1 else 1
+        found = list(
+            ordered_map(lambda item: take_snapshot(*item, self._injected), sources, threads)
+        )
+        check_one_kind(found)
+        return found
 
     def finish(self) -> PublishResult:
         for _ in races(self._dataset):
@@ -108,31 +128,32 @@ class Run:
         raise AssertionError("`races` raises when it runs out.")
 
     def _attempt(self) -> PublishResult | None:
-        """None if another run committed first."""
-        engine, progress = self.engine, self.progress
+        """Try to make the version. Returns None if another run committed first."""
+        executor, progress = self.executor, self.progress
 
         progress.stage("Planning")
-        step = engine.step("plan", self._plan)
+        step = executor.step("plan", self._plan)
         if isinstance(step, PublishResult):
             return step
 
-        parts, converted = run_parts(step.plan, step.work, engine, progress)
+        plan = step.draft.plan
+        parts, converted = run_parts(plan, step.work, executor, progress)
         self._converted |= converted
 
         progress.stage("Checking")
-        output, report = engine.step("gate", lambda: self._gate(step, parts))
+        output, report = executor.step("gate", lambda: self._gate(step, parts))
 
         progress.stage("Committing")
-        version = engine.step(
+        version = executor.step(
             "commit",
-            lambda: commit(self._log, step.parent, step.plan, output, report, self._change),
+            lambda: commit(self._log, step.parent, step.draft, output, report, self._change),
         )
         if version is None:
             return None
-        scans = (key for item in step.plan.incoming.values() for key in item.scan_keys)
+        scans = (key for item in plan.incoming.values() for key in item.scan_keys)
         discard_receipts(self._dataset, step.work.jobs, scans)
         counts = output.rejected_counts.items()
-        rejected = sum(rows for (name, *_), rows in counts if name in step.plan.incoming)
+        rejected = sum(rows for (name, *_), rows in counts if name in plan.incoming)
         return self._result(version, report.warnings, rejected, changed=True)
 
     def _was_vacuumed(self) -> bool:
@@ -144,44 +165,56 @@ class Run:
 
     def _plan(self) -> PublishResult | _Next:
         self._parent = None
-        intakes = self.intakes
+        snapshots = self.snapshots
         self._parent = parent = Parent.read(self._log, self._dataset)
-        unchecked = self._sort_intakes(parent)
+        unchecked = self._sort_snapshots(parent)
         if parent.head and not (self.fresh or self.dropped):
             return self._unchanged(parent, parent.head, unchecked)
-        kind = intakes[0].kind if intakes else kind_of(self._version_to_drop_from(parent))
-        plan = self._make_plan(kind, [*self.fresh, *unchecked], parent)
-        gate.check_source(plan, self.progress)
-        history = History(parent.head, kind.schema)
+        kind = snapshots[0].kind if snapshots else kind_of(self._version_to_drop_from(parent))
+        draft = self._draft(kind, [*self.fresh, *unchecked], parent)
+        gate.check_source(draft, self.progress)
         if self.options.dry_run:
-            plan = with_drops(plan, history, self.engine, self.progress)
-            return self._forecast(parent, plan, lay_out(plan, history))
+            return self._forecast(parent, draft.plan, lay_out(draft, self._run_tasks))
         self._log.check_storage()
-        plan = replace(plan, documents=kind.prepare(plan))
-        plan = with_drops(plan, history, self.engine, self.progress)
-        work = lay_out(plan, history)
+        work = lay_out(draft, self._run_tasks)
         gate.start_loading()
-        return _Next(parent, plan, work)
+        return _Next(parent, draft, work)
 
-    def _make_plan(self, kind: Kind, intakes: list[Intake], parent: Parent) -> Plan:
-        intakes = scanned(intakes, self._dataset, parent.head, self.engine, self.progress)
-        return make_plan(kind, intakes, self.options, self._dataset, parent, self.dropped)
+    def _draft(
+        self,
+        kind: AnyKind,
+        snapshots: list[SourceSnapshot],
+        parent: Parent,
+        build: str | None = None,
+    ) -> Draft:
+        options, dataset = self.options, self._dataset
+        profiled = profile_sources(snapshots, dataset, parent.head, self._run_tasks)
+        incoming = {name: item.incoming for name, item in profiled.items()}
+        plan = make_plan(
+            kind.info, incoming, options, dataset, parent, dropped=self.dropped, build=build
+        )
+        profiles = {name: item.profile for name, item in profiled.items()}
+        return kind.draft(plan, profiles, options, self._injected.sizes)
 
-    def _sort_intakes(self, parent: Parent) -> list[Intake]:
-        """Find the fresh and the held ones. Return the current ones that passed another gate."""
+    def _sort_snapshots(self, parent: Parent) -> list[SourceSnapshot]:
+        """Find the changed and the held sources. Return the unchanged that passed another gate."""
         self.fresh, self._holds, unchecked = [], [], []
-        if parent.head and self.intakes:
-            check_fits(self.intakes[0], parent.head)
-        split_map = split_map_for(self.intakes, self.options, parent.head)
-        head, first = parent.head, next(iter(self.intakes), None)
+        if parent.head and self.snapshots:
+            check_fits(self.snapshots[0], parent.head)
+        split_map = split_map_for(
+            (shard.split for item in self.snapshots for shard in item.shards),
+            self.options,
+            parent.head,
+        )
+        head, first = parent.head, next(iter(self.snapshots), None)
         is_outdated = head and first and first.kind.is_outdated(head, self.options)
-        for intake in self.intakes:
-            if not is_outdated and (partition := parent.current(intake, split_map)):
-                unchecked += [intake] if partition.gate != intake.gate else []
-            elif hold := parent.hold(intake, split_map):
+        for snapshot in self.snapshots:
+            if not is_outdated and (partition := parent.current(snapshot, split_map)):
+                unchecked += [snapshot] if partition.gate != snapshot.gate else []
+            elif hold := parent.hold(snapshot, split_map):
                 self._holds.append(hold)
             else:
-                self.fresh.append(intake)
+                self.fresh.append(snapshot)
         return unchecked
 
     def _version_to_drop_from(self, parent: Parent) -> Version:
@@ -195,8 +228,10 @@ class Run:
             raise UsageError(f"That would leave {self._dataset.root} empty. Keep a partition.")
         return head
 
-    def _unchanged(self, parent: Parent, head: Version, unchecked: list[Intake]) -> PublishResult:
-        names = {intake.name for intake in self.intakes} - {h.partition for h in self._holds}
+    def _unchanged(
+        self, parent: Parent, head: Version, unchecked: list[SourceSnapshot]
+    ) -> PublishResult:
+        names = {snapshot.name for snapshot in self.snapshots} - {h.partition for h in self._holds}
         # Stored warnings are about the partition that made the version.
         made_it = names == {head.entry.partition or ""}
         warnings = Report.decode(head.quality, self.options.silence).warnings if made_it else []
@@ -205,20 +240,19 @@ class Run:
         if not unchecked:
             return result
         # Unchanged data must still pass today's gate.
-        plan = self._make_plan(unchecked[0].kind, unchecked, parent)
-        plan = replace(plan, build=head.entry.build, documents=head.build.sha256)
+        draft = self._draft(unchecked[0].kind, unchecked, parent, head.entry.build)
         report, location = gate.check_published(
-            plan, head, parent.before_head, self._expected, self.progress
+            draft, head, parent.before_head, self._expected, self.progress
         )
         return replace(result, **self._common(report.warnings), report=location or result.report)
 
-    def _gate(self, step: _Next, parts: list[tuple[Span, PartRows]]) -> tuple[Output, Report]:
-        output = assemble(step.plan, parts)
+    def _gate(self, step: _Next, parts: Mapping[Span, PartRows]) -> tuple[Output, Report]:
+        output = assemble(step.draft, step.work.prepared, parts)
         report = gate.check_output(
-            step.plan, output, step.parent.head, self._expected, self.progress
+            step.draft, output, step.parent.head, self._expected, self.progress
         )
-        threads = max((intake.source.storage.concurrency for intake in self.fresh), default=1)
-        for_each(lambda intake: check_unchanged(intake, self._dataset), self.fresh, threads)
+        threads = max((snapshot.listing.storage.concurrency for snapshot in self.fresh), default=1)
+        for_each(lambda snapshot: check_unchanged(snapshot, self._dataset), self.fresh, threads)
         return output, report
 
     @property
@@ -230,7 +264,9 @@ class Run:
 
     @property
     def _expected(self) -> dict[str, Expected]:
-        return {intake.name: intake.expected for intake in self.intakes if intake.expected}
+        return {
+            snapshot.name: snapshot.expected for snapshot in self.snapshots if snapshot.expected
+        }
 
     def _forecast(self, parent: Parent, plan: Plan, work: Work) -> PublishResult:
         figures, rows, self._converted = estimate(plan, work)
@@ -262,7 +298,9 @@ class Run:
 
     def _common(self, warnings: list[str]) -> dict[str, Any]:
         held = [hold.partition for hold in self._holds]
-        shards = sum(len(intake.shards) for intake in self.intakes if intake.name not in held)
+        shards = sum(
+            len(snapshot.shards) for snapshot in self.snapshots if snapshot.name not in held
+        )
         return {
             "converted": len(self._converted),
             "reused": max(shards - len(self._converted), 0),
@@ -276,5 +314,5 @@ def _hold_warning(hold: Hold) -> str:
     what = f"Partition {hold.partition}" if hold.partition else "The source"
     return (
         f"{what} was not published: the rollback in version {hold.version} removed this very "
-        "data. Correct the source, or give --rebuild to publish it as it is."
+        f"data. Correct the source, or give {option('rebuild', True)} to publish it as it is."
     )

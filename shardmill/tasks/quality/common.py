@@ -7,6 +7,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from shardmill._spelling import option
 from shardmill._words import count, some
 from shardmill.store import filenames
 from shardmill.store.manifest import DROPPED
@@ -22,55 +23,78 @@ from shardmill.tasks.model.checks import (
     equal,
     place,
 )
-from shardmill.tasks.model.kind import Output, Plan
+from shardmill.tasks.model.gate_results import NOTES, SHOWN_ROWS
 from shardmill.tasks.model.metadata import totals
-from shardmill.tasks.report.results import NOTES, SHOWN_ROWS
+from shardmill.tasks.model.plan import KindInfo, Output, Plan
+from shardmill.tasks.model.series_checks import PARTIAL_SERIES
 
 USUAL_SPLITS = "partition_has_usual_splits"
-PARTIAL_SERIES = "pattern_takes_whole_series"
 # Nobody reads a warning in time, so these fail a run that is unattended.
 SIGNS_OF_A_PARTIAL_DAY = ("partition_keeps_its_rows", USUAL_SPLITS, PARTIAL_SERIES)
-WARNINGS = ("no_repeated_shards", "no_rejected_rows", NOTES, *SIGNS_OF_A_PARTIAL_DAY)
+CHECKS = {
+    "rows_accounted_for": "Every source row is published or listed as rejected",
+    "no_empty_split": "Every split has rows",
+    "rejected_within_limit": "Rejected rows are within the limit",
+    "manifest_matches_storage": "Storage holds the manifest's files and bytes",
+    "splits_keep_their_rows": "No split lost over 20% of its rows",
+    "matches_expected": "The figures match yours",
+    "every_expectation_ran": "Every check examined its whole table",
+    "series_is_complete": "No shard of a numbered series is missing",
+}
+WARNINGS = {
+    "no_rejected_rows": "No row was rejected as faulty",
+    "no_repeated_shards": "No two shards are identical",
+    "partition_keeps_its_rows": "The replaced partition lost no more than 20% of its rows",
+    "partition_has_usual_splits": "The partition has the splits of those beside it",
+    "notes": "Nothing about the source needed a remark",
+    "pattern_takes_whole_series": "The pattern takes every shard of its series",
+}
 
 _ABSENT = -1
 _MOST_RELISTED = 100_000  # Shared files of kept partitions: 100 requests. `verify` checks them all.
 _FILL_SPLIT = "Restore its rows, or take its files out of the source."
 
 
+def descriptions(kind: KindInfo) -> dict[str, str]:
+    """Return what each built-in check of this kind promises, by the check's name."""
+    return {**CHECKS, **WARNINGS, **kind.checks, **kind.warnings}
+
+
 def notes(plan: Plan) -> list[str]:
-    told = list(dict.fromkeys(n for item in plan.incoming.values() for n in item.survey.notes))
+    told = list(dict.fromkeys(n for item in plan.incoming.values() for n in item.notes))
     found = {
         shard.source_split for item in plan.incoming.values() for shard in item.partition.shards
     }
     if "validation" in found and plan.split_map["validation"] == "test" and not plan.options.split:
+        kept_name = {"validation": "validation"}
         told.append(
             "The source's validation split is published as test. "
-            "To keep its name, give --split validation=validation."
+            f"To keep its name, give {option('split', kept_name)}."
         )
     if len(plan.partitions) > 1 and not plan.partitions[0].name:
         told.append(
             f"The version also holds the rows published from {plan.partitions[0].source} without "
-            "--partition. If the partitions repeat those, remove them with: "
+            f"{option('partition')}. If the partitions repeat those, remove them with: "
             f"shardmill drop {plan.dataset.root} ''"
         )
     return told
 
 
 def notes_check(plan: Plan) -> list[Check]:
-    """Only for a run that asks to fail on them."""
+    """Make the notes a check, for a run that asks to fail on them."""
     rows = [{"note": note, "notes": 1} for note in notes(plan)] or [{"note": "", "notes": 0}]
     check = Check(
         NOTES,
         Table.of(NOTES, rows),
         between("notes", 0, 0),
         lambda row: str(row["note"]),
-        f"If that is meant, leave out --fail-on {NOTES}.",
+        f"If that is meant, leave out {option('fail_on', [NOTES])}.",
     )
     return [check] if NOTES in plan.options.fail_on else []
 
 
 def rejected_from_sources(plan: Plan, output: Output) -> dict[str, Counter[str]]:
-    """The faulty rows, by incoming partition and check."""
+    """Count the faulty rows, by incoming partition and check."""
     found = {name: Counter[str]() for name in plan.incoming}
     for (partition, _, check), rows in output.rejected_counts.items():
         if partition in found and check != DROPPED:
@@ -82,7 +106,7 @@ def source_checks(plan: Plan) -> list[Check]:
     rows: Counter[tuple[str, str]] = Counter()
     for item in plan.incoming.values():
         for shard in item.partition.shards:
-            rows[item.source.location, shard.source_split] += shard.rows
+            rows[item.listing.location, shard.source_split] += shard.rows
     twins = defaultdict(list)
     for placed in plan.shards:
         twins[placed.shard.key].append(place(placed.partition, placed.shard.name))
@@ -127,18 +151,19 @@ def _usual_splits(plan: Plan) -> list[Check]:
         Table.of("partition_splits", rows),
         between("present", 1, 1),
         lambda row: f"Partition {row['name']} has no {row['split']} split, as those beside it do.",
-        "Check that its source is complete. If that is meant, give --allow-shrink.",
+        "Check that its source is complete. "
+        f"If that is meant, give {option('allow_shrink', True)}.",
         warning=True,
     )
     return [check] if rows and not plan.options.allow_shrink else []
 
 
 def rejection_checks(plan: Plan, output: Output, name: str, by_check: Counter[str]) -> list[Check]:
-    """Of the incoming partition `name`."""
+    """Check the rejected rows of the incoming partition `name` against the limit."""
     total, allowed = by_check.total(), plan.rejections_allowed(name)
     faulty = (pc.field("partition") == name) & (pc.field("check") != DROPPED)
     own = output.rejected.filter(faulty) if total else output.rejected
-    source, of = plan.incoming[name].source, f" of partition {name}" if name else ""
+    source, of = plan.incoming[name].listing, f" of partition {name}" if name else ""
 
     def examples(rows: pa.Table, found: int, joint: str) -> str:
         lines = [
@@ -158,7 +183,7 @@ def rejection_checks(plan: Plan, output: Output, name: str, by_check: Counter[st
         )
 
     overall = Table.of("rejections", [{"rejected": total, "allowed": allowed}])
-    checks = [cause(name, remedy) for name, remedy in plan.kind.rejections.items()]
+    checks = [cause(name, remedy) for name, remedy in plan.kind.rejections().items()]
     checks.append(
         Check(
             "rejected_within_limit",
@@ -167,7 +192,7 @@ def rejection_checks(plan: Plan, output: Output, name: str, by_check: Counter[st
             lambda _: (
                 f"{count(total, 'row')}{of} cannot be published, and the limit is {allowed:,}."
             ),
-            f"To publish without them, give --max-rejected {total}.",
+            f"To publish without them, give {option('max_rejected', total)}.",
         )
     )
     if total <= allowed:
@@ -216,7 +241,7 @@ def output_checks(plan: Plan, output: Output) -> list[Check]:
                 f"{row['shard']} has {count(row['source_rows'], 'row')}, "
                 f"but {row['found']:,} were published or rejected."
             ),
-            "Copy the shard again, and run with --rebuild.",
+            f"Copy the shard again, and run with {option('rebuild', True)}.",
         ),
         *([not_all_rejected] if kept else []),
         *_storage_check(plan, output),
@@ -226,7 +251,7 @@ def output_checks(plan: Plan, output: Output) -> list[Check]:
 def _storage_check(plan: Plan, output: Output) -> list[Check]:
     manifest = output.manifest.select(["partition", "path", "size"])
     own = manifest.filter(pc.field("partition").isin(pa.array(plan.incoming, pa.string())))
-    if plan.layout == "shared" and len(manifest) - len(own) > _MOST_RELISTED:
+    if plan.layout.is_shared and len(manifest) - len(own) > _MOST_RELISTED:
         manifest = own
     if not len(manifest):
         return []
@@ -236,7 +261,7 @@ def _storage_check(plan: Plan, output: Output) -> list[Check]:
         *paths,
         *(
             f"{plan.folder}/{name}"
-            for name in (*filenames.DOCUMENTS, *plan.documents, *output.documents)
+            for name in (*filenames.DOCUMENTS, *output.stored, *output.documents)
         ),
     }
     # Only a tree is read by listing it, so only there does a stray file become a sample.
@@ -260,13 +285,14 @@ def _storage_check(plan: Plan, output: Output) -> list[Check]:
         Table("files", pa.table(files)),
         equal("size", "stored_size", "bytes"),
         explain,
-        "Delete stray files. To remake the others, publish their partition with --rebuild.",
+        "Delete stray files. "
+        f"To remake the others, publish their partition with {option('rebuild', True)}.",
     )
     return [check]
 
 
 def shrink_checks(plan: Plan, output: Output, head: Version) -> list[Check]:
-    """Against the newest version, under today's split names so that a renaming is no loss."""
+    """Compare with the newest version, under today's split names so that a renaming is no loss."""
     if plan.options.allow_shrink:
         return []
     published = totals(
@@ -281,7 +307,7 @@ def shrink_checks(plan: Plan, output: Output, head: Version) -> list[Check]:
 
     dropped = sum(rows for (*_, check), rows in output.rejected_counts.items() if check == DROPPED)
     cause = (
-        f"--drop-leaked took out {count(dropped, 'row')}: look at them in the report."
+        f"{option('drop_leaked')} took out {count(dropped, 'row')}: look at them in the report."
         if dropped
         else "Check that the source is complete."
     )
@@ -299,7 +325,7 @@ def shrink_checks(plan: Plan, output: Output, head: Version) -> list[Check]:
                 f"{row['split']} had {count(row['before'], 'row')} "
                 f"in version {head.number}, and now has {row['rows']:,}."
             ),
-            f"{cause} If the loss is meant, give --allow-shrink.",
+            f"{cause} If the loss is meant, give {option('allow_shrink', True)}.",
             warning,
         )
         return [found] if rows_by_split else []

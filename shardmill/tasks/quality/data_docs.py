@@ -20,8 +20,8 @@ from great_expectations.expectations.expectation_configuration import Expectatio
 
 from shardmill._errors import StorageError, UsageError
 from shardmill.store.reports import StoredReport
+from shardmill.tasks.model.gate_results import CheckResult, Report
 from shardmill.tasks.quality.suites import ONE_AT_A_TIME, new_context
-from shardmill.tasks.report.results import CheckResult, Report
 
 _SITE = "shardmill"
 

@@ -2,8 +2,8 @@
 
 import json
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
 from difflib import get_close_matches
 from typing import Any
 
@@ -13,9 +13,11 @@ from shardmill._errors import SourceError
 from shardmill.storage.locations import open_file
 from shardmill.store import filenames
 from shardmill.tasks.model.checks import Check, Table, equal, place
-from shardmill.tasks.model.kind import Kind, Output, Plan
-from shardmill.tasks.model.metadata import describe, row_counts, source_rows
-from shardmill.tasks.sources.listing import Source, read_json_object
+from shardmill.tasks.model.kind import Draft
+from shardmill.tasks.model.metadata import describe, row_counts
+from shardmill.tasks.model.plan import KindInfo, Output
+from shardmill.tasks.sources.documents import read_json_object
+from shardmill.tasks.sources.listing import FileListing
 from shardmill.tasks.sources.splits import standard_name
 
 Path = tuple[str, ...]
@@ -31,7 +33,7 @@ class Expected:
     fields: dict[str, Any]
 
 
-def read_expected(kind: Kind, source: Source, location: str | None) -> Expected | None:
+def read_expected(kind: KindInfo, source: FileListing, location: str | None) -> Expected | None:
     known = ["kind", "splits", "total_train_samples", "total_test_samples", *kind.metadata_keys]
     if location is not None:
         storage, file = open_file(location)
@@ -54,17 +56,19 @@ def read_expected(kind: Kind, source: Source, location: str | None) -> Expected 
     return Expected(url, usable)
 
 
-def expectation_checks(plan: Plan, output: Output, name: str, expected: Expected) -> list[Check]:
-    """Of the incoming partition `name`."""
-    incoming = plan.incoming[name]
-    alone = replace(plan, incoming={name: incoming}, partitions=[incoming.partition])
+def expectation_checks(draft: Draft, output: Output, name: str, expected: Expected) -> list[Check]:
+    """Compare the incoming partition `name` with the figures that were expected of it."""
+    split_map, partition = draft.plan.split_map, draft.plan.incoming[name].partition
+    source_rows = dict.fromkeys(draft.plan.splits_of([partition]), 0)
+    for shard in partition.shards:
+        source_rows[split_map[shard.source_split]] += shard.rows
     manifest = output.manifest.filter(pc.field("partition") == name)
-    published = dict(_leaves(describe(alone, manifest)))
-    in_source = dict(_leaves(row_counts(source_rows(alone)) | plan.kind.source_counts(alone)))
+    published = dict(_leaves(describe(draft, [partition], manifest, output.stored)))
+    in_source = dict(_leaves(row_counts(source_rows) | draft.inspector.source_counts(partition)))
 
     rows = []
     for written, value in _leaves(expected.fields):
-        path = _under_published_names(written, alone)
+        path = _under_published_names(written, source_rows, split_map)
         is_count = path[0] in _BY_SPLIT or _TOTAL.fullmatch(path[0])
         found = published.get(path, 0 if is_count else None)
         if is_count and type(value) is int:
@@ -94,11 +98,13 @@ def _leaves(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
         yield path, int(value) if isinstance(value, float) and value.is_integer() else value
 
 
-def _under_published_names(path: Path, plan: Plan) -> Path:
+def _under_published_names(
+    path: Path, splits: Collection[str], split_map: Mapping[str, str]
+) -> Path:
     """A file may say `validation` for the split that is published as `test`."""
 
     def published(split: str) -> str:
-        return split if split in plan.splits else plan.split_map.get(standard_name(split), split)
+        return split if split in splits else split_map.get(standard_name(split), split)
 
     if total := _TOTAL.fullmatch(path[0]):
         return (f"total_{published(total[1])}_samples", *path[1:])
@@ -108,7 +114,7 @@ def _under_published_names(path: Path, plan: Plan) -> Path:
 
 
 def _first_difference(key: str, expected: Any, found: Any) -> tuple[str, Any, Any]:
-    """Of two long lists, the one item that is worth showing."""
+    """Reduce two long lists to the first item in which they differ."""
     if not (isinstance(expected, list) and isinstance(found, list)):
         return key, expected, found
     for index, (left, right) in enumerate(zip(expected, found, strict=False)):

@@ -13,20 +13,21 @@ import pyarrow.compute as pc
 from shardmill._errors import QualityError, StorageError
 from shardmill._words import count
 from shardmill.store import filenames
-from shardmill.store.manifest import encode_table, read_files
+from shardmill.store.manifest import ORIGIN_FIELDS, encode_table, read_files
 from shardmill.store.records import digest
 from shardmill.store.versions import Version
 from shardmill.tasks.model.checks import Check, Table, between, merged
 from shardmill.tasks.model.drift import comparisons
-from shardmill.tasks.model.kind import Output, Plan
+from shardmill.tasks.model.gate_results import CheckResult, Report
+from shardmill.tasks.model.kind import Draft
+from shardmill.tasks.model.options import CommonOptions
+from shardmill.tasks.model.plan import Output, Plan
 from shardmill.tasks.model.progress import Progress
-from shardmill.tasks.model.user_suites import own_expectations
-from shardmill.tasks.options import Options
+from shardmill.tasks.model.user_suites import user_expectations
 from shardmill.tasks.quality import common
 from shardmill.tasks.quality.expect import Expected, expectation_checks
 from shardmill.tasks.quality.tables import tables_for_suites
 from shardmill.tasks.report.render import render
-from shardmill.tasks.report.results import CheckResult, Report
 
 _SUITES = "shardmill.tasks.quality.suites"
 
@@ -43,69 +44,71 @@ def start_loading() -> None:
     threading.Thread(target=load, name="shardmill-import").start()
 
 
-def check_source(plan: Plan, progress: Progress) -> None:
+def check_source(draft: Draft, progress: Progress) -> None:
     """Fail now, not after converting, if the sources alone already break a check."""
-    checks = _prepared(plan, _source_checks(plan))
+    checks = _prepared(draft.plan, _source_checks(draft))
     if any(check.looks_failed() and not check.warning for check in checks):
-        _enforce(plan, checks, None, progress)
-    check_suites(plan.options)
+        _enforce(draft, checks, None, progress)
+    check_suites(draft.plan.options)
 
 
-def check_suites(options: Options) -> None:
+def check_suites(options: CommonOptions) -> None:
     if options.suite:
         from shardmill.tasks.quality.user_suites import compile_all
 
-        compile_all(own_expectations(options.suite))
+        compile_all(user_expectations(options.suite))
 
 
 def check_output(
-    plan: Plan,
+    draft: Draft,
     output: Output,
     head: Version | None,
     expected: Mapping[str, Expected],
     progress: Progress,
     before: Version | None = None,
 ) -> Report:
-    """`expected` is by partition. Without a `head` to follow, drift is against `before`."""
-    checks, within_limit, own = _source_checks(plan), True, []
+    """Run every check, and raise a `QualityError` if one fails.
+
+    `expected` is by partition. Without a `head` to follow, drift is measured against `before`.
+    """
+    plan = draft.plan
+    checks, within_limit, own = _source_checks(draft), True, []
     for name, by_check in common.rejected_from_sources(plan, output).items():
         checks += common.rejection_checks(plan, output, name, by_check)
         within_limit &= by_check.total() <= plan.rejections_allowed(name)
     checks += common.output_checks(plan, output)
     checks += common.shrink_checks(plan, output, head) if head else []
     for name in filter(expected.__contains__, plan.incoming):
-        checks += expectation_checks(plan, output, name, expected[name])
+        checks += expectation_checks(draft, output, name, expected[name])
     if len(output.manifest):
         pairs = comparisons(output.manifest, plan.incoming, head or before)
-        later = [
-            *plan.kind.output_checks(plan, output),
-            *plan.kind.drift_checks(plan, output, pairs),
-        ]
+        later = draft.inspector.output_checks(output, pairs)
         # Other failures would only repeat, less clearly, that too many rows were left out.
         checks += [check for check in later if within_limit or check.warning]
-        own = _own_results(plan, output) if within_limit else []
-    return _enforce(plan, _prepared(plan, checks), output, progress, own)
+        own = _user_results(plan, output) if within_limit else []
+    return _enforce(draft, _prepared(plan, checks), output, progress, own)
 
 
-def _own_results(plan: Plan, output: Output) -> list[CheckResult]:
+def _user_results(plan: Plan, output: Output) -> list[CheckResult]:
     if not plan.options.suite:
         return []
-    from shardmill.tasks.quality.user_suites import evaluate_own
+    from shardmill.tasks.quality.user_suites import evaluate_users
 
-    own = own_expectations(plan.options.suite)
-    results = evaluate_own(own, tables_for_suites(plan, output))
+    own = user_expectations(plan.options.suite)
+    results = evaluate_users(own, tables_for_suites(plan, output))
     return [replace(r, warning=False) if r.name in plan.options.fail_on else r for r in results]
 
 
 def check_published(
-    plan: Plan,
+    draft: Draft,
     version: Version,
     before: Version | None,
     expected: Mapping[str, Expected],
     progress: Progress,
 ) -> tuple[Report, str | None]:
-    """Also return where the report was stored."""
-    manifest, rejected = read_files(version), version.table(filenames.REJECTED)
+    """Check a stored version again. Return the report, and where it was stored."""
+    schema = pa.schema([*ORIGIN_FIELDS, *draft.plan.kind.manifest, ("name", pa.string())])
+    manifest, rejected = read_files(version, schema), version.table(filenames.REJECTED)
     places = (rejected[name].to_pylist() for name in ("partition", "shard", "check"))
     output = Output(
         manifest=manifest,
@@ -113,18 +116,19 @@ def check_published(
         rejected_counts=Counter(zip(*places, strict=True)),
         metadata=version.metadata,
         empty_folders=version.build.empty_folders,
+        stored=version.build.sha256,
         documents={},
-        tables=plan.kind.study(plan, manifest, version.metadata),
+        tables=draft.describer.tables(manifest, version.metadata),
     )
-    report = check_output(plan, output, None, expected, progress, before)
-    return report, keep_report(plan, report, output)
+    report = check_output(draft, output, None, expected, progress, before)
+    return report, keep_report(draft, report, output)
 
 
-def _source_checks(plan: Plan) -> list[Check]:
-    surveyed = (check for item in plan.incoming.values() for check in item.survey.checks)
+def _source_checks(draft: Draft) -> list[Check]:
+    plan = draft.plan
     return [
-        *surveyed,
-        *plan.kind.plan_checks(plan),
+        *(check for item in plan.incoming.values() for check in item.checks),
+        *draft.inspector.plan_checks(),
         *common.source_checks(plan),
         *common.notes_check(plan),
     ]
@@ -137,7 +141,7 @@ def _prepared(plan: Plan, checks: Sequence[Check]) -> list[Check]:
 
 
 def run_checks(checks: Sequence[Check]) -> list[CheckResult]:
-    """The results, and last a check that each of them really examined its whole table."""
+    """Run the checks, and then one more: that each really examined its whole table."""
     from shardmill.tasks.quality.suites import evaluate
 
     results = evaluate(checks)
@@ -154,15 +158,19 @@ def run_checks(checks: Sequence[Check]) -> list[CheckResult]:
 
 
 def _enforce(
-    plan: Plan,
+    draft: Draft,
     checks: Sequence[Check],
     output: Output | None,
     progress: Progress,
     own: Sequence[CheckResult] = (),
 ) -> Report:
-    options = plan.options
+    plan = draft.plan
+    options, described = plan.options, common.descriptions(plan.kind)
+    results = [
+        replace(r, description=r.description or described[r.name]) for r in run_checks(checks)
+    ]
     report = Report(
-        results=[*run_checks(checks), *own],
+        results=[*results, *own],
         notes=common.notes(plan),
         options={
             "partitions": [name for name in plan.incoming if name],
@@ -170,7 +178,7 @@ def _enforce(
             "max_rejected": str(options.max_rejected),
             "allow_shrink": options.allow_shrink,
             "fail_on": sorted(options.fail_on),
-            "drop_leaked": options.drop_leaked,
+            **draft.inspector.recorded_options(),
             "silence": sorted(options.silence),
         },
     )
@@ -178,7 +186,7 @@ def _enforce(
     progress.checked(report, output.rejected.filter(from_sources) if output else None)
     if not report.failures:
         return report
-    location = keep_report(plan, report, output)
+    location = keep_report(draft, report, output)
     lines = ["The quality gate failed, so nothing was published."]
     for failure in report.failures:
         lines += ["", f"{failure.name}:", *(f"  {line}" for line in failure.lines())]
@@ -187,21 +195,22 @@ def _enforce(
     raise QualityError("\n".join(lines), checks=list(names), report=location)
 
 
-def keep_report(plan: Plan, report: Report, output: Output | None) -> str | None:
+def keep_report(draft: Draft, report: Report, output: Output | None) -> str | None:
     """Store a report that no version holds, and return its location."""
+    plan = draft.plan
     if plan.options.dry_run:
         return None
-    suites = [item.content for item in own_expectations(plan.options.suite)]
+    suites = [item.content for item in user_expectations(plan.options.suite)]
     # With the options in its name, a failure's link does not come to show another run's pass.
     folder = f"{filenames.REPORTS}/{digest(plan.build, report.options, suites)}"
     tables = {filenames.REJECTED: output.rejected} if output else {}
-    tables |= {filenames.DUPLICATES: output.tables.get("duplicates")} if output else {}
+    tables |= {f"{n}.parquet": output.tables[n] for n in plan.kind.stored_tables} if output else {}
     try:
         for name, table in tables.items():
-            if table is not None and len(table):
+            if len(table):
                 plan.dataset.write(f"{folder}/{name}", encode_table(table))
         plan.dataset.write(f"{folder}/{filenames.QUALITY}", report.encode())
-        plan.dataset.write(f"{folder}/{filenames.REPORT}", render(plan, report, output))
+        plan.dataset.write(f"{folder}/{filenames.REPORT}", render(draft, report, output))
     except StorageError:
         return None  # The failed checks matter more than where their report went.
     return plan.dataset.url(f"{folder}/{filenames.REPORT}")

@@ -21,7 +21,7 @@ from great_expectations.data_context.types.base import (
 from great_expectations.expectations.expectation_configuration import ExpectationConfiguration
 
 from shardmill.tasks.model.checks import Check
-from shardmill.tasks.report.results import SHOWN_ROWS, CheckResult
+from shardmill.tasks.model.gate_results import SHOWN_ROWS, CheckResult
 
 # Making a context replaces the library's process-wide current one.
 ONE_AT_A_TIME = threading.Lock()

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill.store.manifest import row_ranges
-from shardmill.tasks.model.kind import Output, Plan
+from shardmill.tasks.model.plan import Output, Plan
 
 COMMON_TABLES = ("manifest", "splits", "partitions", "rejected")
 

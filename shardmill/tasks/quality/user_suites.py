@@ -16,9 +16,9 @@ from great_expectations.util import convert_to_json_serializable
 
 from shardmill._errors import UsageError
 from shardmill._words import count, cut_short, figure, some
-from shardmill.tasks.model.user_suites import OwnExpectation
+from shardmill.tasks.model.gate_results import CheckResult
+from shardmill.tasks.model.user_suites import UserExpectation
 from shardmill.tasks.quality.suites import ONE_AT_A_TIME, RESULT_FORMAT, batch_definition
-from shardmill.tasks.report.results import CheckResult
 
 _MAY_BE_EMPTY = ("rejected", "duplicates")  # Any other has rows, or the expectation cannot fail.
 _IDENTIFYING = ("name", "split", "partition", "shard", "row", "label", "column")
@@ -29,12 +29,12 @@ _SAID_BY_CLASSES = (*_COLUMN_ARGUMENTS, "min_value", "max_value", "value", "rege
 _LONGEST_TEXT = 300
 
 
-def compile_all(own: Sequence[OwnExpectation]) -> list[Any]:
+def compile_all(own: Sequence[UserExpectation]) -> list[Any]:
     """One by one, since a suite would only log an invalid one and go on without it."""
     return [_compiled(item) for item in own]
 
 
-def _compiled(item: OwnExpectation) -> Any:
+def _compiled(item: UserExpectation) -> Any:
     known = list_registered_expectation_implementations()
     if item.type not in known:
         close = get_close_matches(item.type, known, n=1)
@@ -52,8 +52,8 @@ def _compiled(item: OwnExpectation) -> Any:
         raise UsageError(f"{item.where} is not valid: {problem}. Correct its kwargs.") from error
 
 
-def evaluate_own(
-    own: Sequence[OwnExpectation], tables: Mapping[str, pa.Table]
+def evaluate_users(
+    own: Sequence[UserExpectation], tables: Mapping[str, pa.Table]
 ) -> list[CheckResult]:
     results, frames = [], {name: tables[name].to_pandas() for name in {i.table for i in own}}
     with ONE_AT_A_TIME:
@@ -64,7 +64,7 @@ def evaluate_own(
     return results
 
 
-def _evaluate(item: OwnExpectation, expectation: Any, batch: Any, table: pa.Table) -> CheckResult:
+def _evaluate(item: UserExpectation, expectation: Any, batch: Any, table: pa.Table) -> CheckResult:
     def validate(one: Any) -> Any:
         suite = gx.ExpectationSuite(name="own", expectations=[one])
         options = {"result_format": dict(RESULT_FORMAT), "expectation_parameters": item.parameters}
@@ -96,7 +96,7 @@ def _error_in(answer: Any) -> str | None:
 
 
 def _result(
-    item: OwnExpectation,
+    item: UserExpectation,
     table: pa.Table,
     found: Mapping[str, Any],
     success: bool,
@@ -155,7 +155,7 @@ def _observed(found: Mapping[str, Any], success: bool) -> str:
     return ", ".join(said) or ("as expected" if success else "no such value")
 
 
-def _expected(item: OwnExpectation) -> str:
+def _expected(item: UserExpectation) -> str:
     given = {k: v for k, v in item.arguments.items() if k not in _NOT_EXPECTED and v is not None}
     said = ", ".join(f"{key} {_text(value)}" for key, value in given.items())
     return said or item.type.removeprefix("expect_").replace("_", " ")

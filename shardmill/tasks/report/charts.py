@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardmill._words import percent
-from shardmill.tasks.report.widgets import Chart
+from shardmill.tasks.model.widgets import Chart
 
 BINS = 24
 

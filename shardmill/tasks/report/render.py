@@ -17,17 +17,18 @@ from shardmill._words import count, cut_short, plain, size_text, some
 from shardmill.store.diff import Outline, change_text, compare
 from shardmill.store.records import now
 from shardmill.tasks.model.checks import place
-from shardmill.tasks.model.kind import Output, Plan
-from shardmill.tasks.quality.meanings import MEANINGS
-from shardmill.tasks.report.results import NOTES, STATES, Report
-from shardmill.tasks.report.widgets import Bar, Grid, Section
+from shardmill.tasks.model.gate_results import NOTES, STATES, Report
+from shardmill.tasks.model.kind import Draft
+from shardmill.tasks.model.plan import Output, Plan
+from shardmill.tasks.model.widgets import Bar, Grid, Section
 
 _LONGEST_TEXT = 2000
 _SHOWN_CHANGES = 100  # Of each topic.
 _SHOWN_REJECTED = 100
 
 
-def render(plan: Plan, report: Report, output: Output | None) -> bytes:
+def render(draft: Draft, report: Report, output: Output | None) -> bytes:
+    plan = draft.plan
     head, failed = plan.head, len(report.failures)
     is_recheck = head is not None and head.entry.build == plan.build
     number = (head.number if head else 0) + (not is_recheck)
@@ -41,11 +42,11 @@ def render(plan: Plan, report: Report, output: Output | None) -> bytes:
             f"Version {number} was checked again." if is_recheck else f"This is version {number}."
         )
 
-    sections = [_changes(plan, output)] if plan.is_versioned and not is_recheck else []
+    sections = [_changes(draft, output)] if plan.is_versioned and not is_recheck else []
     if output and len(output.rejected):
         sections.append(_rejected(output))
     if output and len(output.manifest):
-        sections += plan.kind.sections(plan, output)
+        sections += draft.inspector.sections(output)
     root = plan.dataset.root if plan.is_versioned else plan.dataset.root.rpartition("/")[0]
     page = _template().render(
         name=root.rpartition("/")[2],
@@ -58,7 +59,6 @@ def render(plan: Plan, report: Report, output: Output | None) -> bytes:
         tally=", ".join(
             count(n, s) if s == "warning" else f"{n} {s}" for s in STATES if (n := states[s])
         ),
-        meanings=MEANINGS,
         sections=sections,
         footer=f"shardmill {__version__}, build {plan.build}",
     )
@@ -86,12 +86,13 @@ def _facts(plan: Plan, output: Output | None) -> dict[str, str]:
     return {name: value for name, value in facts.items() if value}
 
 
-def _changes(plan: Plan, output: Output | None) -> Section:
+def _changes(draft: Draft, output: Output | None) -> Section:
+    plan = draft.plan
     if plan.head is None:
         return Section("Changes", "There is no earlier version.")
     if output is None:
         return Section("Changes", "The run stopped before converting, so nothing was compared.")
-    new = Outline(plan.as_build([], {}), output.metadata, output.rejected_counts.total())
+    new = Outline(draft.as_build([], {}), output.metadata, output.rejected_counts.total())
     grids, names = [], output.metadata.get("class_names", [])
 
     def named(found: re.Match[str]) -> str:

@@ -1,13 +1,12 @@
-"""The files of a source: a folder, one file, or a pattern."""
+"""List the files of a source, which may be a folder, one file or a pattern."""
 
 import glob
-import json
 import os
+import posixpath
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 from fsspec.utils import glob_translate
 
@@ -16,7 +15,14 @@ from shardmill.storage.base import FileInfo, Storage
 from shardmill.storage.locations import key_inside, open_storage
 from shardmill.storage.names import is_hidden, natural_order
 
-MAX_JSON_BYTES = 128 * 2**20
+SPARK_AT_WORK = "_temporary"  # The folder of a job that has not finished.
+IMAGE_EXTENSIONS = (
+    *(".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".ppm", ".pgm"),
+    *(".tif", ".tiff", ".webp", ".gif", ".avif"),
+)
+_NO_DATA = re.compile(
+    r"(?i)(readme|licen[cs]e|(md5|sha[0-9]*)sums|vocabulary).*|.*\.(md|json|ya?ml|py|sh|md5|sha[0-9]+|crc)"
+)
 
 
 class NotArrivedError(SourceError):
@@ -24,13 +30,15 @@ class NotArrivedError(SourceError):
 
 
 class StillWrittenError(NotArrivedError):
-    """It holds some, and more is on its way."""
+    """The source holds some data, and more is on its way."""
 
 
 @dataclass(frozen=True)
-class Source:
-    location: str  # As it was given.
-    storage: Storage  # Of its folder.
+class FileListing:
+    """The files of a source, as they were when it was listed."""
+
+    location: str  # As the user gave it.
+    storage: Storage  # Rooted at the source's folder.
     files: dict[str, FileInfo]  # By key, in natural order.
     is_selection: bool = False  # The user picked these files, so a series may be partial.
     hidden: tuple[FileInfo, ...] = ()  # No data, but they may show that a writer is at work.
@@ -43,7 +51,7 @@ class Source:
         return self.storage.url(key)
 
     def find(self, key: str) -> FileInfo | None:
-        """Any file under its folder, whether or not it is hidden or was picked."""
+        """Find any file under the source's folder, even one that is hidden or was not picked."""
         found = self.files.get(key) or self._hidden_by_key.get(key)
         return found or (self.storage.stat(key) if self.is_selection else None)
 
@@ -52,16 +60,7 @@ class Source:
         return {file.key: file for file in self.hidden}
 
 
-@dataclass(frozen=True)
-class SourceShard:
-    name: str
-    split: str
-    files: tuple[FileInfo, ...]  # Its output depends on these, and on `linked`.
-    linked: tuple[FileInfo, ...] = ()  # Those that its rows name, which may be millions.
-    details: Any = field(default=None, compare=False)  # For its kind's own use.
-
-
-def list_source(storage: Storage, destination: Storage) -> Source:
+def list_source(storage: Storage, destination: Storage) -> FileListing:
     location = storage.root
     _check_name(location)
     if storage.stat("") is not None:
@@ -74,7 +73,7 @@ def list_source(storage: Storage, destination: Storage) -> Source:
         if not found and (split := _split_pattern(location, marks)):
             storage, is_selection = open_storage(split[0]), True
             found = _outside(destination, storage, _matching(storage, split[1]))
-    files = [file for file in found if not is_hidden(file.key)]
+    files = [file for file in found if not _is_hidden(file.key)]
     if not files:
         raise NotArrivedError(f"{location} does not exist or holds no files. Check the location.")
     for file in files:
@@ -85,7 +84,20 @@ def list_source(storage: Storage, destination: Storage) -> Source:
             )
     ordered = {file.key: file for file in sorted(files, key=lambda f: natural_order(f.key))}
     hidden = sorted((file for file in found if file.key not in ordered), key=lambda f: f.key)
-    return Source(location, storage, ordered, is_selection, tuple(hidden))
+    return FileListing(location, storage, ordered, is_selection, tuple(hidden))
+
+
+def _is_hidden(key: str) -> bool:
+    # Hadoop hides names that start with `_`, but cameras write _DSC0001.JPG.
+    is_picture = key.lower().endswith(IMAGE_EXTENSIONS) and SPARK_AT_WORK not in key
+    return is_hidden(key.replace("_", "-") if is_picture else key)
+
+
+def passed_over(listing: FileListing, used: Iterable[FileInfo]) -> list[str]:
+    """Return the files that are not `used` and may hold data, unlike a README or a checksum."""
+    keys = {file.key for file in used}
+    others = (key for key in listing.files if key not in keys)
+    return [key for key in others if not _NO_DATA.fullmatch(posixpath.basename(key))]
 
 
 def _outside(destination: Storage, storage: Storage, files: Iterable[FileInfo]) -> list[FileInfo]:
@@ -126,49 +138,10 @@ def _check_name(url: str) -> None:
         raise SourceError(f"The name {url!r} is not UTF-8, so it cannot be recorded. Rename it.")
 
 
-def _single_file(storage: Storage) -> Source:
+def _single_file(storage: Storage) -> FileListing:
     folder, _, name = storage.root.rpartition("/")
     parent = open_storage(folder or "/")
     file = parent.stat(name)
     if file is None:
         raise parent.changed_while_read(name)
-    return Source(parent.url(name), parent, {name: file}, is_selection=True)
-
-
-def what_it_is(storage: Storage, file: FileInfo) -> str | None:
-    """Completes "the file ...", if it is what a failed download leaves in place of data."""
-    head = storage.read_range(file.key, 0, min(file.size, 64))
-    if not head:
-        return "is empty"
-    if head.startswith(b"version https://git-lfs"):
-        return "is a Git LFS pointer, not the data: `git lfs pull` fetches that"
-    if re.match(rb"(\xef\xbb\xbf)?\s*<[!?a-zA-Z][a-zA-Z-]", head):
-        return "is a web page, not the data: its download failed"
-    return None
-
-
-def read_json_object(storage: Storage, file: FileInfo) -> dict[str, Any]:
-    url = storage.url(file.key)
-    if file.size > MAX_JSON_BYTES:
-        raise SourceError(
-            f"{url} is over the limit of {MAX_JSON_BYTES:,} bytes for a metadata file. "
-            "Check the path."
-        )
-
-    def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        fields: dict[str, Any] = {}
-        for key, value in pairs:
-            if key in fields and fields[key] != value:
-                raise SourceError(f"{url} gives {key!r} twice, with two values. Remove one.")
-            fields[key] = value
-        return fields
-
-    try:
-        data = storage.read_range(file.key, 0, file.size, file.stamp)
-        fields = json.loads(data, object_pairs_hook=without_repeats)
-    except (ValueError, RecursionError) as error:
-        problem = what_it_is(storage, file) or f"is not valid JSON: {error}"
-        raise SourceError(f"{url} {problem}. Correct the file.") from error
-    if not isinstance(fields, dict):
-        raise SourceError(f'{url} must hold one JSON object, like {{"key": 1}}. Correct the file.')
-    return fields
+    return FileListing(parent.url(name), parent, {name: file}, is_selection=True)

@@ -8,6 +8,7 @@ from PIL import Image
 
 from shardmill import DatasetError, LoaderError, UsageError, publish
 from shardmill.loaders import Loader, create_transforms, mix, open_dataset
+from shardmill.tasks.model.parts import PartSizes
 from tests.support.datasets import plain
 from tests.support.reading import assert_same_rows
 from tests.support.sources import (
@@ -125,9 +126,9 @@ def test_a_source_that_was_read_still_works_after_a_fork_or_pickling(place, publ
 
 
 def test_a_criteo_epoch_too_large_for_one_window_gives_each_row_once_and_reads_it_once(
-    disk, monkeypatch
+    disk, monkeypatch, inject
 ):
-    monkeypatch.setattr("shardmill.tasks.clicks.schema.PART_ROWS", 300_000)
+    inject(sizes=PartSizes(records=300_000))
     count = 2_300_000
     rows = {name: np.resize(v, (count, *v.shape[1:])) for name, v in criteo_rows(0).items()}
     rows["category"][:, 3] = np.arange(count)

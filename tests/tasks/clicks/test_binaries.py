@@ -153,7 +153,7 @@ def test_dense_values_at_or_below_minus_three_fail_unless_clipped(disk):
     dense = ROWS["dense"].copy()
     dense[3, :2] = -3, -1000
     write_split(disk / "raw", ROWS | {"dense": dense})
-    assert "--clip-dense" in gate_failure(disk / "raw", disk / "data", "dense_is_finite")
+    assert "clip_dense=True" in gate_failure(disk / "raw", disk / "data", "dense_is_finite")
     result = publish(disk / "raw", disk / "data", clip_dense=True, check_with_tensorflow=True)
     assert_rows(read_rows(disk / "data"), expected(ROWS | {"dense": np.maximum(dense, -2)}))
     assert metadata(disk, result)["clipped_values"] == 2

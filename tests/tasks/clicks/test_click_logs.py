@@ -8,6 +8,7 @@ import pytest
 import shardmill
 from shardmill import SourceError, UsageError, publish
 from shardmill.loaders import open_dataset
+from shardmill.tasks.model.parts import PartSizes
 from tests.support.commands import cli
 from tests.support.logs import (
     HEADER,
@@ -67,10 +68,8 @@ FORMS = {
 
 
 @pytest.fixture
-def small_pieces(monkeypatch):
-    monkeypatch.setattr("shardmill.tasks.clicks.logs.PIECE_BYTES", 3000)
-    monkeypatch.setattr("shardmill.tasks.clicks.logs._READ_BYTES", 700)
-    monkeypatch.setattr("shardmill.tasks.clicks.schema.PART_ROWS", 17)
+def small_pieces(inject):
+    inject(sizes=PartSizes(text_bytes=3000, read_bytes=700, records=17))
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -201,12 +200,11 @@ def test_a_new_day_in_the_same_folder_reads_no_earlier_day(s3, proxy):
     assert_rows(read_rows(s3 / "data"), expected_rows(days[0] + days[1], numbering(*days)))
 
 
-def test_the_loser_of_a_race_converts_again_with_the_winners_ids(place, monkeypatch):
-    from tests.support.steps import before
+def test_the_loser_of_a_race_converts_again_with_the_winners_ids(place, steps):
 
     days = [log_rows(day) for day in range(2)]
     files = [(place / f"{day}.txt").write(log_text(rows)) for day, rows in enumerate(days)]
-    before(monkeypatch, "commit", lambda: publish(files[1], place / "data", partition="1"))
+    steps.before("commit", lambda: publish(files[1], place / "data", partition="1"))
     publish(files[0], place / "data", partition="0")
     assert_rows(read_rows(place / "data"), expected_rows(days[0] + days[1], numbering(*days[::-1])))
 

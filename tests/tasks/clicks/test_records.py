@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 from shardmill import SourceError, publish
-from shardmill.tasks.clicks.schema import PART_ROWS, even_bounds
+from shardmill.tasks.clicks.readers.base import even_bounds
+from shardmill.tasks.model.parts import PartSizes
 from tests.support.commands import python
 from tests.support.reading import assert_same_rows, manifest, metadata, read_with_tensorflow
 from tests.support.sources import VOCAB_SIZES, criteo_rows, write_criteo, write_split
@@ -64,9 +65,10 @@ def test_the_offset_index_points_at_every_1024th_record(disk):
 
 
 def test_parts_cover_more_rows_than_32_bits_count():
-    sizes = np.diff(even_bounds(5_000_000_001))
+    most = PartSizes().records
+    sizes = np.diff(even_bounds(5_000_000_001, most))
     assert sizes.sum() == 5_000_000_001
-    assert PART_ROWS * 0.99 < sizes.min() <= sizes.max() <= PART_ROWS
+    assert most * 0.99 < sizes.min() <= sizes.max() <= most
 
 
 def test_metadata_may_be_in_train_only_and_may_start_with_a_bom(disk):

@@ -1,16 +1,26 @@
 """`shardmill convert`."""
 
 import itertools
+import json
 import os
 from concurrent.futures import ThreadPoolExecutor
 
+import pyarrow as pa
 import pytest
 
 from shardmill import DatasetError, QualityError, SourceError, UsageError
 from shardmill import convert_parquet_to_imagenet_folder as convert
 from shardmill.storage.local import LocalStorage
 from tests.support.commands import cli
-from tests.support.sources import expected_tree, image_rows, shard, train_name, write_images
+from tests.support.sources import (
+    expected_tree,
+    image_rows,
+    parquet,
+    picture,
+    shard,
+    train_name,
+    write_images,
+)
 
 
 def source_with_validation(folder):
@@ -180,7 +190,7 @@ def test_later_calls_keep_the_test_split_that_val_file_chose(disk):
     write_images(disk / "source", others=["validation"])
     convert(disk / "source", disk / "tree", 0, 0, train_name(2))
     result = convert(disk / "source", disk / "tree")
-    assert (result.rows, "earlier --val_file" in result.warnings[0]) == (
+    assert (result.rows, "earlier `val_file`" in result.warnings[0]) == (
         {"train": 12, "test": 6},
         True,
     )
@@ -194,3 +204,60 @@ def test_a_range_goes_by_the_numbers_in_the_names(disk):
     with pytest.raises(SourceError, match="no train shard 1"):
         convert(disk / "source", disk / "tree", 0, 1)
     assert convert(disk / "source", disk / "tree", 2, 2).rows == {"train": 5}
+
+
+def write_table(disk, number, column, values):
+    images = [picture(10 * number + row) for row in range(len(values))]
+    (disk / "source" / train_name(number)).write(
+        parquet(pa.table({"image": images, column: values}))
+    )
+    return images
+
+
+def test_text_labels_keep_their_numbers_from_call_to_call(disk):
+    first = write_table(disk, 0, "label", ["fox", "cat"])
+    second = write_table(disk, 1, "label", ["fox", "ant"])
+    for number in (0, 1):
+        convert(disk / "source", disk / "tree", number, number)
+    rows = [*zip([*first, *second], [1, 0, 1, 2], strict=True)]
+    assert (disk / "tree").contents(".jpg") == expected_tree({"train": rows})
+    assert (disk / "tree/metadata.json").json()["class_names"] == ["cat", "fox", "ant"]
+
+
+def test_captions_of_every_call_stand_beside_their_images(place):
+    captions = {1: ["a cat", "two\nlines"], 0: ["", "猫"]}
+    expected = []
+    for number, texts in captions.items():
+        expected += zip(write_table(place, number, "caption", texts), texts, strict=True)
+        convert(place / "source", place / "tree", number, number)
+    lines = map(json.loads, (place / "tree/train/metadata.jsonl").read().splitlines())
+    found = [((place / "tree/train" / line["file_name"]).read(), line["text"]) for line in lines]
+    assert found == expected
+    # The last release would add numbered classes to such a tree, so it must say "upgrade".
+    log = place / "tree/.shardmill/_log"
+    assert (log / max(log.names())).json()["format_version"] == 2
+
+
+def test_a_csv_is_read_as_publish_reads_it(disk):
+    (disk / "source/a.jpg").write(picture(0))
+    (disk / "source/train.csv").write(b"image_path;label\na.jpg;cat\n")
+    convert(disk / "source", disk / "tree")
+    assert (disk / "tree").contents(".jpg") == {"train/class_000/img_00000.jpg": picture(0)}
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        (("label", [0, 1]), ("label", ["cat"])),
+        (("label", [0]), ("caption", ["a"])),
+        (("caption", ["a"]), ("label", [0])),
+    ],
+)
+def test_another_sort_of_label_cannot_join_a_tree(disk, first, second):
+    write_table(disk, 0, *first)
+    write_table(disk, 1, *second)
+    convert(disk / "source", disk / "tree", 0, 0)
+    before = (disk / "tree").contents(".jpg", "metadata.json")
+    with pytest.raises(DatasetError, match="another sort of label"):
+        convert(disk / "source", disk / "tree", 1, 1)
+    assert (disk / "tree").contents(".jpg", "metadata.json") == before

@@ -10,6 +10,7 @@ import pytest
 
 from shardmill import SourceError, publish
 from shardmill.loaders import Loader, open_dataset
+from shardmill.tasks.model.parts import PartSizes
 from tests.support.commands import cli, python
 from tests.support.reading import data_files, gate_failure, manifest, metadata, warned
 from tests.support.sources import parquet, picture, write_images
@@ -84,8 +85,8 @@ for folder in sys.argv[1:]:
 
 
 @pytest.mark.slow
-def test_hugging_faces_loader_opens_a_version_and_an_export(disk, monkeypatch):
-    monkeypatch.setattr("shardmill.tasks.images.tree._CAPTIONED_A_FOLDER", 3)
+def test_hugging_faces_loader_opens_a_version_and_an_export(disk, monkeypatch, inject):
+    inject(sizes=PartSizes(captioned_a_folder=3))
     (disk / "raw/test.csv").write(as_csv([HEADER, *ROWS[:2]]))
     source, _ = write(disk, FORMS["plain"], "train.csv")
     tree = publish(source, disk / "tree")

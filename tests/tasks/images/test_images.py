@@ -10,7 +10,8 @@ import pytest
 
 from shardmill import SourceError, publish
 from shardmill.storage.s3 import S3Storage
-from shardmill.tasks.images import part, tree
+from shardmill.tasks.images import part
+from shardmill.tasks.images.names import Names
 from tests.support.commands import python
 from tests.support.reading import images, manifest, metadata
 from tests.support.sources import (
@@ -58,7 +59,7 @@ def test_sorted_folder_order_is_label_order(disk, classes):
 
 
 def test_numbers_grow_past_five_digits():
-    assert tree.Names(10).of("train", 7, 123456, "jpg") == "train/class_007/img_123456.jpg"
+    assert Names(10).of("train", 7, 123456, "jpg") == "train/class_007/img_123456.jpg"
 
 
 def test_a_file_gets_its_true_extension_and_the_manifest_says_what_changed(disk):
@@ -97,9 +98,9 @@ def test_columns_that_cannot_be_told_are_named_by_options(disk):
     photos, labels = zip(*rows, strict=True)
     table = pa.table({"other": photos[::-1], "photo": photos, "id": range(6), "y": labels})
     (disk / "source/train.parquet").write(parquet(table))
-    with pytest.raises(SourceError, match=r"several possible image columns.*--image-column"):
+    with pytest.raises(SourceError, match=r"several possible image columns.*`image_column`"):
         publish(disk / "source", disk / "data")
-    with pytest.raises(SourceError, match=r"plainly a label.*id \(int64\).*--label-column"):
+    with pytest.raises(SourceError, match=r"plainly a label.*id \(int64\).*`label_column`"):
         publish(disk / "source", disk / "data", image_column="photo")
     result = publish(disk / "source", disk / "data", image_column="photo", label_column="y")
     assert images(disk, result) == expected_tree({"train": rows})
@@ -152,7 +153,7 @@ def test_a_dataset_inside_its_source_is_not_read_as_source(disk):
 
 @pytest.mark.parametrize("group_rows", [2, 10_000], ids=["row groups", "one row group"])
 def test_one_large_shard_is_decoded_on_several_threads(disk, monkeypatch, small_parts, group_rows):
-    monkeypatch.setattr("shardmill.tasks.images.kind.usable_cores", lambda: 2)
+    monkeypatch.setattr("shardmill.tasks.images.converter.usable_cores", lambda: 2)
     rows = image_rows(0, 130)
     (disk / "source/train.parquet").write(shard(rows, row_group_size=group_rows))
     together, original, met = threading.Barrier(2, timeout=60), part.prepare, threading.Event()

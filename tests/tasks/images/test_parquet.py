@@ -7,12 +7,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-import shardmill
 from shardmill import SourceError, publish
 from shardmill.loaders import open_dataset
 from tests.support.reading import data_files, gate_failure, images, manifest, metadata
 from tests.support.sources import IMAGE_CELL, expected_tree, image_rows, parquet, picture, shard
-from tests.support.steps import before
 
 ROWS = image_rows(0)
 IMAGES, LABELS = (list(column) for column in zip(*ROWS, strict=True))
@@ -115,8 +113,8 @@ def test_columns_are_found_under_any_name(disk, columns, features):
 def test_an_ambiguous_file_names_its_columns_and_the_option_that_settles_it(
     disk, columns, cause, option
 ):
-    places, flag = write(disk, table(**columns)), next(iter(option)).replace("_", "-")
-    with pytest.raises(SourceError, match=f"{cause}.*Its columns are: .*--{flag}"):
+    places, [name] = write(disk, table(**columns)), option
+    with pytest.raises(SourceError, match=f"{cause}.*Its columns are: .*`{name}`"):
         publish(*places)
     assert images(disk, publish(*places, **option)) == TREE
 
@@ -180,12 +178,12 @@ def test_text_labels_keep_their_numbers_when_classes_come_and_go(place, layout):
     assert named("猫", partition="later")[1] == [4, 5, 3, 1, 2, 3, 1]
 
 
-def test_racing_partitions_with_text_labels_agree_on_the_numbers(disk, monkeypatch):
+def test_racing_partitions_with_text_labels_agree_on_the_numbers(disk, steps):
     files = {
         name: (disk / f"{name}.parquet").write(parquet(table(image=IMAGES[:1], label=[name])))
         for name in "az"
     }
-    before(monkeypatch, "commit", lambda: publish(files["z"], disk / "data", partition="z"))
+    steps.before("commit", lambda: publish(files["z"], disk / "data", partition="z"))
     result = publish(files["a"], disk / "data", partition="a")
     assert metadata(disk, result)["class_names"] == ["z", "a"]
     assert [(row["partition"], row["name"][:15]) for row in manifest(disk, result)] == [
@@ -216,13 +214,6 @@ def test_more_than_a_thousand_text_labels_sort_as_their_folders_do(disk):
     )
     assert sorted(os.listdir(f"{result.path}/train")) == [f"class_{n:04d}" for n in range(1002)]
     assert manifest(disk, result)[0]["name"] == "train/class_1001/img_00000.jpg"
-
-
-def test_convert_points_text_labels_to_publish(disk):
-    with pytest.raises(SourceError, match="shardmill publish"):
-        shardmill.convert_parquet_to_imagenet_folder(
-            *write(disk, table(image=IMAGES, label=list("abcabc")))
-        )
 
 
 @pytest.mark.parametrize("cell", ["bytes", "struct", "path"])
@@ -288,9 +279,9 @@ def test_no_path_leads_outside_the_source_or_to_a_url(disk, proxy, one_file):
     assert ([*images(disk, result).values()], proxy.requests) == (IMAGES[:1], [])
 
 
-def test_a_linked_image_that_changes_during_the_run_is_noticed(disk, monkeypatch):
+def test_a_linked_image_that_changes_during_the_run_is_noticed(disk, steps):
     file = (disk / "raw/a.jpg").write(IMAGES[0])
-    before(monkeypatch, "assemble", lambda: file.write(IMAGES[1]))
+    steps.before("gate", lambda: file.write(IMAGES[1]))
     with pytest.raises(SourceError, match=r"a\.jpg changed while"):
         publish(*write(disk, table(image=["a.jpg"], label=[0])))
 

@@ -11,7 +11,7 @@ from shardmill import QualityError, SourceError, UsageError, backfill, publish
 from shardmill.tasks.model.progress import Progress
 from shardmill.tasks.options import Options
 from shardmill.tasks.pipeline.days import scheduled_day
-from shardmill.tasks.pipeline.executors import DirectEngine
+from shardmill.tasks.pipeline.executors import ThreadExecutor
 from shardmill.tasks.sources import arrival
 from tests.support.commands import cli
 from tests.support.reading import data_files, metadata, warned
@@ -183,7 +183,7 @@ def waits(monkeypatch):
 
 def scheduled(source, dataset, retries=2, quiet="0", **options):
     return arrival.publish_on_arrival(
-        *(source, dataset, Options(**options), DirectEngine(), Progress()),
+        *(source, dataset, Options(**options), ThreadExecutor(), Progress()),
         arrival=arrival.Arrival.of(None, quiet),
         retries=retries,
         retry_delay=timedelta(minutes=5),

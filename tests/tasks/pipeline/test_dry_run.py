@@ -7,7 +7,6 @@ import pytest
 from shardmill import publish
 from tests.support.commands import cli
 from tests.support.sources import every_layout, train_name, write_criteo, write_images
-from tests.support.steps import abandon
 
 
 @every_layout
@@ -41,9 +40,9 @@ def test_a_dry_run_writes_nothing_and_foretells_the_real_run(
         assert estimate.read_bytes == 160 * 70_050
 
 
-def test_a_dry_run_counts_a_killed_runs_parts_as_done(disk, monkeypatch):
+def test_a_dry_run_counts_a_killed_runs_parts_as_done(disk, steps):
     write_images(disk / "source")
-    abandon(monkeypatch, lambda: publish(disk / "source", disk / "data"))
+    steps.abandon(lambda: publish(disk / "source", disk / "data"))
     estimate = publish(disk / "source", disk / "data", dry_run=True).estimate
     assert (estimate.converted_shards, estimate.copy_requests, estimate.referenced_files) == (
         0,

@@ -78,7 +78,7 @@ def test_cells_with_only_a_path_publish_their_files(samples, place):
 
 def test_lists_of_images_without_a_label_name_their_columns_and_the_option(samples, disk):
     source = samples / "parquet/image-lists"
-    with pytest.raises(SourceError, match=r"images \(list of \{bytes, path\}\).*--unlabelled"):
+    with pytest.raises(SourceError, match=r"images \(list of \{bytes, path\}\).*unlabelled=True"):
         publish(source, disk / "data")
     cells = pq.read_table(source)["images"].to_pylist()
     result = publish(source, disk / "data", unlabelled=True)

@@ -9,9 +9,10 @@ import pytest
 
 import shardmill
 from shardmill import publish
+from shardmill.tasks.kinds import KINDS
 from shardmill.tasks.model import checks
 from shardmill.tasks.quality import gate
-from shardmill.tasks.quality.meanings import MEANINGS
+from shardmill.tasks.quality.common import descriptions
 from tests.support.logs import write_logs
 from tests.support.sources import (
     write_criteo,
@@ -72,5 +73,5 @@ def test_every_check_is_tested_and_documented(disk):
     root = Path(__file__).parents[3]
     tests = "".join(path.read_text() for path in root.glob("tests/**/test_*.py"))
     assert names <= set(re.findall(r'"(\w+)"', tests))
-    assert names == set(MEANINGS)
+    assert names == {name for kind in KINDS.values() for name in descriptions(kind.info)}
     assert names == set(re.findall(r"^\| `(\w+)` \|", (root / "docs/quality.md").read_text(), re.M))

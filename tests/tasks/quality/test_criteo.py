@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from shardmill import publish
-from shardmill.tasks.clicks import part as criteo_part
-from shardmill.tasks.clicks import validate as sieve
+from shardmill.tasks.clicks import validate, validate_kernels
+from shardmill.tasks.clicks.layouts import writer
 from tests.support.reading import gate_failure, manifest
 from tests.support.sources import (
     VOCAB_SIZES,
@@ -13,7 +13,6 @@ from tests.support.sources import (
     write_criteo,
     write_split,
 )
-from tests.support.steps import after_converting
 
 
 @pytest.mark.parametrize(
@@ -112,7 +111,7 @@ def test_an_empty_split(source, data):
 
 @pytest.mark.parametrize("fault", ["a value", "a byte"])
 def test_an_encoder_that_writes_something_else(source, data, monkeypatch, fault):
-    def encode(rows, original=criteo_part.encode):
+    def encode(rows, original=writer.encode):
         if fault == "a value":
             return original(rows._replace(labels=1 - rows.labels))
         records, starts = original(rows)
@@ -121,7 +120,7 @@ def test_an_encoder_that_writes_something_else(source, data, monkeypatch, fault)
 
     write_criteo(source)
     with monkeypatch.context() as patch:
-        patch.setattr(criteo_part, "encode", encode)
+        patch.setattr(writer, "encode", encode)
         assert "200 records" in gate_failure(source, data, "parts_decode_to_source")
     assert publish(source, data).converted == 2
 
@@ -130,7 +129,7 @@ def test_an_id_that_slips_past_the_screen(source, data, monkeypatch):
     rows = criteo_rows(0)
     rows["category"][9, 4] = 3
     write_split(source, rows)
-    monkeypatch.setattr(criteo_part.screen, "screen", lambda *arrays: arrays[-1].fill(0))
+    monkeypatch.setattr(validate_kernels, "find_faults", lambda *arrays: arrays[-1].fill(0))
     assert "id 3 in column 4" in gate_failure(source, data, "published_ids_in_vocabulary")
 
 
@@ -145,20 +144,20 @@ def test_a_part_lost_from_a_kept_partition(source, data):
 @pytest.mark.slow
 def test_tensorflow_notices_a_wrong_transform(source, data, monkeypatch):
     write_criteo(source)
-    monkeypatch.setattr(sieve, "dense_features", lambda raw, log: np.log(raw + 4, dtype="f4"))
+    monkeypatch.setattr(validate, "dense_features", lambda raw, log: np.log(raw + 4, dtype="f4"))
     publish(source, data)
     message = gate_failure(source, data, "tensorflow_reads_parts", check_with_tensorflow=True)
     assert "other values than source row 0" in message
 
 
 @pytest.mark.slow
-def test_tensorflow_notices_a_part_damaged_in_storage(place, monkeypatch):
-    def flip_a_bit(plan):
+def test_tensorflow_notices_a_part_damaged_in_storage(place, steps):
+    def flip_a_bit(jobs):
         file = place / "data/shards" / (place / "data/shards").names()[0]
         file.write(file.read()[:-30] + bytes(30))
 
     write_criteo(place / "source")
-    after_converting(monkeypatch, flip_a_bit)
+    steps.after_parts = flip_a_bit
     options = {"check_with_tensorflow": True}
     message = gate_failure(place / "source", place / "data", "tensorflow_reads_parts", **options)
     assert "DataLossError" in message

@@ -12,6 +12,7 @@ from shardmill.formats.click_records import Rows
 from shardmill.tasks.clicks import drift as criteo_drift
 from shardmill.tasks.clicks import statistics
 from shardmill.tasks.clicks.counting import Counting
+from shardmill.tasks.clicks.schema import CRITEO, criteo_schema
 from shardmill.tasks.images.drift import class_share_checks
 from shardmill.tasks.model.drift import Comparison
 from tests.support.reading import gate_failure, warned
@@ -129,7 +130,10 @@ def test_one_class_that_vanishes_among_a_hundred_is_drift():
 
 def part(rows, hotness=(1,) * 26, chunk=1000):
     dense, ids = np.log(rows["dense"] + 3, dtype="f4"), rows["category"].astype("i8")
-    whole, counting = Rows(dense, ids, rows["label"].astype("f4")), Counting(hotness, len(ids))
+    whole, counting = (
+        Rows(dense, ids, rows["label"].astype("f4")),
+        Counting(criteo_schema(hotness), len(ids)),
+    )
     for start in range(0, len(ids), chunk):
         counting.add(whole.take(slice(start, start + chunk)))
     table = pa.Table.from_pylist([counting.entry()], pa.schema(statistics.FIELDS))
@@ -139,7 +143,11 @@ def part(rows, hotness=(1,) * 26, chunk=1000):
 
 def criteo_warnings(old, new):
     pair = Comparison("train", "", "", new, old)
-    return [check.name for check in criteo_drift.drift_checks([pair], ()) if check.looks_failed()]
+    return [
+        check.name
+        for check in criteo_drift.drift_checks([pair], (), CRITEO)
+        if check.looks_failed()
+    ]
 
 
 @pytest.mark.parametrize(
@@ -183,13 +191,15 @@ def test_merged_statistics_are_those_of_the_rows_together():
     parts = pa.concat_tables(part(rows, chunk=700) for rows in days)
     dense, ids = (np.concatenate([rows[name] for rows in days]) for name in ("dense", "category"))
 
-    for counts, values in zip(statistics.dense_counts(parts), np.log(dense.T + 3.0), strict=True):
+    for counts, values in zip(
+        statistics.dense_counts(parts, 13), np.log(dense.T + 3.0), strict=True
+    ):
         assert counts.sum() == len(values)
         for share in (0, 0.5, 0.99, 1):
             true = np.quantile(values, share, method="inverted_cdf")
             assert true * 15 / 16 <= statistics.quantile(counts, share) <= true + 1e-6
 
-    sample, common = statistics.IdSample.of(parts), statistics.common_ids(parts)
+    sample, common = statistics.IdSample.of(26, parts), statistics.common_ids(parts, 26)
     for column, values in enumerate(ids.T):
         true = Counter(values.tolist())
         assert sample.distinct()[column] == pytest.approx(len(true), rel=0.2 * (len(true) > 256))
@@ -205,13 +215,13 @@ def test_statistics_do_not_depend_on_how_the_rows_were_read():
 
 def test_a_multi_hot_table_counts_an_id_once_in_a_row():
     rows = day(0, 10) | {"category": np.tile([7, 7, 8, *[0] * 25], (10, 1))}
-    sample = statistics.IdSample.of(part(rows, (3, *[1] * 25)))
+    sample = statistics.IdSample.of(26, part(rows, (3, *[1] * 25)))
     assert sample.counts[sample.keys >> 32 == 0].tolist() == [10, 10]
 
 
 def test_negative_and_tiny_dense_values_keep_their_order():
-    counting, values = Counting([1] * 26, 5), np.array([-8, -0.0, 0, 2**-20, 3], "f4")
+    counting, values = Counting(CRITEO, 5), np.array([-8, -0.0, 0, 2**-20, 3], "f4")
     counting.add(Rows(np.tile(values[:, None], 13), np.zeros((5, 26), "i8"), np.zeros(5, "f4")))
     table = pa.Table.from_pylist([counting.entry()], pa.schema(statistics.FIELDS))
-    counts = statistics.dense_counts(table)[0]
+    counts = statistics.dense_counts(table, 13)[0]
     assert [statistics.quantile(counts, (at + 1) / 5) for at in range(5)] == values.tolist()

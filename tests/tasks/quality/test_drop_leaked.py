@@ -97,7 +97,7 @@ def test_an_unchanged_partition_loses_the_rows_that_another_has_leaked_since(sou
     again = partial(publish, source / "a", data, partition="a", drop_leaked=True)
     again()
     publish(source / "b", data, partition="b")
-    with pytest.raises(shardmill.QualityError, match="--drop-leaked took out 3 rows"):
+    with pytest.raises(shardmill.QualityError, match="`drop_leaked` took out 3 rows"):
         again()
     assert_holds(data, again(allow_shrink=True), train=without(1, 2, 3), test=held_out(1, 2, 3))
     assert not again().changed

@@ -16,7 +16,6 @@ from tests.support.sources import (
     with_bad_images,
     write_images,
 )
-from tests.support.steps import after_converting
 
 
 def misread_images(monkeypatch, change):
@@ -91,7 +90,7 @@ def test_one_bad_image_fails_the_run_by_default(place):
     message = gate_failure(place / "source", place / "data", "images_decode")
     assert f"{train_name(1)}, row 1: the JPEG is truncated" in message
     assert f"{train_name(1)}, row 4: the image is empty" in message
-    assert "--max-rejected 2" in message
+    assert "max_rejected=2" in message
 
 
 @pytest.mark.parametrize(("too_low", "enough"), [(1, 2), ("9.5%", "9.6%")])
@@ -145,13 +144,13 @@ def test_a_label_that_the_reader_changes(source, data, monkeypatch, label, check
         ("stray.jpg", b"stray", "is not in the manifest"),
     ],
 )
-def test_storage_that_differs_from_the_manifest(place, monkeypatch, name, content, cause):
-    def tamper(plan):
-        file = place / "data" / plan.folder / "train/class_001" / name
+def test_storage_that_differs_from_the_manifest(place, steps, name, content, cause):
+    def tamper(jobs):
+        file = place / "data" / jobs[0].part.target.folder / "train/class_001" / name
         file.write(content) if content else file.remove()
 
     write_images(place / "source")
-    after_converting(monkeypatch, tamper)
+    steps.after_parts = tamper
     message = gate_failure(place / "source", place / "data", "manifest_matches_storage")
     assert f"train/class_001/{name} {cause}" in message
 

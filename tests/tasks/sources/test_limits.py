@@ -66,5 +66,5 @@ def test_too_many_classes(disk):
     source = (disk / "train.parquet").write(
         parquet(pa.table({"image": pa.nulls(len(labels), "binary"), "label": labels}))
     )
-    with pytest.raises(SourceError, match=r"limit of 1,000,000 classes.*--text-column"):
+    with pytest.raises(SourceError, match=r"limit of 1,000,000 classes.*`text_column`"):
         publish(source, disk / "data")

@@ -8,7 +8,7 @@ from shardmill.store.records import FORMAT_VERSION, encode_json
 
 SHOWN_ROWS = 5
 STATES = ("failed", "warning", "silenced", "passed")
-NOTES = "notes"  # For --fail-on and --silence: the remarks on how a source was read.
+NOTES = "notes"  # For `fail_on` and `silence`: the remarks on how a source was read.
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class CheckResult:
     remedy: str
     expected: str
     observed: str
-    description: str = ""  # Where `meanings` does not have it.
+    description: str = ""
 
     @property
     def is_broken(self) -> bool:
@@ -49,7 +49,7 @@ class Report:
 
     @classmethod
     def decode(cls, stored: Mapping[str, Any], silence: Sequence[str] | None = None) -> "Report":
-        """With `silence` in place of the stored one."""
+        """Read quality.json. `silence`, if given, replaces the stored option."""
         known = [field.name for field in fields(CheckResult)]
         results = [CheckResult(**{k: r[k] for k in known if k in r}) for r in stored["results"]]
         other = {} if silence is None else {"silence": sorted(silence)}

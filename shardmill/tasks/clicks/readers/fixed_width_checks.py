@@ -1,4 +1,4 @@
-"""What the gate expects of a Criteo source, before any row is converted."""
+"""Whether binary files hold what their sizes, headers and metadata.json declare."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,18 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shardmill._words import count, some
-from shardmill.tasks.clicks.binaries import Binaries, Field
-from shardmill.tasks.clicks.checks import agreement, labelled_or_not
-from shardmill.tasks.clicks.files import missing_days
-from shardmill.tasks.clicks.rules import ID_COLUMNS, Reader
-from shardmill.tasks.model.checks import Check, Table, between, equal
-from shardmill.tasks.options import Options
-from shardmill.tasks.sources.listing import Source, SourceShard
-
-WARNINGS = ("no_missing_days", "dense_is_logged_once")
-
-Readers = Sequence[tuple[SourceShard, Reader]]
+from shardmill._words import count
+from shardmill.tasks.clicks.readers.base import ClickShard
+from shardmill.tasks.clicks.readers.fixed_width import FixedWidth
+from shardmill.tasks.model.checks import Check, Table, agreement, between, equal
 
 _SAMPLE_ROWS = 2048
 _FEWEST_TELLING_VALUES = 8
@@ -25,47 +17,22 @@ _PARTS = ("label", "dense", "category")
 _HIGHEST_LOG = 22  # log(2**31 + 3) is below it.
 
 
-def of(source: Source, readers: Readers, options: Options) -> list[Check]:
-    fixed = [reader for _, reader in readers if isinstance(reader, Binaries)]
+def declaration_checks(shards: Sequence[ClickShard]) -> list[Check]:
+    fixed = [shard for shard in shards if isinstance(shard, FixedWidth)]
     declared = {
-        b.metadata_url or "": b.declared.model_dump(exclude={"labelled"})
-        for b in fixed
-        if b.declared
+        shard.metadata_url or "": shard.declared.model_dump(exclude={"labelled"})
+        for shard in fixed
+        if shard.declared
     }
     remedy = "Give every split the same metadata.json."
-    picked = options.train is not None or source.is_selection
-    gaps = "" if picked else missing_days(shard for shard, _ in readers)
     return [
-        *([_sizes_agree(fixed)] if fixed else []),
-        labelled_or_not((s.split, r.is_labelled, source.url(s.name)) for s, r in readers),
+        _sizes_agree(fixed),
         *([agreement("splits_agree_on_metadata", declared, remedy)] if declared else []),
-        *_value_checks([b for b in fixed if sizes_fit(b) and b.rows]),
-        Check(
-            "no_missing_days",
-            Table.of("days", [{"gaps": len(gaps)}]),
-            between("gaps", 0, 0),
-            lambda _: f"{source.location} has no day {gaps}.",
-            "Copy what is missing, or pick the days with --train and --test.",
-            warning=True,
-        ),
+        *_value_checks([shard for shard in fixed if shard.is_whole and shard.rows]),
     ]
 
 
-def notes(readers: Readers) -> list[str]:
-    names = [shard.name for shard, reader in readers if not reader.is_labelled]
-    told = f"There is no label column in {some(names)}, so those rows have the label -1."
-    return [told] if names else []
-
-
-def sizes_fit(binaries: Binaries) -> bool:
-    return all(f.file.size == _expected_size(binaries, f) for f in binaries.fields)
-
-
-def _expected_size(binaries: Binaries, field: Field) -> int:
-    return field.header_bytes + binaries.rows * field.row_bytes
-
-
-def _sizes_agree(splits: Sequence[Binaries]) -> Check:
+def _sizes_agree(splits: Sequence[FixedWidth]) -> Check:
     rows = []
     for split in splits:
         fields = {field.file.key: (part, field) for part, field in enumerate(split.fields)}
@@ -77,7 +44,7 @@ def _sizes_agree(splits: Sequence[Binaries]) -> Check:
             found = count(whole, "row") + (f" and {count(rest, 'byte')}" if rest else "")
             versus = "" if key == witness else f" but {witness} holds {split.rows:,}"
             problem = f"{split.storage.url(key)} holds {found}{versus}.{_likely_cause(split, part)}"
-            sizes = {"size": field.file.size, "expected_size": _expected_size(split, field)}
+            sizes = {"size": field.file.size, "expected_size": split.expected_size(field)}
             rows.append({"problem": problem, **sizes})
     return Check(
         "sizes_agree",
@@ -88,9 +55,9 @@ def _sizes_agree(splits: Sequence[Binaries]) -> Check:
     )
 
 
-def _likely_cause(split: Binaries, part: int) -> str:
+def _likely_cause(split: FixedWidth, part: int) -> str:
     field = split.fields[part]
-    if len(split.files) == 1 or not split.declared or not split.rows:
+    if split.is_one_file or not split.declared or not split.rows:
         return ""
     row_bytes, rest = divmod(field.file.size, split.rows)
     if rest or not row_bytes or row_bytes == field.row_bytes:
@@ -101,19 +68,19 @@ def _likely_cause(split: Binaries, part: int) -> str:
             f"{_PARTS[part]}_raw_type should be a type of {8 * row_bytes // field.width} bits"
         )
     ids, rest = divmod(row_bytes, field.dtype.itemsize)
-    if _PARTS[part] == "category" and not rest and ids >= ID_COLUMNS:
+    if _PARTS[part] == "category" and not rest and ids >= len(split.rules.hotness_per_table):
         causes.append(f"hotness_per_table should add up to {ids}")
     return f" It has {row_bytes} bytes a row, so perhaps {', or '.join(causes)}." if causes else ""
 
 
-def _value_checks(splits: Sequence[Binaries]) -> list[Check]:
+def _value_checks(splits: Sequence[FixedWidth]) -> list[Check]:
     """A wrong type of the right width passes every check of sizes, and many of ranges."""
     types, logs = [], []
     for split in splits:
         values = split.read(0, min(split.rows, _SAMPLE_ROWS))
         for name, field, found in zip(_PARTS, split.fields, values, strict=True):
             other = None if field.header_bytes else _truer_type(found)
-            remedy = f"Set {name}_raw_type to {other}" if len(split.files) > 1 else "Check the file"
+            remedy = "Check the file" if split.is_one_file else f"Set {name}_raw_type to {other}"
             problem = (
                 f"{split.storage.url(field.file.key)} is read as {field.dtype.name}, but its "
                 f"{name} values make sense only as {other}. {remedy}."

@@ -1,16 +1,19 @@
-"""Which columns of a shard hold its images, and its labels or captions."""
+"""Choose the columns of a table that hold its images, and its labels or captions."""
 
 import json
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
 
 from shardmill._errors import SourceError
+from shardmill._spelling import option
 from shardmill.formats.delimited import column_name
-from shardmill.tasks.options import Options
+from shardmill.tasks.images.options import ImageOptions
+from shardmill.tasks.images.readers.base import Columns
+from shardmill.tasks.sources.parquet import is_list, is_text, plain_type
 
 PATH_NAMES = (
     *("image_path", "image", "img", "img_path", "image_file", "images", "image_paths"),
@@ -25,39 +28,11 @@ _MEANT_NAMES = (*_LABEL_NAMES, *_TEXT_NAMES, "captions")
 _ABOUT = {"num", "count", "len", "length", "size", "width", "height", "score", "source", "url"}
 _NOT_THE_PICTURE = {"mask", "seg", "segmentation", "depth", "annotation", "thumbnail", "hash"}
 _SPLIT_NAMES = ("split", "subset", "set")
-_CHOOSE = "--label-column or --text-column chooses, and ends this note."
-
-
-@dataclass(frozen=True)
-class Columns:
-    image: str
-    label: str | None = None
-    text: str | None = None
-    class_names: tuple[str, ...] | None = None
-    notes: tuple[str, ...] = ()
-    has_split_column: bool = False
-    # With neither label nor text: why, and whether some other column might have been meant.
-    absence: str = ""
-    has_candidates: bool = False
-
-
-def is_list(kind: pa.DataType) -> bool:
-    tests = (pa.types.is_list, pa.types.is_large_list, pa.types.is_fixed_size_list)
-    return any(test(kind) for test in tests)
-
-
-def plain_type(kind: pa.DataType) -> pa.DataType:
-    return kind.value_type if pa.types.is_dictionary(kind) else kind
 
 
 def cell_type(kind: pa.DataType) -> pa.DataType:
-    """Of one image, in a column that may hold lists of them."""
+    """Return the type of one image, in a column that may hold lists of them."""
     return plain_type(kind.value_type if is_list(kind) else kind)
-
-
-def is_text(kind: pa.DataType) -> bool:
-    tests = (pa.types.is_string, pa.types.is_large_string, pa.types.is_string_view)
-    return any(test(plain_type(kind)) for test in tests)
 
 
 def _is_bytes(kind: pa.DataType) -> bool:
@@ -80,12 +55,12 @@ def _may_be_label(kind: pa.DataType) -> bool:
     return is_text(kind) or any(test(plain_type(kind)) for test in tests)
 
 
-def choose_columns(url: str, schema: pa.Schema, options: Options) -> Columns:
-    columns = _choose(_Shard(url, schema), schema, options)
+def choose_columns(url: str, schema: pa.Schema, options: ImageOptions) -> Columns:
+    columns = _choose(_Table(url, schema), schema, options)
     return replace(columns, has_split_column=bool(_named(schema.names, _SPLIT_NAMES)))
 
 
-def _choose(shard: "_Shard", schema: pa.Schema, options: Options) -> Columns:
+def _choose(shard: "_Table", schema: pa.Schema, options: ImageOptions) -> Columns:
     image = shard.image_column(options.image_column)
     if options.unlabelled:
         return Columns(image)
@@ -108,7 +83,7 @@ def _choose(shard: "_Shard", schema: pa.Schema, options: Options) -> Columns:
     elif likely_label and likely_text and not sure:
         raise shard.error(
             f"may hold labels ({likely_label[0]}) or captions ({likely_text[0]})",
-            "Choose with --label-column or --text-column",
+            f"Choose with {_either()}",
         )
 
     is_asked = bool(options.label_column or options.text_column)
@@ -118,11 +93,18 @@ def _choose(shard: "_Shard", schema: pa.Schema, options: Options) -> Columns:
         told += f", and {likely_text[0]} is not." if likely_text else "."
         is_plain = is_asked or (sure and not likely_text)
         return Columns(
-            image, label, None, shard.class_names(label), () if is_plain else (f"{told} {_CHOOSE}",)
+            image,
+            label,
+            None,
+            shard.class_names(label),
+            () if is_plain else (f"{told} {_either()} chooses, and ends this note.",),
         )
     if likely_text:
         text = shard.only("text", likely_text)
-        told = f"The column {text} is published as the caption. {_CHOOSE}"
+        told = (
+            f"The column {text} is published as the caption. "
+            f"{_either()} chooses, and ends this note."
+        )
         return Columns(
             image, text=text, notes=() if is_asked or _named([text], _TEXT_NAMES) else (told,)
         )
@@ -131,11 +113,19 @@ def _choose(shard: "_Shard", schema: pa.Schema, options: Options) -> Columns:
         problem = f"has no column {asked!r} that holds {holding}"
     else:
         problem = "has no column that is plainly a label or a caption"
-    remedy = "Name one with --label-column or --text-column, or give --unlabelled"
+    remedy = f"Name one with {_either()}, or give {option('unlabelled', True)}"
     spare = [f for f in others if not f.name.startswith("__index_level_")]  # pandas' own.
     return Columns(
         image, absence=str(shard.error(problem, remedy)), has_candidates=bool(asked or spare)
     )
+
+
+def has_image_column(schema: pa.Schema, options: ImageOptions) -> bool:
+    return bool(_Table("", schema).image_candidates(options.image_column))
+
+
+def _either() -> str:
+    return f"{option('label_column')} or {option('text_column')}"
 
 
 def _named(names: Sequence[str], wanted: Sequence[str]) -> list[str]:
@@ -153,7 +143,7 @@ def _with_word(names: Sequence[str], wanted: set[str], but: set[str]) -> list[st
     return [name for name in names if words(name) & wanted and not words(name) & but]
 
 
-class _Shard:
+class _Table:
     def __init__(self, url: str, schema: pa.Schema) -> None:
         self._url, self._schema = url, schema
         try:
@@ -178,24 +168,26 @@ class _Shard:
             return None
         return tuple(str(name).encode(errors="replace").decode() for name in names)
 
-    def image_column(self, asked: str | None) -> str:
+    def image_candidates(self, asked: str | None) -> list[str]:
         embedded = [field.name for field in self._schema if _holds_images(field.type)]
         paths = [field.name for field in self._schema if is_text(cell_type(field.type))]
         if asked:
-            likely = _asked(embedded + paths, asked)
-        else:
-            aside = _with_word(embedded + paths, _NOT_THE_PICTURE, but=set())
-            usable = [name for name in embedded + paths if name not in aside]
-            declared = [name for name in usable if self.feature(name) == "Image"]
-            undeclared = [n for n in usable if n in embedded and self.feature(n) in (None, "Value")]
-            named = _named(paths, PATH_NAMES[:1]) or _named(paths, PATH_NAMES)
-            # pandas gives an empty shard's columns no type.
-            untyped = [field.name for field in self._schema if pa.types.is_null(field.type)]
-            likely = _named(usable + untyped, ("image", "img")) or declared or undeclared or named
-        if not likely:
+            return _asked(embedded + paths, asked)
+        aside = _with_word(embedded + paths, _NOT_THE_PICTURE, but=set())
+        usable = [name for name in embedded + paths if name not in aside]
+        declared = [name for name in usable if self.feature(name) == "Image"]
+        undeclared = [n for n in usable if n in embedded and self.feature(n) in (None, "Value")]
+        named = _named(paths, PATH_NAMES[:1]) or _named(paths, PATH_NAMES)
+        # pandas gives an empty shard's columns no type.
+        untyped = [field.name for field in self._schema if pa.types.is_null(field.type)]
+        return _named(usable + untyped, ("image", "img")) or declared or undeclared or named
+
+    def image_column(self, asked: str | None) -> str:
+        if not (likely := self.image_candidates(asked)):
             raise self.error(
                 f"has no image column{f' {asked!r}' if asked else ''} that holds bytes or paths",
-                "Name the right one with --image-column, or write the file with such a column",
+                f"Name the right one with {option('image_column')}, or write "
+                "the file with such a column",
             )
         return self.only("image", likely)
 
@@ -204,7 +196,7 @@ class _Shard:
             return names[0]
         raise self.error(
             f"has several possible {role} columns ({', '.join(names)})",
-            f"Name the right one with --{role}-column",
+            f"Name the right one with {option(f'{role}_column')}",
         )
 
     def error(self, problem: str, remedy: str) -> SourceError:

@@ -1,4 +1,4 @@
-"""Making one part: from a killed run's receipt, from the newest version, or from the source."""
+"""Make one part: from a killed run's receipt, from the newest version, or from its source."""
 
 import json
 import threading
@@ -11,19 +11,21 @@ from typing import Any
 import pyarrow as pa
 
 from shardmill._errors import DatasetError, StorageError
+from shardmill._spelling import option
 from shardmill._threads import for_each
 from shardmill.storage.base import FileInfo, MissingFileError, Storage
 from shardmill.store import filenames
 from shardmill.store.manifest import decode_table, encode_table
 from shardmill.store.records import FORMAT_VERSION, digest
-from shardmill.tasks.model.kind import Part, PartRows, Rejection
 from shardmill.tasks.model.libraries import libraries
+from shardmill.tasks.model.parts import Part, PartRows, Rejection
 
 
 class Cores(threading.Semaphore):
-    """Parts that share the cores evenly all end at once, and then all wait for the disk at once.
+    """Lets only as many parts convert as there are cores, while the others wait for the disk.
 
-    Taking turns, some convert while others wait. A cluster has its own limit on tasks.
+    Parts that shared the cores evenly would all end at once, and then all wait at once. A cluster
+    has its own limit on tasks, so there this does nothing.
     """
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -32,6 +34,8 @@ class Cores(threading.Semaphore):
 
 @dataclass(frozen=True)
 class Job:
+    """The task that makes one part."""
+
     part: Part
     dataset: Storage
     earlier: PartRows | None  # The same rows in the newest version.
@@ -51,7 +55,7 @@ class Job:
 
     @property
     def source_file(self) -> tuple[Storage, FileInfo] | None:
-        return self.part.source_file
+        return self.part.conversion.source_file if self.part.conversion else None
 
     def run(self) -> "Outcome":
         return run_job(self)
@@ -66,15 +70,16 @@ class Outcome:
 def run_job(job: Job) -> Outcome:
     if not job.rebuild and (rows := _reuse(job)) is not None:
         return Outcome(rows, converted=False)
-    if job.source_file is None:
+    if job.part.conversion is None:
         span = job.part.span
         raise DatasetError(
             f"Files of {span.shard} in partition {span.partition!r} are missing or damaged in the "
-            f"newest version of {job.dataset.root}. Publish that partition again with --rebuild. "
-            "What this run converted is kept, so do that even if this run was itself mending one."
+            f"newest version of {job.dataset.root}. Publish that partition again with "
+            f"{option('rebuild', True)}. What this run converted is kept, so do that even if this "
+            "run was itself mending one."
         )
     with job.turn:
-        rows = job.part.convert()
+        rows = job.part.conversion.run()
     if rows.reusable:
         _write_receipt(job, rows)
     return Outcome(rows, converted=True)
@@ -85,7 +90,7 @@ def _reuse(job: Job) -> PartRows | None:
         return job.earlier
     # Never a reference to a receipt's files: they are in no version, so a vacuum may take them.
     for earlier in (read_receipt(job), None if job.by_reference else job.earlier):
-        if earlier is not None and (rows := job.part.adopt(earlier)) is not None:
+        if earlier is not None and (rows := job.part.target.reuse(earlier)) is not None:
             if rows is not earlier:
                 _write_receipt(job, rows)
             return rows

@@ -1,4 +1,4 @@
-"""How a click log is written, told from its first lines."""
+"""Tell from its first lines how a Criteo log is written: its delimiter, header and columns."""
 
 import re
 from collections import defaultdict
@@ -8,11 +8,12 @@ from statistics import mode
 
 from shardmill._errors import SourceError
 from shardmill._words import count, some
-from shardmill.tasks.clicks.rules import DENSE_COLUMNS, ID_COLUMNS
+from shardmill.tasks.clicks.schema import CRITEO, CRITEO_DENSE, CRITEO_IDS
 
-FEATURES = DENSE_COLUMNS + ID_COLUMNS
+FEATURES = CRITEO_DENSE + CRITEO_IDS
 LABEL, IGNORED = FEATURES, FEATURES + 1  # Roles, after those of the features in their order.
 
+_ROLE_NAMES = (*CRITEO.names("dense"), *CRITEO.names("categorical"), "the label")
 _LABEL_NAMES = ("label", "labels", "click", "clicked", "is_click", "target", "y")
 _ROW_NUMBER_NAMES = ("id", "", "index", "unnamed: 0", "row_id")
 _COUNT = re.compile(r"-?[0-9]+(\.0*)?")
@@ -38,18 +39,18 @@ class Dialect:
 
     @property
     def fewest_cells(self) -> int:
-        first_id = next(at for at, role in enumerate(self.roles) if DENSE_COLUMNS <= role < LABEL)
+        first_id = next(at for at, role in enumerate(self.roles) if CRITEO_DENSE <= role < LABEL)
         return first_id if self.drops_empty_ends else self.most_cells
 
 
-def cell_name(role: int) -> str:
-    if role < DENSE_COLUMNS:
-        return f"I{role + 1}"
-    return f"C{role - DENSE_COLUMNS + 1}" if role < LABEL else "the label"
+def bad_cell(value: object, role: int, name: str | None = None) -> str:
+    """Say why a cell cannot be read. By default its column has Criteo's usual name."""
+    wanted = "a hexadecimal id" if CRITEO_DENSE <= role < LABEL else "a whole number"
+    return f"has {str(value)[:40]!r} for {name or _ROLE_NAMES[role]}, not {wanted}"
 
 
 def is_wide(lines: Sequence[str]) -> bool:
-    """Whether it may be a click log at all."""
+    """Tell whether these lines have enough cells to be a click log at all."""
     return _delimiter(lines) is not None
 
 
@@ -58,17 +59,17 @@ def sniff(url: str, lines: Sequence[str]) -> Dialect:
     if delimiter is None:
         raise SourceError(f"{url} {_why_not_wide(lines)}")
     table = [[cell.strip(' "\r').lower() for cell in line.split(delimiter)] for line in lines]
-    skipped = next((at for at, row in enumerate(table) if sum(map(bool, row)) >= DENSE_COLUMNS), 0)
+    skipped = next((at for at, row in enumerate(table) if sum(map(bool, row)) >= CRITEO_DENSE), 0)
     header = _without_empty_end(table[skipped]) if _is_header(table[skipped]) else None
     if header is None:  # What stands above the first row is then a damaged row, not a title.
         skipped = 0
     rows = [row for row in table[skipped + bool(header) :] if any(row)]
-    roles = (header and _roles_by_name(url, header, rows)) or _roles_by_place(url, rows)
+    roles = (header and roles_by_name(url, header, rows)) or _roles_by_place(url, rows)
     ids, dense = (
         [c for row in rows for c, role in zip(row, roles, strict=False) if c and role in wanted]
-        for wanted in (range(DENSE_COLUMNS, LABEL), range(DENSE_COLUMNS))
+        for wanted in (range(CRITEO_DENSE, LABEL), range(CRITEO_DENSE))
     )
-    _refuse_encoded(url, dense, ids)
+    refuse_encoded(url, dense, ids)
     short = sum(len(row) < len(roles) for row in rows)
     if IGNORED in roles and short > _MOST_SHORT_LINES * len(rows):
         raise SourceError(
@@ -95,7 +96,7 @@ def _delimiter(lines: Sequence[str]) -> str | None:
     counts = {mark: max((line.count(mark) for line in first), default=0) for mark in "\t,;|"}
     best = max(counts, key=counts.__getitem__)
     has_cells = any(
-        line.count(best) >= DENSE_COLUMNS and line.strip(f'{best} "\r') for line in first
+        line.count(best) >= CRITEO_DENSE and line.strip(f'{best} "\r') for line in first
     )
     return best if has_cells else None
 
@@ -119,7 +120,7 @@ def _without_empty_end(row: Row) -> Row:
 
 def _is_header(row: Row) -> bool:
     names = [cell for cell in row if cell]
-    if len(names) < DENSE_COLUMNS:
+    if len(names) < CRITEO_DENSE:
         return False
     if names == [str(number) for number in range(len(names))] and len(names) >= FEATURES:
         return True  # What pandas calls columns that have no names.
@@ -127,23 +128,32 @@ def _is_header(row: Row) -> bool:
     return _mostly([not re.match(r"[-+.]?[0-9]|(na|nan|null|none)$", c) for c in row[:13] if c])
 
 
-def _roles_by_name(url: str, header: Row, rows: list[Row]) -> list[int] | None:
-    """None if the names are mere numbers."""
+def names_features(header: Row) -> bool:
+    """Tell whether the header has both of Criteo's series, such as I1 to I13 and C1 to C26."""
+    by_size = _series_by_size(header)
+    return all(_counts_up(by_size.get(size, [])) for size in (CRITEO_DENSE, CRITEO_IDS))
+
+
+def _series_by_size(header: Row) -> dict[int, list[tuple[int, int]]]:
+    """Group the names that differ only in a last number, each as that number and its column."""
     series = defaultdict(list)
     for at, name in enumerate(header):
         if numbered := _NUMBERED.fullmatch(name):
             series[numbered[1]].append((int(numbered[2]), at))
-    by_size = {len(members): sorted(members) for members in series.values()}
+    return {len(members): sorted(members) for members in series.values()}
+
+
+def roles_by_name(url: str, header: Row, rows: list[Row]) -> list[int] | None:
+    """Return each column's role, given its name in lower case. None if those are mere numbers."""
+    by_size = _series_by_size(header)
     if max(by_size, default=0) >= FEATURES:
         return None
-    if "" in header[1:] or not all(
-        _counts_up(by_size.get(size, [])) for size in (DENSE_COLUMNS, ID_COLUMNS)
-    ):
+    if "" in header[1:] or not names_features(header):
         raise SourceError(
             f"{url} is not a click log: its {len(header)} columns are {some(header)}. "
             "A click log's header names a label, I1 to I13 and C1 to C26."
         )
-    features = [*by_size[DENSE_COLUMNS], *by_size[ID_COLUMNS]]
+    features = [*by_size[CRITEO_DENSE], *by_size[CRITEO_IDS]]
     roles = {at: role for role, (_, at) in enumerate(features)}
     others = {at: name for at, name in enumerate(header) if at not in roles}
     labels = [at for at, name in others.items() if name in _LABEL_NAMES]
@@ -184,7 +194,7 @@ def _roles_by_place(url: str, rows: list[Row]) -> list[int]:
 
 
 def _leading_columns(url: str, rows: list[Row]) -> int:
-    """How many stand before the features: none, a label, or a row number and a label."""
+    """Count the columns before the features: none, a label, or a row number and a label."""
     usual = mode(map(len, rows))
     widest = max(len(_without_empty_end(row)) for row in rows)
     columns = [[row[at] for row in rows if at < len(row) and row[at]] for at in range(FEATURES)]
@@ -197,8 +207,8 @@ def _leading_columns(url: str, rows: list[Row]) -> int:
         # The first id columns may be empty in these lines, or happen to hold only digits.
         fitting = [
             n
-            for n in range(first_id - DENSE_COLUMNS + 1)
-            if n == first_id - DENSE_COLUMNS or n + FEATURES in (usual, widest)
+            for n in range(first_id - CRITEO_DENSE + 1)
+            if n == first_id - CRITEO_DENSE or n + FEATURES in (usual, widest)
         ]
         exact = [n for n in fitting if n + FEATURES in (usual, widest)]
         fitting = exact[-1:] if len(exact) == len(fitting) else _settled(fitting, exact, rows)
@@ -218,7 +228,7 @@ def _settled(fitting: list[int], exact: list[int], rows: list[Row]) -> list[int]
     """The ids' place says that lines are wider than any here. Are their empty ends dropped?"""
     if any(not row[-1] for row in rows):
         return exact
-    before_ids = fitting[-1] + DENSE_COLUMNS - 1
+    before_ids = fitting[-1] + CRITEO_DENSE - 1
     holds_counts = any(len(row) > before_ids and row[before_ids] for row in rows)
     return fitting[-1:] if holds_counts or not exact else fitting
 
@@ -228,7 +238,8 @@ def _is_surely_id(cell: str) -> bool:
     return bool(_HEX.fullmatch(cell)) and (is_padded or not cell.isdigit())
 
 
-def _refuse_encoded(url: str, dense: list[str], ids: list[str]) -> None:
+def refuse_encoded(url: str, dense: list[str], ids: list[str]) -> None:
+    """Raise if these sample cells were already scaled or renumbered for training."""
     causes = []
     if _mostly([_FRACTION.fullmatch(cell) for cell in dense], 0.2):
         causes.append(f"its dense values are scaled ({next(filter(_FRACTION.fullmatch, dense))})")

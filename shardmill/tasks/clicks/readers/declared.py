@@ -6,12 +6,14 @@ from pydantic import BaseModel, Field, ValidationError
 
 from shardmill._errors import SourceError
 from shardmill.storage.base import FileInfo, Storage
-from shardmill.tasks.clicks.rules import ID_COLUMNS, Rules
-from shardmill.tasks.options import Options
-from shardmill.tasks.sources.listing import read_json_object
+from shardmill.store.schema import Schema
+from shardmill.tasks.clicks.options import ClickOptions
+from shardmill.tasks.clicks.rules import Rules
+from shardmill.tasks.clicks.schema import CRITEO_IDS, criteo_schema
+from shardmill.tasks.sources.documents import read_json_object
 
 RawType = Literal["int32", "float32", "int64", "uint32", "uint64", "float64"]
-_ONE_FOR_EACH_TABLE = Field(min_length=ID_COLUMNS, max_length=ID_COLUMNS)
+_ONE_FOR_EACH_TABLE = Field(min_length=CRITEO_IDS, max_length=CRITEO_IDS)
 _MOST_IDS_A_TABLE = 10_000
 
 
@@ -25,14 +27,18 @@ class Declared(BaseModel, frozen=True, defer_build=True):
     dense_log: bool
     hotness_per_table: Annotated[
         list[Annotated[int, Field(gt=0, le=_MOST_IDS_A_TABLE)]], _ONE_FOR_EACH_TABLE
-    ] = [1] * ID_COLUMNS
+    ] = [1] * CRITEO_IDS
     labelled: bool = True
 
     @property
     def raw_types(self) -> tuple[str, str, str]:
         return self.label_raw_type, self.dense_raw_type, self.category_raw_type
 
-    def rules(self, options: Options) -> Rules:
+    @property
+    def columns(self) -> Schema:
+        return criteo_schema(self.hotness_per_table)
+
+    def rules(self, options: ClickOptions) -> Rules:
         own = self.model_dump(include={"vocab_sizes", "dense_log", "hotness_per_table"})
         return Rules(**own, clip_dense=options.clip_dense)
 

@@ -1,4 +1,4 @@
-"""Names in an ImageFolder tree."""
+"""The names of files and folders in an ImageFolder tree."""
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
@@ -10,9 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from shardmill.tasks.images.shards import MAX_CLASSES, UNLABELLED
-
-_CAPTIONED_A_FOLDER = 1000
+from shardmill.tasks.images.labels import MAX_CLASSES, UNLABELLED
 
 
 def class_folder(label: int, num_classes: int) -> str:
@@ -25,6 +23,9 @@ def class_folder(label: int, num_classes: int) -> str:
 class Names:
     num_classes: int
     is_captioned: bool = False
+    captioned_a_folder: int = (
+        1000  # With no classes to group them by, images fill numbered folders.
+    )
 
     def of(self, split: str, label: int, number: int, extension: str) -> str:
         return f"{split}/{self._folder(self._group(label, number))}/img_{number:05d}.{extension}"
@@ -32,7 +33,7 @@ class Names:
     def of_all(
         self, manifest: pa.Table, rejected: pa.Table, shards: Sequence[tuple[str, str]]
     ) -> pa.Array:
-        """For millions of rows at once. `shards` has each partition and shard, in order."""
+        """Name millions of rows at once. `shards` has each partition and shard, in order."""
         numbers = _numbers(manifest, rejected, shards)
         labels = manifest["label"].to_numpy()
         groups, places = np.unique(self._group(labels, numbers), return_inverse=True)
@@ -45,7 +46,7 @@ class Names:
         return pc.binary_join_element_wise(*pieces, "")
 
     def _group(self, label: Any, number: Any) -> Any:
-        return number // _CAPTIONED_A_FOLDER if self.is_captioned else label
+        return number // self.captioned_a_folder if self.is_captioned else label
 
     def _folder(self, group: int) -> str:
         return f"{group:05d}" if self.is_captioned else class_folder(group, self.num_classes)
@@ -63,7 +64,7 @@ def number_rows(labels: NDArray[np.int64], taken: Counter[int]) -> NDArray[np.in
 def _numbers(
     manifest: pa.Table, rejected: pa.Table, shards: Sequence[tuple[str, str]]
 ) -> NDArray[np.int64]:
-    """What `number_rows` gives the published rows."""
+    """Return the numbers that `number_rows` gives the published rows."""
     columns = ["split", "partition", "shard", "row", "label"]
     rows = pa.concat_tables([manifest.select(columns), rejected.select(columns)])
     places = pc.binary_join_element_wise(rows["partition"], rows["shard"], "\n")
@@ -77,7 +78,7 @@ def _numbers(
 
 
 def empty_classes(present: Mapping[str, Collection[str]], num_classes: int) -> dict[str, list[int]]:
-    """For each labelled split of metadata.json's `class_counts`, the classes with no image."""
+    """List the classes with no image, for each labelled split of `class_counts`."""
     return {
         split: [label for label in range(num_classes) if str(label) not in labels]
         for split, labels in present.items()

@@ -1,0 +1,3 @@
+"""How click records are stored: as TFRecord files, which versions share."""
+
+__all__: list[str] = []

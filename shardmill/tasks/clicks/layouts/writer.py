@@ -1,0 +1,77 @@
+"""Encode rows as one TFRecord file, and decode them again for its manifest entry."""
+
+import hashlib
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardmill.formats.click_records import Rows, decode, encode
+from shardmill.formats.jit import Bytes
+from shardmill.formats.tfrecord import RecordError
+from shardmill.storage.base import Storage
+from shardmill.store.schema import Schema
+from shardmill.tasks.clicks import validate_kernels as kernels
+from shardmill.tasks.clicks.counting import Counting
+from shardmill.tasks.clicks.layouts.tfrecord import BLOCK_ROWS
+
+
+def write_file(
+    dataset: Storage,
+    path: str,
+    schema: Schema,
+    runs: Iterable[tuple[Rows, int]],
+    expected_rows: int,
+) -> dict[str, Any]:
+    """Store runs of rows, each with its count of clipped values, and return the file's entry."""
+    entry = FileEntry(schema, expected_rows)
+    with dataset.writer(path) as append:
+        for rows, clipped in runs:
+            records, starts = encode(rows)
+            entry.add(rows, records, starts, clipped)
+            append(records.data)
+    return {"path": path, **entry.entry()}
+
+
+class FileEntry:
+    """A file's manifest entry. Its statistics come from decoding the very bytes that are stored."""
+
+    def __init__(self, schema: Schema, expected_rows: int) -> None:
+        self._counting = Counting(schema, expected_rows)
+        self._hash, self._hotness = hashlib.sha256(), schema.lengths("categorical")
+        self._rows = self._size = self._clicks = self._clipped = self._mismatched = 0
+        self._offsets: list[int] = []
+        self._highest_ids = np.full(schema.width("categorical"), -1, np.int64)
+
+    def add(self, rows: Rows, records: Bytes, starts: NDArray[np.int64], clipped: int) -> None:
+        decoded = Rows.empty(len(starts), rows.dense.shape[1], len(self._highest_ids))
+        try:
+            decode(records, decoded)
+        except RecordError:
+            self._mismatched += len(starts)
+        else:
+            self._mismatched += kernels.differing_rows(*decoded, *rows)
+            self._clicks += int(np.count_nonzero(decoded.labels == 1))
+            kernels.raise_maxima(decoded.ids, self._highest_ids)
+            self._counting.add(decoded)
+        self._hash.update(records.data)
+        self._offsets += (starts[-self._rows % BLOCK_ROWS :: BLOCK_ROWS] + self._size).tolist()
+        self._rows += len(starts)
+        self._size += len(records)
+        self._clipped += clipped
+
+    def entry(self) -> dict[str, Any]:
+        tables = np.cumsum([0, *self._hotness])[:-1]
+        return {
+            "rows": self._rows,
+            "size": self._size,
+            "sha256": self._hash.hexdigest(),
+            "block_rows": BLOCK_ROWS,
+            "block_offsets": self._offsets,
+            "clicks": self._clicks,
+            "clipped_values": self._clipped,
+            "highest_ids": np.maximum.reduceat(self._highest_ids, tables).tolist(),
+            "mismatched_rows": self._mismatched,
+            **self._counting.entry(),
+        }

@@ -1,0 +1,110 @@
+"""What a reader of click logs provides.
+
+It yields Arrow batches, which `click_batch` makes without a copy. Their columns are:
+
+    label         a number; absent if the source has no labels
+    dense         a fixed-size list of numbers, with the empty cells filled in
+    categorical   a fixed-size list of ids, or of keys below `Rules.modulo` with -1 for none
+    error         optional: why the row cannot be read, in words that follow "line 7 ..."
+    line          optional: the row's line, counted from 1 at the start of the range
+
+A reader of lines also gives each batch the metadata `lines`: how many it has passed in the range.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from shardmill.storage.base import FileInfo, Storage
+from shardmill.store.schema import Role, Schema
+from shardmill.tasks.clicks.options import ClickOptions
+from shardmill.tasks.clicks.rules import Rules
+from shardmill.tasks.model.checks import Check
+from shardmill.tasks.model.reader import Reader
+
+
+class ClickShard(ABC):
+    """An open shard. It may be pickled, and read on another machine."""
+
+    schema: Schema
+    rules: Rules
+    knows_rows: ClassVar[bool] = True  # False if its ranges are bytes, whose rows a scan counts.
+
+    @property
+    @abstractmethod
+    def source_file(self) -> tuple[Storage, FileInfo]:
+        """One of its files."""
+
+    @abstractmethod
+    def ranges(self) -> list[tuple[int, int]]:
+        """Return the positions between which it can be read independently."""
+
+    @abstractmethod
+    def batches(self, start: int, stop: int) -> Iterator[pa.RecordBatch]: ...
+
+    @abstractmethod
+    def reads(self, start: int, stop: int) -> tuple[int, int]:
+        """Estimate the requests and bytes that `batches` takes."""
+
+    @property
+    def is_labelled(self) -> bool:
+        return True
+
+    @property
+    def is_whole(self) -> bool:
+        """False if a check of its reader will refuse it, so that no row should be read."""
+        return True
+
+    @property
+    def batch_rows(self) -> int:
+        return 8192  # So many stay in the CPU's cache.
+
+    @property
+    def notes(self) -> Sequence[str]:
+        """Remarks for the user on how the shard is read."""
+        return ()
+
+    def place(self, role: Role) -> str:
+        """Say where a row's values of this role lie, to begin "... has 7"."""
+        return "it"
+
+
+class ClickReader(Reader[ClickOptions, ClickShard]):
+    allows_other_data = False  # Whether files that are named like data may lie beside its own.
+
+    def checks(self, shards: Sequence[ClickShard]) -> list[Check]:
+        """Compare what the format declares, such as sizes and types, with what its files hold."""
+        return []
+
+
+def click_batch(
+    labels: NDArray[Any] | None, dense: NDArray[Any], categorical: NDArray[Any], **more: Any
+) -> pa.RecordBatch:
+    """Wrap arrays of [rows], [rows, dense values] and [rows, ids], and the optional columns."""
+    columns = {} if labels is None else {"label": pa.array(labels)}
+    for name, values in (("dense", dense), ("categorical", categorical)):
+        if width := values.shape[1]:
+            columns[name] = pa.FixedSizeListArray.from_arrays(pa.array(values.reshape(-1)), width)
+    return pa.record_batch(columns | more)
+
+
+def error_column(rows: int, errors: Mapping[int, str]) -> dict[str, pa.Array]:
+    """Return the `error` column for `click_batch`, or nothing if no row has one."""
+    return {"error": pa.array(map(errors.get, range(rows)), pa.string())} if errors else {}
+
+
+def keys_of(hashes: NDArray[Any], modulo: int) -> NDArray[np.int64]:
+    """Reduce integer hashes to keys. A hash of 32 bits may have been stored with a sign."""
+    wide = hashes.astype(np.int64)
+    unsigned = np.where((wide < 0) & (wide >= -(2**31)), wide + 2**32, wide).view(np.uint64)
+    return (unsigned % np.uint64(modulo)).astype(np.int64)
+
+
+def even_bounds(rows: int, most: int) -> list[int]:
+    """Cut `rows` into the fewest equal runs of up to `most`."""
+    parts = -(-rows // most)
+    return [0, *(rows * (index + 1) // parts for index in range(parts))]

@@ -1,0 +1,138 @@
+"""A click source: its shards, their splits or days, and the rows that each has."""
+
+import posixpath
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from itertools import accumulate
+from typing import NamedTuple
+
+from shardmill._errors import SourceError
+from shardmill._threads import ordered_map
+from shardmill.storage.base import Storage
+from shardmill.store.schema import Schema
+from shardmill.tasks.clicks import checks
+from shardmill.tasks.clicks.chunks import Piece
+from shardmill.tasks.clicks.days import day_of, missing_days, names_data, splits_by_day
+from shardmill.tasks.clicks.options import ClickOptions
+from shardmill.tasks.clicks.readers.base import ClickReader, ClickShard
+from shardmill.tasks.clicks.rules import ClickSummary
+from shardmill.tasks.clicks.scan import KeyScan, result_key
+from shardmill.tasks.model.checks import note_on
+from shardmill.tasks.model.kind import ScanResults, SourceProfile
+from shardmill.tasks.model.reader import ShardFiles, splits_of, with_splits
+from shardmill.tasks.model.series_checks import series_checks
+from shardmill.tasks.sources.listing import FileListing, passed_over
+
+
+class OpenShard(NamedTuple):
+    shard: ClickShard
+    pieces: Sequence[Piece]  # One for each part.
+
+
+@dataclass(frozen=True)
+class ClickProfile(SourceProfile):
+    schema: Schema
+    shards: Mapping[str, OpenShard]  # By name.
+
+
+class ClickSource:
+    def __init__(
+        self,
+        reader: ClickReader,
+        listing: FileListing,
+        groups: Sequence[ShardFiles[ClickShard]],
+        options: ClickOptions,
+        notes: Sequence[str] = (),
+    ) -> None:
+        self._reader, self._listing, self._options = reader, listing, options
+        self.settings = options.settings(ClickOptions)
+        is_picked = options.train is not None or options.test is not None
+        names = [group.name for group in groups]
+        splits = splits_by_day(listing, names, options) if is_picked else splits_of(listing, groups)
+        self.shards = with_splits(listing, groups, splits)
+        _refuse_twins(listing, splits)
+        _refuse_strays(reader, listing, groups)
+        unused = passed_over(listing, (file for shard in self.shards for file in shard.every_file))
+        unused = [key for key in unused if not (is_picked and day_of(key) is not None)]
+        self._notes = [*notes, *note_on(unused, "Passed over {}.")]
+        self._open = {shard.name: cache(shard.group.open) for shard in self.shards}
+
+    def scans(self, shard: str, content: str, dataset: Storage) -> list[KeyScan]:
+        opened, options = self._open[shard](), self._options
+        if opened.knows_rows and not (opened.rules.ids == "vocabulary" and opened.is_whole):
+            return []
+        where = f"{options.partition or ''} {shard}".strip()
+        return [
+            KeyScan(
+                f"scan {where} piece {number}",
+                *(opened, start, stop, dataset),
+                None if options.dry_run else result_key(content, start, stop),
+            )
+            for number, (start, stop) in enumerate(opened.ranges())
+        ]
+
+    def profile(self, scanned: ScanResults) -> ClickProfile:
+        def look(name: str) -> OpenShard:
+            shard = self._open[name]()
+            found = scanned.get(name) or [[a, b, b - a, 0] for a, b in shard.ranges()]
+            return OpenShard(shard, [Piece(*piece) for piece in found])
+
+        listing = self._listing
+        # Train comes first, so that a disagreement is blamed on another split.
+        splits = {s.name: s.split for s in sorted(self.shards, key=lambda s: s.split != "train")}
+        found = dict(
+            zip(splits, ordered_map(look, splits, listing.storage.concurrency), strict=True)
+        )
+        shards = [item.shard for item in found.values()]
+        labelled = {name: item.shard.is_labelled for name, item in found.items()}
+        unlabelled = [name for name in found if not labelled[name]]
+        is_chosen = self._options.train is not None or listing.is_selection
+        return ClickProfile(
+            bounds={n: [0, *accumulate(p.rows for p in item.pieces)] for n, item in found.items()},
+            summary=ClickSummary(
+                **shards[0].rules.model_dump(), labelled={splits[n]: labelled[n] for n in found}
+            ),
+            checks=[
+                *self._reader.checks(shards),
+                *series_checks(listing, found),
+                checks.labelled_or_not((splits[n], labelled[n], listing.url(n)) for n in found),
+                checks.no_missing_days(listing, "" if is_chosen else missing_days(found)),
+            ],
+            notes=[
+                *note_on(
+                    unlabelled, "There is no label column in {}, so those rows have the label -1."
+                ),
+                *dict.fromkeys(note for shard in shards for note in shard.notes),
+                *self._notes,
+            ],
+            readings={},
+            schema=shards[0].schema,
+            shards=found,
+        )
+
+
+def _refuse_strays(
+    reader: ClickReader, listing: FileListing, groups: Sequence[ShardFiles[ClickShard]]
+) -> None:
+    if reader.allows_other_data:
+        return
+    for key in passed_over(listing, (file for group in groups for file in group.files)):
+        if names_data(posixpath.basename(key)):
+            raise SourceError(
+                f"{listing.url(key)} is named like data, but is damaged or is not one of the "
+                f"{reader.name} beside it. Copy it again, unpack, rename or remove it, or give a "
+                "quoted pattern that leaves it out."
+            )
+
+
+def _refuse_twins(listing: FileListing, names: Iterable[str]) -> None:
+    seen: dict[str, str] = {}
+    for name in names:
+        stem = re.sub(r"(\.(txt|tsv|csv))?(\.gz)?$", "", name)
+        if (twin := seen.setdefault(stem, name)) != name:
+            raise SourceError(
+                f"{listing.url(twin)} and {name} are probably the same rows. Remove one, or give a "
+                "quoted pattern such as 'day_*.gz'."
+            )

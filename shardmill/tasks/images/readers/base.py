@@ -1,0 +1,125 @@
+"""What a reader of images provides.
+
+It yields Arrow batches with a row for each image, and with those of these columns that it has:
+
+    image                 the encoded picture, in any binary type
+    path                  the file that holds it, where `image` is absent, null or empty
+    label                 a number or a class name
+    caption               text
+    list_row, list_item   if the source's cells are lists: its own row, and the place in the list
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import pyarrow as pa
+
+from shardmill._errors import SourceError
+from shardmill.tasks.images.options import ImageOptions
+from shardmill.tasks.model.parts import PartSizes
+from shardmill.tasks.model.reader import Reader
+
+MAX_SHARD_ROWS = 100_000_000
+_PATHS_A_PART = 1024  # Of photos, that is about the bytes of a Parquet part.
+_PATHS_A_BATCH = 16
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The source's names for the columns that hold a shard's images, and its labels or captions."""
+
+    image: str
+    label: str | None = None
+    text: str | None = None
+    class_names: tuple[str, ...] | None = None  # Those that the source declares for its numbers.
+    notes: tuple[str, ...] = ()
+    has_split_column: bool = False
+    absence: str = ""  # If there is neither label nor caption: the message that says why.
+    has_candidates: bool = False  # Whether some other column might have been meant.
+
+
+class ImageRange(Protocol):
+    """The rows of one part. It may be pickled, and read on another machine."""
+
+    def batches(self) -> Iterator[pa.RecordBatch]: ...
+
+    def reads(self) -> tuple[int, int]:
+        """Estimate the requests and bytes that `batches` takes."""
+
+
+class ImageShard(ABC):
+    """An open shard."""
+
+    columns: Columns
+    empty_classes: Sequence[str] = ()  # Class names that count although no row has them.
+
+    @abstractmethod
+    def paths(self) -> pa.Array | None:
+        """Return each image's path, or None if every image is embedded."""
+
+    @abstractmethod
+    def labels(self) -> pa.ChunkedArray:
+        """Return each image's label, without reading the images."""
+
+    @abstractmethod
+    def bounds(self) -> list[int]:
+        """Return the first row of each part, and the end."""
+
+    @abstractmethod
+    def range(self, start: int, stop: int) -> ImageRange: ...
+
+    def with_text_labels(self) -> "ImageShard":
+        """Other shards' labels are text. A format without types then reads numbers as text too."""
+        return self
+
+
+ImageReader = Reader[ImageOptions, ImageShard]
+
+
+@dataclass(frozen=True)
+class PathTable(ImageShard):
+    """A shard that is a table in memory, with a `path` column and perhaps a label or a caption."""
+
+    table: pa.Table
+    columns: Columns
+    sizes: PartSizes
+    empty_classes: Sequence[str] = ()
+
+    def paths(self) -> pa.Array:
+        return self.table["path"].combine_chunks()
+
+    def labels(self) -> pa.ChunkedArray:
+        if "label" in self.table.column_names:
+            return self.table["label"]
+        return pa.chunked_array([pa.nulls(len(self.table))])
+
+    def bounds(self) -> list[int]:
+        return [*range(0, len(self.table), paths_a_part(self.sizes)), len(self.table)]
+
+    def range(self, start: int, stop: int) -> ImageRange:
+        return _PathRange(self.table.take(pa.arange(start, stop)))  # A slice would pickle it all.
+
+
+@dataclass(frozen=True)
+class _PathRange:
+    table: pa.Table
+
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        yield from self.table.to_batches(_PATHS_A_BATCH)
+
+    def reads(self) -> tuple[int, int]:
+        return 0, 0
+
+
+def paths_a_part(sizes: PartSizes) -> int:
+    return min(_PATHS_A_PART, sizes.images)
+
+
+def check_rows(url: str, rows: int) -> None:
+    if rows > MAX_SHARD_ROWS:
+        raise SourceError(
+            f"{url} has {rows:,} rows, over the limit of {MAX_SHARD_ROWS:,} for one shard. "
+            "Cut it into several."
+        )

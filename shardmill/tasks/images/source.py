@@ -1,0 +1,182 @@
+"""An image source: its shards, the files that they name, and their labels."""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping, Sequence
+from copy import copy
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from shardmill._errors import SourceError
+from shardmill._threads import ordered_map
+from shardmill._words import some
+from shardmill.formats.delimited import column_name
+from shardmill.storage.base import Storage
+from shardmill.tasks.images.checks import label_checks
+from shardmill.tasks.images.classes import ImageSummary, longest, nested
+from shardmill.tasks.images.labels import UNLABELLED, read_labels
+from shardmill.tasks.images.links import resolve
+from shardmill.tasks.images.options import ImageOptions
+from shardmill.tasks.images.readers.base import ImageShard
+from shardmill.tasks.images.shards import OpenShard, ShardProfile
+from shardmill.tasks.model.kind import Scan, ScanResults, SourceProfile
+from shardmill.tasks.model.reader import SourceShard
+from shardmill.tasks.model.series_checks import series_checks
+from shardmill.tasks.sources.listing import FileListing
+from shardmill.tasks.sources.splits import split_named_in
+
+T = TypeVar("T")
+
+_NEVER_IMAGES = (".md", ".json", ".yaml", ".yml", ".txt", ".py", ".crc")
+
+
+@dataclass(frozen=True)
+class ImageProfile(SourceProfile):
+    shards: Mapping[str, ShardProfile]  # By name.
+
+
+class ImageSource:
+    def __init__(
+        self,
+        listing: FileListing,
+        shards: Sequence[SourceShard[ImageShard]],
+        options: ImageOptions,
+        notes: Sequence[str] = (),
+    ) -> None:
+        self._listing, self._notes = listing, notes
+        self._opened: dict[str, OpenShard] = {}
+        self.settings = options.settings(ImageOptions)
+        # The images that a shard names are part of its content, so they are found before hashing.
+        self.shards = self._map(self._with_links, shards) if self._may_link(shards) else shards
+
+    def only(self, names: Collection[str]) -> "ImageSource":
+        """Return the same source with just these shards."""
+        narrowed = copy(self)
+        narrowed.shards = [shard for shard in self.shards if shard.name in names]
+        return narrowed
+
+    def scans(self, shard: str, content: str, dataset: Storage) -> Sequence[Scan]:
+        return []
+
+    def profile(self, scanned: ScanResults) -> ImageProfile:
+        listing, shards = self._listing, self.shards
+        profiles = self._map(lambda shard: self._profile(shard.name, self._open(shard)), shards)
+        found = {shard.name: item for shard, item in zip(shards, profiles, strict=True)}
+        if any(item.label_names for item in found.values()):
+            for name, item in found.items():
+                if (
+                    item.label_names is None
+                    and (text := item.open.shard.with_text_labels()) is not item.open.shard
+                ):
+                    found[name] = self._profile(name, item.open._replace(shard=text))
+        _check_one_column(listing, found)
+        return ImageProfile(
+            bounds={name: item.open.shard.bounds() for name, item in found.items()},
+            summary=_summary(shards, found),
+            notes=[*_notes(shards, found), *self._notes],
+            checks=[*series_checks(listing, found), *label_checks(listing, found)],
+            readings={name: "text labels" for name, item in found.items() if item.label_names},
+            shards=found,
+        )
+
+    def _map(
+        self,
+        work: Callable[[SourceShard[ImageShard]], T],
+        shards: Sequence[SourceShard[ImageShard]],
+    ) -> list[T]:
+        return list(ordered_map(work, shards, self._listing.storage.concurrency))
+
+    def _may_link(self, shards: Sequence[SourceShard[ImageShard]]) -> bool:
+        """With no file to link to, a publish that has nothing to do need not open its shards."""
+        if any(shard.group.linked for shard in shards):
+            return False  # The reader knew them.
+        listing, names = self._listing, {shard.name for shard in shards}
+        others = (
+            key for key in (*listing.files, *(f.key for f in listing.hidden)) if key not in names
+        )
+        return listing.is_selection or not all(k.lower().endswith(_NEVER_IMAGES) for k in others)
+
+    def _with_links(self, shard: SourceShard[ImageShard]) -> SourceShard[ImageShard]:
+        linked = sorted(set(self._open(shard).links.values()), key=lambda file: file.key)
+        return SourceShard(shard.split, replace(shard.group, linked=linked))
+
+    def _open(self, shard: SourceShard[ImageShard]) -> OpenShard:
+        if shard.name not in self._opened:
+            opened = shard.group.open()
+            paths, links = opened.paths(), {file.key: file for file in shard.group.linked}
+            if paths is not None and not links:
+                links = resolve(self._listing, shard.name, paths.drop_null().to_pylist())
+            source_file = self._listing.storage, shard.every_file[0]
+            self._opened[shard.name] = OpenShard(opened, source_file, paths, links)
+        return self._opened[shard.name]
+
+    def _profile(self, name: str, opened: OpenShard) -> ShardProfile:
+        column, cells = opened.shard.columns.label, opened.shard.labels()
+        return ShardProfile(opened, *read_labels(self._listing.url(name), column, cells))
+
+
+def _summary(
+    shards: Sequence[SourceShard[ImageShard]], found: Mapping[str, ShardProfile]
+) -> ImageSummary:
+    by_number, by_name = Counter[tuple[Any, ...]](), Counter[tuple[Any, ...]]()
+    for shard in shards:
+        item = found[shard.name]
+        by_name.update({(shard.split, name): 0 for name in item.open.shard.empty_classes})
+        labels, counts = np.unique(item.labels, return_counts=True)
+        for label, rows in zip(labels.tolist(), counts.tolist(), strict=True):
+            if item.label_names is None or label == UNLABELLED:
+                by_number[shard.split, label] += rows
+            else:
+                by_name[shard.split, item.label_names[label]] += rows
+    splits = [shard.split for shard in shards]
+    return ImageSummary(
+        class_names=longest(item.columns.class_names for item in found.values()),
+        label_counts=nested(by_number, splits),
+        name_counts=nested(by_name, splits),
+        captioned=any(item.columns.text is not None for item in found.values()),
+    )
+
+
+def _notes(
+    shards: Sequence[SourceShard[ImageShard]], found: Mapping[str, ShardProfile]
+) -> list[str]:
+    """Remark on the columns. Raise if a shard lacks labels and that is not plainly meant."""
+    columns = {shard.name: found[shard.name].columns for shard in shards}
+    labelled = {shard.split for shard in shards if columns[shard.name].label is not None}
+    bare = [shard for shard in shards if columns[shard.name].absence]
+    for shard in bare:
+        # A test split often lacks the column. A part of a split, or of train, does not.
+        is_held_out = labelled and shard.split not in labelled | {"train"}
+        is_only_images = len(bare) == len(shards) and not columns[shard.name].has_candidates
+        if not (is_held_out or is_only_images):
+            raise SourceError(columns[shard.name].absence)
+    notes = []
+    if bare:
+        names = some([shard.name for shard in bare])
+        notes.append(f"There is no label column in {names}, so those rows are unlabelled.")
+    notes += dict.fromkeys(note for item in columns.values() for note in item.notes)
+    if unsplit := [n for n, c in columns.items() if c.has_split_column and not split_named_in(n)]:
+        notes.append(
+            f"The split column of {some(unsplit)} is not read, so all its rows are in one split. "
+            "To keep splits apart, write a file for each, named for it."
+        )
+    labels = {name for item in found.values() for name in item.label_names or ()}
+    words = sorted(name for name in labels if not name.isdecimal())
+    if 0 < len(words) < len(labels):
+        notes.append(
+            f"Some labels are numbers and some are not ({some(words, shown=3)}), so all "
+            "are class names, and their numbers are those of metadata.json's class_names."
+        )
+    return notes
+
+
+def _check_one_column(listing: FileListing, found: Mapping[str, ShardProfile]) -> None:
+    labels = {name: item.columns.label for name, item in found.items() if item.columns.label}
+    shard_with = {column_name(label).removesuffix("s"): name for name, label in labels.items()}
+    if len(shard_with) > 1:
+        first, second, *_ = shard_with.values()
+        raise SourceError(
+            f"{listing.url(first)} has its labels in {labels[first]}, but {second} in "
+            f"{labels[second]}, so they may be other classes. Give the columns one name."
+        )
