@@ -83,7 +83,7 @@ def _no_reader(listing: FileListing, options: Options, kinds: Sequence[AnyKind])
         for reader in readers:
             reader.explain(listing, options)
     except SourceError as nearly:
-        found = str(nearly)
+        found = f"{listing.location} cannot be read as it is. {nearly}"
     else:
         endings = Counter(
             posixpath.splitext(key)[1].lower() or "no ending" for key in listing.files

@@ -4,10 +4,17 @@ import math
 import random
 
 import numpy as np
+import pyarrow as pa
 
 from shardmill.loaders import open_dataset
+from tests.support.sources import parquet
 
 HEADER = ["Label", *(f"I{n}" for n in range(1, 14)), *(f"C{n}" for n in range(1, 27))]
+HUB_HEADER = [
+    "label",
+    *(f"integer_feature_{n}" for n in range(1, 14)),
+    *(f"categorical_feature_{n}" for n in range(1, 27)),
+]
 
 
 def log_rows(seed, count=40):
@@ -41,6 +48,27 @@ def log_text(rows, delimiter="\t", newline="\n"):
 def write_logs(folder, seed=0):
     for name, count in (("train.txt", 40), ("test.txt", 20)):
         (folder / name).write(log_text(log_rows(f"{seed} {name}", count)))
+
+
+def log_table(rows):
+    """With the names and types that Terabyte has on the Hugging Face Hub."""
+    columns = [
+        pa.array([cell or None for cell in column], pa.string()).cast(
+            "int32" if at < 14 else "string"
+        )
+        for at, column in enumerate(zip(*rows, strict=True))
+    ]
+    return pa.table(columns, HUB_HEADER)
+
+
+def write_hub_days(folder, *days):
+    """Two Spark parts for each day of February 2015. Returns the rows by day."""
+    (folder / "data/_SUCCESS").write(b"")
+    for day in days:
+        for part, rows in enumerate((log_rows(day)[:25], log_rows(day)[25:])):
+            name = f"data/day=2015-02-{day}/part-0000{part}-380da9ca.c000.snappy.parquet"
+            (folder / name).write(parquet(log_table(rows)))
+    return {day: log_rows(day) for day in days}
 
 
 def keys_of(rows, modulo=40_000_000):

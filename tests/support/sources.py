@@ -57,6 +57,14 @@ def write_images(folder, seed=0, shards=3, others=("test",)):
     return rows
 
 
+def write_pictures(folder, *names):
+    """Another picture under each name. Returns their bytes by name."""
+    files = {name: picture(list(name.encode())) for name in names}
+    for name, data in files.items():
+        (folder / name).write(data)
+    return files
+
+
 def expected_tree(rows_by_split):
     """A row whose bytes are None was rejected, and leaves a gap."""
     tree = {}

@@ -12,7 +12,7 @@ from shardmill.store import filenames
 from shardmill.tasks.sources.documents import what_it_is
 from shardmill.tasks.sources.listing import FileListing
 
-READ_BYTES = 4 * 2**20
+_READ_BYTES = 4 * 2**20
 _MAGIC = b"PAR1"
 _MOST_TRIED = 3
 
@@ -48,11 +48,13 @@ def first_schema(listing: FileListing, keys: Sequence[str]) -> tuple[str, pa.Sch
     raise errors[0]
 
 
-def open_parquet(storage: Storage, file: FileInfo) -> pq.ParquetFile:
+def open_parquet(
+    storage: Storage, file: FileInfo, buffer_bytes: int = _READ_BYTES
+) -> pq.ParquetFile:
     # Without a buffer size, pyarrow reads a row group's whole column at once.
     return pq.ParquetFile(
         PinnedFile(storage, file),
-        buffer_size=READ_BYTES,
+        buffer_size=buffer_bytes,
         pre_buffer=False,
         page_checksum_verification=True,
     )
@@ -117,10 +119,13 @@ def leaves(parquet: pq.ParquetFile, name: str) -> list[int]:
 
 
 def column_reads(
-    parquet: pq.ParquetFile, groups: Iterable[int], names: Iterable[str]
+    parquet: pq.ParquetFile,
+    groups: Iterable[int],
+    names: Iterable[str],
+    buffer_bytes: int = _READ_BYTES,
 ) -> tuple[int, int]:
     """Estimate the requests and bytes that reading these columns of these row groups takes."""
     numbers = [number for name in names for number in leaves(parquet, name)]
     chunks = (group.column(n) for group in map(parquet.metadata.row_group, groups) for n in numbers)
     sizes = [chunk.total_compressed_size for chunk in chunks]
-    return 1 + sum(-(-size // READ_BYTES) for size in sizes), sum(sizes)
+    return 1 + sum(-(-size // buffer_bytes) for size in sizes), sum(sizes)
