@@ -1,6 +1,6 @@
 """The readers of click logs. To add a format, write its module and list its reader here."""
 
-from shardmill.tasks.clicks.readers import binaries, text
+from shardmill.tasks.clicks.readers import binaries, parquet, text
 from shardmill.tasks.clicks.readers.base import ClickReader
 
 READERS: tuple[ClickReader, ...] = (
@@ -8,4 +8,5 @@ READERS: tuple[ClickReader, ...] = (
     binaries.Records(),
     binaries.Arrays(),
     text.ClickLogs(),
+    parquet.CriteoParquet(),
 )

@@ -1,0 +1,242 @@
+"""Criteo in Parquet, as the Hugging Face Hub has Terabyte, or with the names I1 and C1."""
+
+import binascii
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from shardmill._errors import SourceError
+from shardmill.formats.delimited import column_name
+from shardmill.storage.base import FileInfo, Storage
+from shardmill.store.schema import Schema
+from shardmill.tasks.clicks.options import ClickOptions
+from shardmill.tasks.clicks.readers.base import (
+    ClickReader,
+    ClickShard,
+    click_batch,
+    error_column,
+    keys_of,
+)
+from shardmill.tasks.clicks.readers.dialect import (
+    IGNORED,
+    LABEL,
+    bad_cell,
+    names_features,
+    refuse_encoded,
+    roles_by_name,
+)
+from shardmill.tasks.clicks.rules import Rules
+from shardmill.tasks.clicks.schema import CRITEO, CRITEO_DENSE
+from shardmill.tasks.model.checks import note_on
+from shardmill.tasks.model.parts import PartSizes
+from shardmill.tasks.model.reader import Claim, Evidence, ShardFiles, one_for_each
+from shardmill.tasks.sources.listing import FileListing
+from shardmill.tasks.sources.parquet import (
+    check_count,
+    column_reads,
+    explained,
+    first_schema,
+    is_text,
+    open_parquet,
+    parquet_keys,
+    plain_type,
+)
+
+# A column's values, and which of its cells cannot be read.
+Parsed = tuple[NDArray[np.int64], NDArray[np.bool_]]
+
+_EMPTY_KEY = -1
+_SAMPLE_ROWS = 100
+_NUMBERS = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal)
+_BYTES = (pa.binary(), pa.large_binary())  # What text is read as where its writer did not mark it.
+_COLUMN_BUFFER_BYTES = 2**20  # There is one for each of the 40 columns.
+
+
+class CriteoParquet(ClickReader):
+    name = "Criteo Parquet files"
+    description = (
+        "Criteo in Parquet: label, I1 to I13 and C1 to C26, "
+        "or the Hub's integer_feature_1 and categorical_feature_1"
+    )
+
+    def claim(self, listing: FileListing, options: ClickOptions) -> Claim:
+        keys = parquet_keys(listing)
+        if not (keys and names_features([*map(column_name, first_schema(listing, keys)[1].names)])):
+            return Claim([])
+        return Claim(keys, Evidence.WEAK)  # Beside logs or binaries, they are a step on the way.
+
+    def shards(
+        self, listing: FileListing, keys: Sequence[str], options: ClickOptions, sizes: PartSizes
+    ) -> list[ShardFiles[ClickShard]]:
+        return one_for_each(
+            listing, keys, lambda file: _open(listing.storage, file, options, sizes)
+        )
+
+
+@dataclass(frozen=True)
+class _Shard(ClickShard):
+    storage: Storage
+    file: FileInfo
+    schema: Schema
+    rules: Rules
+    names: Sequence[str]  # The file's own, in the order of their roles: dense, ids, any label.
+    left_out: Sequence[str]
+    group_starts: Sequence[int]  # The first row of each row group, and the end.
+    part_rows: int
+
+    @property
+    def source_file(self) -> tuple[Storage, FileInfo]:
+        return self.storage, self.file
+
+    @property
+    def is_labelled(self) -> bool:
+        return len(self.names) > LABEL
+
+    @property
+    def notes(self) -> Sequence[str]:
+        return note_on(self.left_out, "These columns are not Criteo's, and are left out: {}.")
+
+    def ranges(self) -> list[tuple[int, int]]:
+        """A range is whole row groups, as many as fit in a part."""
+        bounds = [0]
+        for start, stop in pairwise(self.group_starts):
+            if start > bounds[-1] and stop - bounds[-1] > self.part_rows:
+                bounds.append(start)
+        return [(a, b) for a, b in pairwise([*bounds, self.group_starts[-1]]) if a < b]
+
+    def batches(self, start: int, stop: int) -> Iterator[pa.RecordBatch]:
+        row, url = start, self.storage.url(self.file.key)
+        with explained(self.storage, self.file, lambda: row):
+            parquet = open_parquet(self.storage, self.file, _COLUMN_BUFFER_BYTES)
+            groups = self._groups(start, stop)
+            for batch in parquet.iter_batches(self.batch_rows, groups, self.names, False):
+                columns = [_plain(batch[name]) for name in self.names]
+                if row == 0:
+                    _refuse_encoded(url, columns)
+                yield self._parse(columns)
+                row += len(batch)
+        check_count(url, row - start, stop - start)
+
+    def reads(self, start: int, stop: int) -> tuple[int, int]:
+        with explained(self.storage, self.file):
+            parquet = open_parquet(self.storage, self.file)
+        return column_reads(parquet, self._groups(start, stop), self.names, _COLUMN_BUFFER_BYTES)
+
+    def _groups(self, start: int, stop: int) -> list[int]:
+        return [at for at, first in enumerate(self.group_starts[:-1]) if start <= first < stop]
+
+    def _parse(self, columns: Sequence[pa.Array]) -> pa.RecordBatch:
+        values = np.empty((len(columns), len(columns[0])), np.int64)
+        errors: dict[int, str] = {}
+        for role, cells in enumerate(columns):
+            if role < CRITEO_DENSE:
+                values[role], bad = _whole_numbers(cells, self.rules.dense_missing or 0)
+            elif role < LABEL:
+                values[role], bad = _keys(cells, self.rules.modulo or 1)
+            else:
+                values[role], bad = _whole_numbers(cells, None)
+            for row in np.flatnonzero(bad).tolist():
+                cell = cells[row].as_py()
+                errors.setdefault(
+                    row, bad_cell("" if cell is None else cell, role, self.names[role])
+                )
+        labels = values[LABEL] if self.is_labelled else None
+        dense, keys = values[:CRITEO_DENSE].T, values[CRITEO_DENSE:LABEL].T
+        return click_batch(labels, dense, keys, **error_column(len(dense), errors))
+
+
+def _open(storage: Storage, file: FileInfo, options: ClickOptions, sizes: PartSizes) -> _Shard:
+    url = storage.url(file.key)
+    with explained(storage, file):
+        parquet = open_parquet(storage, file)
+        footer, found = parquet.metadata, parquet.schema_arrow
+        rows = [footer.row_group(at).num_rows for at in range(footer.num_row_groups)]
+    check_count(url, sum(map(abs, rows)), footer.num_rows)
+    fields = [field for field in found if not field.name.startswith("__index_level_")]  # pandas'.
+    roles = roles_by_name(url, [column_name(field.name) for field in fields], [])
+    if roles is None:
+        raise SourceError(
+            f"{url} has only numbers for column names. Name them label, I1 and so on."
+        )
+    by_role = {role: field for role, field in zip(roles, fields, strict=True) if role != IGNORED}
+    for field in by_role.values():
+        kind = plain_type(field.type)
+        tests = (*_NUMBERS, pa.types.is_boolean, pa.types.is_null)
+        if not (any(test(kind) for test in tests) or is_text(kind) or kind in _BYTES):
+            raise SourceError(
+                f"{url} has {field.type} in {field.name}, not one number or id a row. "
+                "Write that column as integers or as text."
+            )
+    names = [by_role[role].name for role in sorted(by_role)]
+    left_out = [field.name for field in fields if field.name not in names]
+    rules, starts = Rules.for_raw_rows(CRITEO, options), [0, *accumulate(rows)]
+    return _Shard(storage, file, CRITEO, rules, names, left_out, starts, sizes.records)
+
+
+def _plain(cells: pa.Array) -> pa.Array:
+    """Return the cells as strings, doubles or integers, with null for NaN."""
+    kind = plain_type(cells.type)
+    if is_text(kind) or kind in _BYTES:
+        return cells.cast(kind).cast(pa.string(), safe=False)
+    if pa.types.is_floating(kind) or pa.types.is_decimal(kind):  # pandas' integers with gaps.
+        doubles = cells.cast(pa.float64())
+        return pc.if_else(pc.is_nan(doubles), None, doubles)
+    return cells.cast(pa.uint64() if kind == pa.uint64() else pa.int64())
+
+
+def _refuse_encoded(url: str, columns: Sequence[pa.Array]) -> None:
+    def sample(some: Sequence[pa.Array]) -> list[str]:
+        cells = (cell for column in some for cell in column[:_SAMPLE_ROWS].to_pylist())
+        return [str(cell).strip().lower() for cell in cells if cell not in (None, "")]
+
+    texts = [column for column in columns[CRITEO_DENSE:LABEL] if is_text(column.type)]
+    refuse_encoded(url, sample(columns[:CRITEO_DENSE]), sample(texts))
+
+
+def _whole_numbers(cells: pa.Array, missing: int | None) -> Parsed:
+    """An empty cell counts as `missing`, or cannot be read if that is None."""
+    if is_text(cells.type):
+        cells = pc.ascii_trim_whitespace(cells)
+        cells = pc.if_else(pc.equal(cells, ""), None, cells)
+        sound = pc.match_substring_regex(cells, r"^-?[0-9]{1,18}(\.0*)?$")
+        cells = pc.replace_substring_regex(cells, r"\.0*$", "")
+    elif pa.types.is_floating(cells.type):
+        sound = pc.and_(pc.equal(pc.floor(cells), cells), pc.less(pc.abs(cells), 2.0**53))
+    else:
+        sound = None
+    bad = np.zeros(len(cells), bool) if missing is not None else np.asarray(cells.is_null())
+    if sound is not None:
+        bad, cells = bad | ~np.asarray(sound.fill_null(True)), pc.if_else(sound, cells, None)
+    return np.asarray(cells.cast(pa.int64(), safe=False).fill_null(missing or 0)), bad
+
+
+def _keys(cells: pa.Array, modulo: int) -> Parsed:
+    if not is_text(cells.type):  # NVTabular stores each hash as the integer that it spells.
+        hashes, bad = _whole_numbers(cells, 0)
+        return np.where(np.asarray(cells.is_null()), _EMPTY_KEY, keys_of(hashes, modulo)), bad
+    keys, bad = np.full(len(cells), _EMPTY_KEY, np.int64), np.zeros(len(cells), bool)
+    lengths, digits = _characters(cells)
+    if ((lengths == 8) | (lengths == 0)).all():  # As in all of Criteo's own data.
+        with suppress(binascii.Error):
+            hashes = np.frombuffer(binascii.unhexlify(digits), ">u4")
+            keys[lengths > 0] = hashes % np.uint64(modulo)
+            return keys, bad
+    cells = pc.ascii_trim_whitespace(cells.fill_null(""))
+    bad = ~np.asarray(pc.match_substring_regex(cells, "^[0-9a-fA-F]{0,16}$"))
+    filled = ~bad & (_characters(cells)[0] > 0)
+    digits = _characters(pc.ascii_lpad(cells.filter(filled), 16, "0"))[1]
+    keys[filled] = np.frombuffer(binascii.unhexlify(digits), ">u8") % np.uint64(modulo)
+    return keys, bad
+
+
+def _characters(cells: pa.Array) -> tuple[NDArray[np.int32], memoryview]:
+    """Return each string's length in bytes, and all their bytes in one piece."""
+    _, offsets, data = cells.buffers()
+    ends = np.frombuffer(offsets, np.int32, len(cells) + 1, 4 * cells.offset)
+    return np.diff(ends), memoryview(data or b"")[ends[0] : ends[-1]]
