@@ -2,7 +2,12 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
-PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+# Files run in the order of their names, which starts the long ones in tests/flows early.
+PYTEST := $(BIN)/python -m pytest --numprocesses logical --maxprocesses 4 \
+  --dist loadfile --no-loadscope-reorder
+
+# Without cached bytecode, each process that a test starts would compile its imports again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test quick lint format bench install-check
 
@@ -13,7 +18,7 @@ test: $(VENV)/.dev
 	$(PYTEST) $(PYTEST_FLAGS)
 
 quick: $(VENV)/.dev
-	$(PYTEST) -m "not slow" -k "not s3 and not seaweed" $(PYTEST_FLAGS)
+	$(PYTEST) --quick $(PYTEST_FLAGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -1,3 +1,4 @@
+import gc
 import os
 import uuid
 from contextlib import ExitStack
@@ -25,6 +26,25 @@ NO_SAMPLES = "the sample data is not on this machine"
 
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="fail a test that could have run")
+    parser.addoption("--quick", action="store_true", help="leave out slow tests and those on S3")
+
+
+def pytest_ignore_collect(collection_path, config):
+    """Do not even import a file of slow tests under --quick: some import a whole framework."""
+    if config.getoption("--quick") and collection_path.match("test_*.py"):
+        return "pytestmark = pytest.mark.slow" in collection_path.read_text().splitlines() or None
+    return None
+
+
+def pytest_configure(config):
+    if config.getoption("--quick"):
+        option = config.option
+        option.markexpr = f"not slow and ({option.markexpr or 'not slow'})"
+        option.keyword = f"not s3 and not seaweed and ({option.keyword or 'not s3'})"
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or each full garbage collection walks every object of the imported libraries.
 
 
 @pytest.hookimpl(wrapper=True)
@@ -54,6 +74,7 @@ def _isolated(tmp_path_factory):
             "XDG_CACHE_HOME": str(home / "cache"),
             "PREFECT_HOME": str(home / "prefect"),
             "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
+            "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",  # It takes seconds.
             "DO_NOT_TRACK": "1",
             "AWS_CONFIG_FILE": str(home / "none"),
             "AWS_SHARED_CREDENTIALS_FILE": str(home / "none"),

@@ -16,6 +16,7 @@ from prefect.events.worker import EventsWorker
 from prefect.exceptions import ObjectNotFound
 from prefect.logging.handlers import APILogWorker
 from prefect.settings import (
+    PREFECT_API_BLOCKS_REGISTER_ON_START,
     PREFECT_API_URL,
     PREFECT_CLIENT_MAX_RETRIES,
     PREFECT_SERVER_ANALYTICS_ENABLED,
@@ -131,8 +132,10 @@ def embedded_server() -> Iterator[None]:
     server = SubprocessASGIServer()
     ours = not server.running
     newest_task_run.clear()
+    # Registering Prefect's block types takes seconds on a new database, and no flow here uses one.
+    turned_off = PREFECT_SERVER_ANALYTICS_ENABLED, PREFECT_API_BLOCKS_REGISTER_ON_START
     try:
-        with no_telemetry(), temporary_settings({PREFECT_SERVER_ANALYTICS_ENABLED: False}):
+        with no_telemetry(), temporary_settings(dict.fromkeys(turned_off, False)):
             server.start(timeout=_START_SECONDS)
     except RuntimeError as error:
         server.stop()
