@@ -50,7 +50,7 @@ def edited(original: bytes, side: int | tuple | None, cut: float, form: str, qua
 
 
 def table(train: list[bytes], test: list[bytes]) -> pa.Table:
-    hashes = [prepare(file, decode=True, resize=None).likeness for file in train + test]
+    hashes = [prepare(file, decode=True, resize=None).perceptual_hash for file in train + test]
     return pa.table(
         {
             "split": ["train"] * len(train) + ["test"] * len(test),

@@ -17,7 +17,7 @@ _SWALLOWED_ROW = re.compile(r"[\r\n][^\r\n]*\.(jpe?g|png|webp|gif|bmp|tiff?|avif
 
 
 class NoHeaderError(SourceError):
-    """The file is some other table, or none."""
+    """No line near the start of the file is the wanted header."""
 
 
 def column_name(text: str) -> str:
@@ -27,10 +27,11 @@ def column_name(text: str) -> str:
 def read_delimited(
     stream: IO[bytes], url: str, rank: Callable[[list[str]], int], wanted: str
 ) -> tuple[list[str], Iterator[tuple[int, list[str]]]]:
-    """The column names, and each row that is not blank with its last line's number.
+    """Return the column names, and the rows that are not blank, each with its last line's number.
 
-    The header is the first of the lines that `rank` puts highest; 0 is no header. `wanted`
-    describes it, for messages. A row may have fewer cells than there are names.
+    `rank` scores a line's cells as a header, with 0 for no header, and the first line with the best
+    score is taken. `wanted` describes the header, for error messages. A row may have fewer cells
+    than there are names.
     """
     encoding = json.detect_encoding(stream.read(4))  # By its byte order mark, else UTF-8.
     stream.seek(0)

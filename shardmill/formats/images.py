@@ -1,4 +1,4 @@
-"""The form in which an image is stored: one that OpenCV and Pillow read as the same picture."""
+"""Checking an image, and storing it in a form that OpenCV and Pillow read as the same picture."""
 
 import io
 from typing import NamedTuple
@@ -10,7 +10,7 @@ from PIL.TiffImagePlugin import BITSPERSAMPLE, TiffImageFile
 
 from shardmill.formats import jpeg
 
-MAX_PIXELS = 178_956_970  # Pillow refuses to open more, so trainers could not.
+MAX_PIXELS = 178_956_970  # Pillow, and so most trainers, refuse to open a larger image.
 MAX_BYTES = 2**30
 NEARLY_FLAT = "nearly flat"
 
@@ -20,7 +20,7 @@ _ORIENTATION_TAG = 0x0112
 _PNG_DEPTH_AT = 24
 _JPEG_QUALITY = 95
 _FLAT_LEVELS = 8
-_HASHED_SIDE = 24  # The least that a picture is shrunk to for its hash.
+_HASHED_SIDE = 24  # A picture is shrunk for its hash, but not below this many pixels a side.
 
 
 class BadImageError(ValueError):
@@ -33,7 +33,7 @@ class StoredImage(NamedTuple):
     width: int
     height: int
     changed: str | None = None  # Why `data` is not the source's bytes.
-    likeness: bytes | None = None  # Its perceptual hash, if it was decoded and is not blank.
+    perceptual_hash: bytes | None = None  # None if the image was not decoded, or is blank.
 
 
 def prepare(data: bytes, *, decode: bool, resize: int | None) -> StoredImage:
@@ -59,7 +59,7 @@ def check_size(size: int) -> None:
 
 
 def load_decoders() -> None:
-    """Import and compile them once, before threads need them all at the same moment."""
+    """Import and compile the decoders once, before many threads need them at the same moment."""
     sample = io.BytesIO()
     Image.new("L", (8 * _HASHED_SIDE,) * 2).save(sample, "JPEG")
     _plain_jpeg(sample.getvalue(), decode=True, resize=None)
@@ -74,14 +74,14 @@ def _plain_jpeg(data: bytes, decode: bool, resize: int | None) -> StoredImage | 
     size = header.width, header.height
     is_large = min(size) >= 8 * _HASHED_SIDE
     if decode and is_large and (grey := jpeg.decode_if_ordinary(data, header)) is not None:
-        likeness = _hash(grey, size, 8)
+        hashed = _hash(grey, size, 8)
     else:
-        likeness = _check_jpeg(data, size, header.scan_start, decode)
-    return StoredImage(data, "jpg", *size, likeness=likeness)
+        hashed = _check_jpeg(data, size, header.scan_start, decode)
+    return StoredImage(data, "jpg", *size, perceptual_hash=hashed)
 
 
 def _check_jpeg(data: bytes, size: tuple[int, int], scan_start: int, decode: bool) -> bytes | None:
-    """Return its perceptual hash."""
+    """Raise if the JPEG is damaged. With `decode`, return its perceptual hash."""
     if not jpeg.has_end(data, scan_start):
         raise BadImageError("the JPEG is truncated: it has no end marker")
     if not decode:
@@ -100,7 +100,7 @@ def _hash(grey: NDArray[np.uint8], size: tuple[int, int], factor: int) -> bytes 
 
 def _hash_of(image: Image.Image) -> bytes | None:
     image.load()
-    image.info.pop("transparency", None)  # Trainers see the colours under it.
+    image.info.pop("transparency", None)  # Trainers see the colours under transparent pixels.
     factor = max(min(image.size) // (2 * _HASHED_SIDE), 1)
     return _hash(np.asarray(image.convert("L").reduce(factor)), image.size, factor)
 
@@ -111,16 +111,16 @@ def _any_image(data: bytes, decode: bool, resize: int | None) -> StoredImage:
     is_jpeg = image.format in ("JPEG", "MPO")  # Both decoders read an MPO's first picture.
     header_end = stream.tell()
     reasons = _reasons_to_change(image, data, is_jpeg, resize)
-    likeness = None
+    hashed = None
     if is_jpeg:
-        likeness = _check_jpeg(data, image.size, header_end, decode or bool(reasons))
+        hashed = _check_jpeg(data, image.size, header_end, decode or bool(reasons))
     elif image.format == "PNG":
         Image.open(io.BytesIO(data)).verify()  # Decoding skips the CRCs, which OpenCV checks.
     if reasons:
         return _normalised(image, is_jpeg, _bit_depth(image, data) > 8, resize, reasons)
     if decode and not is_jpeg:
-        likeness = _hash_of(image)
-    return StoredImage(data, "jpg" if is_jpeg else "png", *image.size, likeness=likeness)
+        hashed = _hash_of(image)
+    return StoredImage(data, "jpg" if is_jpeg else "png", *image.size, perceptual_hash=hashed)
 
 
 def _reasons_to_change(
@@ -155,7 +155,7 @@ def _is_rotated(image: Image.Image) -> bool:
 
 
 def _bit_depth(image: Image.Image, data: bytes) -> int:
-    """From the header, since Pillow opens 16-bit colour as 8-bit."""
+    """Read the depth from the header, since Pillow opens 16-bit colour as 8-bit."""
     if image.format == "PNG":
         return data[_PNG_DEPTH_AT]
     if isinstance(image, TiffImageFile):

@@ -14,8 +14,8 @@ _SEQUENTIAL, _PROGRESSIVE = (0xC0, 0xC1), 0xC2
 _WHOLE_SPECTRUM = b"\x00\x3f\x00"
 _LONGEST_SIDE = 65500  # libjpeg's limit.
 
-# libjpeg only warns of these, so OpenCV and Pillow both return a picture with a grey or shifted
-# part. Its other warnings, such as padding before a marker, lose no pixels.
+# libjpeg only warns of this damage, so OpenCV and Pillow both return a picture with a grey or
+# shifted part. Its other warnings, such as padding before a marker, lose no pixels.
 _LOST_PIXELS = re.compile("premature end|bad huffman|bad arithmetic|instead of RST", re.IGNORECASE)
 
 
@@ -35,7 +35,7 @@ class Header:
 
 
 def plain_header(data: bytes) -> Header | None:
-    """The header of a well-formed 8-bit grey or colour JPEG; None for anything else."""
+    """Return the header of a well-formed 8-bit grey or colour JPEG, or None for anything else."""
     if not data.startswith(b"\xff\xd8"):
         return None
     segments: dict[int, list[slice]] = defaultdict(list)
@@ -64,7 +64,7 @@ def has_end(data: bytes, scan_start: int) -> bool:
 def decode_if_clean(data: bytes, size: tuple[int, int], factor: int) -> NDArray[np.uint8] | None:
     """Have libjpeg decode in grey, shrunk by 1, 2, 4 or 8, which still reads every coefficient.
 
-    Raise ValueError if pixels are lost. None means that it had some other complaint.
+    Raise ValueError if pixels are lost. Return None if libjpeg gave some other warning.
     """
     width, height = (-(-side // factor) for side in size)
     try:
@@ -77,14 +77,14 @@ def decode_if_clean(data: bytes, size: tuple[int, int], factor: int) -> NDArray[
 
 
 def decode_if_ordinary(data: bytes, header: Header) -> NDArray[np.uint8] | None:
-    """The picture in grey at 1/8 scale, if it is a flawless baseline JPEG of one scan."""
+    """Decode to grey at 1/8 scale. Return None unless it is an intact, one-scan baseline JPEG."""
     from shardmill.formats.jpeg_baseline import decode_grey_eighth  # Numba loads slowly.
 
     frames = [where for marker in _SEQUENTIAL for where in header.segments.get(marker, ())]
     if len(frames) != 1 or max(header.width, header.height) > _LONGEST_SIDE:
         return None
     try:
-        # libjpeg vouches for the header's structure, so the reading below can be brief.
+        # libjpeg checks the header's structure here, so the code below need not.
         if simplejpeg.decode_jpeg_header(data, strict=True)[2] not in ("Gray", "YCbCr"):
             return None
         frame, scan = data[frames[0]][6:], data[header.segments[_SCAN][0]]

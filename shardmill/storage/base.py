@@ -26,7 +26,7 @@ class FileInfo:
     key: str
     size: int
     stamp: str  # Changes whenever the content does: an ETag, or the inode and its times.
-    is_etag: bool = False  # Whether the stamp also tells this content from every other.
+    is_etag: bool = False  # Whether equal stamps also mean equal content, across files.
     changed_at: float | None = field(default=None, compare=False)  # Unix time.
 
 
@@ -72,17 +72,17 @@ class Storage(ABC):
 
     @abstractmethod
     def stat(self, key: str) -> FileInfo | None:
-        """The file at `key`, or None if there is nothing or a folder."""
+        """Describe the file at `key`. Return None if there is nothing or a folder."""
 
     @abstractmethod
     def walk(self, folder: str = "") -> Iterator[FileInfo]:
-        """Every file below `folder`, in no set order; nothing if it does not exist."""
+        """List every file below `folder`, in no set order. A missing folder has no files."""
 
     @abstractmethod
     def read(self, key: str) -> bytes: ...
 
     def read_range(self, key: str, start: int, stop: int, stamp: str | None = None) -> bytes:
-        """Exactly those bytes. With `stamp`, they are known to be from that state of the file."""
+        """Return bytes `start` to `stop`. With `stamp`, raise if the file has another stamp now."""
         if stop <= start:
             return b""
         try:
@@ -111,15 +111,15 @@ class Storage(ABC):
     def writer(self, key: str) -> AbstractContextManager[Append]:
         """Stream a large file, which appears only if the block ends without an error."""
 
-    def write_requests(self, size: int, piece: int) -> int:
-        """How many requests `writer` makes for `size` bytes, appended `piece` bytes at a time."""
+    def write_requests(self, size: int, chunk: int) -> int:
+        """Count the requests that `writer` makes for `size` bytes, appended `chunk` at a time."""
         return 1
 
     @abstractmethod
     def create(self, key: str, data: bytes) -> bool:
-        """Write only if `key` is absent. Of racing callers, one writes.
+        """Write only if `key` is absent, and return whether it was. Only one racing caller wins.
 
-        False may be a retried request that lost to its own first attempt: read the file to tell.
+        A retried request can lose to its own first attempt, so after False, read the file to tell.
         """
 
     @abstractmethod
@@ -140,7 +140,7 @@ class Storage(ABC):
         return {f"{folder}/{name}" for name, slash, _ in below if slash}
 
     def usage(self, folder: str) -> Usage:
-        """Of what `delete_folder` would delete."""
+        """Measure what `delete_folder` would delete."""
         return Usage.of(self.walk(folder))
 
     def leads_elsewhere(self, key: str) -> bool:
@@ -148,7 +148,7 @@ class Storage(ABC):
         return False
 
     def unfinished_uploads(self, prefix: str) -> Iterator[Upload]:
-        """Those whose key starts with `prefix`."""
+        """List the unfinished uploads whose key starts with `prefix`."""
         return iter(())
 
     def abort_upload(self, upload: Upload) -> None:
@@ -158,7 +158,7 @@ class Storage(ABC):
         """Create empty folders, where the storage has such a thing."""
 
     def empty_folders(self, folder: str) -> set[str] | None:
-        """Those below `folder`; None where the storage has no such thing."""
+        """Return the empty folders below `folder`, or None if the storage cannot have any."""
         return None
 
     def sync(self) -> None:  # noqa: B027

@@ -186,7 +186,7 @@ class LocalStorage(Storage):
 
     @contextmanager
     def _temporary(self, key: str, place: Callable[[str, str], None]) -> Iterator[int]:
-        """A new file outside every version, which `place` moves to `key` once it is whole."""
+        """Yield a temporary file's descriptor. `place` moves the finished file to `key`."""
         path, target = self.url(f"{TEMPORARY}/{secrets.token_hex(12)}"), self.url(key)
         flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
         descriptor = _in_folder(path, lambda: os.open(path, flags, self._file_mode))

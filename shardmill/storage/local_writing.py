@@ -24,9 +24,9 @@ def write_all(descriptor: int, data: Data) -> None:
 
 @contextmanager
 def large_file(descriptor: int) -> Iterator[Append]:
-    """Whole blocks go past the page cache where the filesystem allows it, on another thread.
+    """Yield a function that appends. Another thread writes full blocks, with O_DIRECT if it can.
 
-    Filling fresh pages of the cache costs as much as encoding the rows that go in them.
+    O_DIRECT skips the page cache, whose fresh pages cost as much to fill as the rows do to encode.
     """
     with ThreadPoolExecutor(1, thread_name_prefix="shardmill-write") as behind:
         file = _LargeFile(descriptor, behind)
@@ -37,7 +37,7 @@ def large_file(descriptor: int) -> Iterator[Append]:
 class _LargeFile:
     def __init__(self, descriptor: int, behind: ThreadPoolExecutor) -> None:
         self._descriptor, self._behind = descriptor, behind
-        # Mapped, so that they are aligned, and take memory only as they are filled.
+        # Mapped buffers are aligned, and take memory only as they are filled.
         self._block, self._spare = (np.frombuffer(mmap.mmap(-1, _BLOCK_BYTES), "u1") for _ in "ab")
         self._filled = 0
         self._writing: Future[None] | None = None

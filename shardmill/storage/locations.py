@@ -1,4 +1,4 @@
-"""From a path or URL to its storage."""
+"""Opening the storage that a path or URL names."""
 
 import os
 import re
@@ -14,7 +14,7 @@ _URL = re.compile(r"([A-Za-z][A-Za-z0-9+.:-]*)://(.*)", re.DOTALL)
 
 
 def open_storage(location: Location, *, read_only_files: bool = False) -> Storage:
-    """Touches nothing yet. `read_only_files` takes the write bits off new local files."""
+    """Open a location without any I/O. `read_only_files` makes new local files read-only."""
     text = os.fspath(location)
     if not text:
         raise UsageError("A location is empty. Give a path or a URL such as s3://bucket/folder.")

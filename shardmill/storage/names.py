@@ -1,4 +1,4 @@
-"""How file names are ordered, and which are passed over."""
+"""How file names are ordered, and which are hidden."""
 
 import re
 
@@ -9,5 +9,5 @@ def is_hidden(key: str) -> bool:
 
 def natural_order(text: str) -> tuple[list[int | str], str]:
     """A sort key under which day_2 comes before day_10."""
-    pieces = re.split(r"([0-9]+)", text)
-    return [int(piece) if index % 2 else piece for index, piece in enumerate(pieces)], text
+    runs = re.split(r"([0-9]+)", text)
+    return [int(run) if index % 2 else run for index, run in enumerate(runs)], text

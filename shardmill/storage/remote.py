@@ -10,7 +10,7 @@ import fsspec
 from shardmill._errors import ShardmillError, StorageError, UsageError
 from shardmill.storage.base import Append, Data, FileInfo, MissingFileError, Storage
 
-# What each filesystem calls them, best first.
+# The fields in which filesystems give a file's stamp, best first.
 _CONTENT_FIELDS = ("md5Hash", "blob_id", "etag", "generation")
 _TIME_FIELDS = ("ETag", "mtime", "created")  # A web server's ETag is often just size and time.
 

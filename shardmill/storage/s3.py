@@ -180,8 +180,8 @@ class S3Storage(Storage):
                     self._request("abort_multipart_upload", "write", key, **upload)
             raise
 
-    def write_requests(self, size: int, piece: int) -> int:
-        part = -(-_UPLOAD_PART_BYTES // piece) * piece
+    def write_requests(self, size: int, chunk: int) -> int:
+        part = -(-_UPLOAD_PART_BYTES // chunk) * chunk
         return 1 if size < _UPLOAD_PART_BYTES else 2 + -(-size // part)
 
     def create(self, key: str, data: bytes) -> bool:
@@ -275,7 +275,7 @@ _small_object_clients: dict[tuple[int, str], SmallObjectClient] = {}  # By conne
 
 
 def _connect(environment: tuple[tuple[str, str], ...]) -> Any:
-    """One client for each process and set of AWS variables; s3fs's own cache ignores those."""
+    """Keep one client for each process and set of AWS variables, which s3fs's cache ignores."""
     identity = (os.getpid(), environment)
     if identity not in _connections:
         fs = s3fs.S3FileSystem(

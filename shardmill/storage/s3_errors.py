@@ -1,4 +1,4 @@
-"""From the errors of an S3 client to ours."""
+"""Turning an S3 client's errors into `StorageError`s that say what to do."""
 
 import os
 import re

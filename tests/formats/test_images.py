@@ -116,7 +116,7 @@ def test_the_fast_decoder_stays_in_bounds_and_accepts_nothing_that_libjpeg_refus
 def test_an_ordinary_image_keeps_its_bytes(data, extension, decode):
     stored = prepare(data, decode=decode, resize=None)
     assert stored[:5] == (data, extension, *Image.open(io.BytesIO(data)).size, None)
-    assert (stored.likeness is not None) == decode
+    assert (stored.perceptual_hash is not None) == decode
 
 
 @pytest.mark.parametrize(

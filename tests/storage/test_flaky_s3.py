@@ -1,5 +1,6 @@
 """Publishing through a proxy that fails as S3 and networks do."""
 
+import functools
 import itertools
 import random
 
@@ -8,6 +9,7 @@ import pytest
 import shardmill
 from shardmill import publish
 from tests.support.commands import cli
+from tests.support.places import Place
 from tests.support.proxy import FAULTS
 from tests.support.reading import data_files
 from tests.support.sources import both_kinds, write_criteo
@@ -18,11 +20,26 @@ def _no_waiting(quick_retries, monkeypatch):
     monkeypatch.setattr("botocore.retries.standard.ExponentialBackoff.delay_amount", lambda *_: 0)
 
 
+@pytest.fixture(scope="module")
+def without_faults(tmp_path_factory):
+    """The data files that a source gives on disk. Each source is published only once."""
+
+    @functools.cache
+    def published(write, **size):
+        folder = Place(str(tmp_path_factory.mktemp("without_faults")))
+        write(folder / "source", **size)
+        return data_files(folder / "data", publish(folder / "source", folder / "data"))
+
+    return published
+
+
 @both_kinds
 @pytest.mark.parametrize("fault", FAULTS)
-def test_a_fault_on_the_first_try_of_every_request_changes_no_byte(s3, disk, proxy, write, fault):
+def test_a_fault_on_the_first_try_of_every_request_changes_no_byte(
+    s3, proxy, write, fault, without_faults
+):
     write(s3 / "source")
-    expected = data_files(disk, publish(s3 / "source", disk))
+    expected = without_faults(write)
     tries = {}
     proxy.fault = lambda request: (
         None if next(tries.setdefault(request, itertools.count())) % 2 else fault
@@ -37,10 +54,12 @@ def test_a_fault_on_the_first_try_of_every_request_changes_no_byte(s3, disk, pro
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_random_faults_give_the_right_bytes_or_a_clear_failure(s3, disk, proxy, seed, monkeypatch):
+def test_random_faults_give_the_right_bytes_or_a_clear_failure(
+    s3, proxy, seed, monkeypatch, without_faults
+):
     monkeypatch.setattr("shardmill.storage.s3._UPLOAD_PART_BYTES", 5 * 2**20)
     write_criteo(s3 / "source", train=70_000)
-    expected = data_files(disk, publish(s3 / "source", disk))
+    expected = without_faults(write_criteo, train=70_000)
     chance = random.Random(seed)
     proxy.fault = lambda request: chance.choice(FAULTS) if chance.random() < 0.35 else None
     ran = cli("publish", s3 / "source", s3 / "data")

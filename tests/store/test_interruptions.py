@@ -4,6 +4,7 @@ import itertools
 import json
 import os
 import random
+import shutil
 import signal
 import subprocess
 import sys
@@ -51,16 +52,25 @@ def test_a_killed_run_shows_nothing_and_keeps_its_finished_parts(
     assert (place / "data/_work/parts").names() == []
 
 
+def copy_dataset(original, place):
+    """Far quicker than publishing it again."""
+    if place.is_local:
+        shutil.copytree(original, place)
+    else:
+        place.copy_from(original)
+
+
 @both_kinds
 def test_a_crash_at_any_write_leaves_the_old_version_or_the_new_one_whole(disk, write, monkeypatch):
     small = {"shards": 1, "others": ()} if write is write_images else {}
     write(disk / "old", 1, **small)
     write(disk / "new", 2, **small)
     expected = data_files(disk / "clean", publish(disk / "new", disk / "clean"))
+    publish(disk / "old", disk / "first")
 
     for survived in itertools.count():
         data, calls = disk / f"data-{survived}", itertools.count()
-        publish(disk / "old", data)
+        copy_dataset(disk / "first", data)
         with monkeypatch.context() as patch:
             for name, real in (("replace", os.replace), ("link", os.link)):
 
@@ -178,11 +188,12 @@ def test_sigkill_at_random_moments_shows_one_whole_version_and_the_rerun_does_on
     for number in (1, 2):
         sources.WRITERS[kind](disk / f"{number}", number, **size)
         expected[number] = data_files(disk / "clean", publish(disk / f"{number}", disk / "clean"))
+    publish(disk / "1", disk / "first")
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen([sys.executable, "-c", FORKING_PUBLISHER], **pipes) as forker:
 
         def run(data, kill_after=None):
-            publish(disk / "1", data)
+            copy_dataset(disk / "first", data)
             print(json.dumps([disk / "2", data]), file=forker.stdin, flush=True)
             child, began = int(forker.stdout.readline()), time.monotonic()
             if kill_after is not None:

@@ -165,6 +165,6 @@ class ImageConversion:
             "text": caption,
             "list_row": row.list_row,
             "list_item": row.list_item,
-            "likeness": image.likeness,
+            "likeness": image.perceptual_hash,
         }
         return Sample(entry, image.data, image.extension)
