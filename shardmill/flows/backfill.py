@@ -6,7 +6,7 @@ from prefect import flow
 from prefect.runtime import flow_run
 
 from shardmill._arguments import NOT_IN_BACKFILL, BackfillFlowArguments
-from shardmill.flows.executor import engine_for
+from shardmill.flows.executor import executor_for
 from shardmill.flows.names import run_name
 from shardmill.flows.parameters import takes_parameters
 from shardmill.flows.reporting import reported
@@ -42,7 +42,14 @@ def backfill_flow(**given: Any) -> BackfillResult:
         arguments = BackfillFlowArguments(**given)
         days, options = days_between(arguments.start, arguments.end), arguments.only(Options)
         return backfill(
-            *(given["source"], given["dataset"], days, options, engine_for(options.dask), progress),
+            *(
+                given["source"],
+                given["dataset"],
+                days,
+                options,
+                executor_for(options.dask),
+                progress,
+            ),
             arrival=Arrival.of(arguments.marker, arguments.quiet),
             require_every_day=arguments.require_every_day,
         )

@@ -11,13 +11,13 @@ from prefect_dask import PrefectDaskClient
 
 from shardmill._errors import UsageError
 from shardmill._spelling import option
-from shardmill.flows.executor import PrefectEngine, part_task
+from shardmill.flows.executor import PrefectExecutor, part_task
 from shardmill.flows.server import shown_url
 from shardmill.tasks.model.parts import Task
 from shardmill.tasks.pipeline import dask as cluster
 
 
-class PrefectClusterEngine(PrefectEngine):
+class PrefectClusterExecutor(PrefectExecutor):
     def __init__(self, address: str) -> None:
         self._address = address
 

@@ -56,7 +56,7 @@ class _StaysHere:
         return str, ("a step of the run",)
 
 
-class PrefectEngine:
+class PrefectExecutor:
     # A task's one argument is a function, so Prefect does not walk every array in a job.
 
     def step(self, name: str, work: Callable[[], T]) -> T:
@@ -69,9 +69,9 @@ class PrefectEngine:
         return run_bounded(submit, jobs, lambda: workers or default_workers())
 
 
-def engine_for(cluster: str | None) -> PrefectEngine:
+def executor_for(cluster: str | None) -> PrefectExecutor:
     if cluster is None:
-        return PrefectEngine()
-    from shardmill.flows.cluster import PrefectClusterEngine
+        return PrefectExecutor()
+    from shardmill.flows.cluster import PrefectClusterExecutor
 
-    return PrefectClusterEngine(cluster)
+    return PrefectClusterExecutor(cluster)

@@ -9,7 +9,7 @@ from prefect.runtime import flow_run
 
 from shardmill._arguments import PublishFlowArguments
 from shardmill._spelling import option
-from shardmill.flows.executor import engine_for
+from shardmill.flows.executor import executor_for
 from shardmill.flows.names import run_name
 from shardmill.flows.parameters import takes_parameters
 from shardmill.flows.reporting import reported
@@ -69,9 +69,9 @@ def _publish(arguments: PublishFlowArguments, progress: Progress) -> PublishResu
         day = _day(arguments.date, arguments.timezone, arguments.lag_days)
         options, source = days.options_on(day, options), days.on_day(source, day)
     elif not (arrival.marker or arrival.quiet or arguments.retries):
-        return publish(source, dataset, options, engine_for(options.dask), progress)
+        return publish(source, dataset, options, executor_for(options.dask), progress)
     return publish_on_arrival(
-        *(source, dataset, options, engine_for(options.dask), progress),
+        *(source, dataset, options, executor_for(options.dask), progress),
         arrival=arrival,
         retries=arguments.retries,
         retry_delay=delay,

@@ -1,11 +1,14 @@
 """Exit 1, the place and the remedy, no traceback, no new version, and the old one untouched."""
 
+from functools import cache
+
 import pyarrow as pa
 import pytest
 
 from shardmill import publish
 from tests.support import servers
 from tests.support.commands import cli
+from tests.support.places import Place
 from tests.support.sources import (
     image_rows,
     parquet,
@@ -39,11 +42,28 @@ CRITEO = {
 }
 
 
+@pytest.fixture(scope="module")
+def published(tmp_path_factory):
+    """Put a source and its published dataset in a place. Each kind is published only once."""
+
+    @cache
+    def files(write):
+        folder = Place(str(tmp_path_factory.mktemp("published")))
+        write(folder / "source")
+        publish(folder / "source", folder / "data")
+        return folder.contents()
+
+    def copy(write, place):
+        for name, content in files(write).items():
+            (place / name).write(content)
+
+    return copy
+
+
 @pytest.mark.parametrize("case", [*IMAGES, *CRITEO])
-def test_a_bad_source(place, case):
+def test_a_bad_source(place, published, case):
     name, content, words = (IMAGES | CRITEO)[case]
-    (write_images if case in IMAGES else write_criteo)(place / "source")
-    publish(place / "source", place / "data")
+    published(write_images if case in IMAGES else write_criteo, place)
     before = (place / "data").contents()
     file = place / "source" / name
     file.remove() if content is None else file.write(content)
@@ -117,9 +137,8 @@ def test_an_endpoint_that_does_not_answer(monkeypatch):
         (["publish", "source", "other", "--kind", "images"], "holds no Parquet files"),
     ],
 )
-def test_something_that_is_not_there(disk, monkeypatch, arguments, cause):
-    write_criteo(disk / "source")
-    publish(disk / "source", disk / "data")
+def test_something_that_is_not_there(disk, published, monkeypatch, arguments, cause):
+    published(write_criteo, disk)
     monkeypatch.chdir(disk)
     ran = cli(*arguments)
     assert (ran.code, ran.out, cause in ran.err) == (1, "", True)

@@ -13,7 +13,7 @@ from typing import Any
 import distributed
 
 from shardmill._errors import ShardmillError, StorageError, UsageError
-from shardmill._spelling import option
+from shardmill._spelling import keeping_spelling, option
 from shardmill.storage.base import FileInfo, Storage
 from shardmill.storage.retries import with_retries
 from shardmill.store import filenames
@@ -79,7 +79,7 @@ def run_on(
         _check_workers(client, probe)
         yield from run_bounded(
             # Each part checks again, since workers may join later.
-            lambda job: submit(job, partial(_on_worker, probe, job)),
+            lambda job: submit(job, keeping_spelling(partial(_on_worker, probe, job))),
             jobs,
             lambda: workers or 2 * max(watch.threads, 2),
             watch.check_alive,
