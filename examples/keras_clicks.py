@@ -14,9 +14,12 @@ def main(dataset: str) -> None:
     train, test = (open_dataset(dataset, split=split) for split in ("train", "test"))
 
     keras.utils.set_random_seed(0)
-    dense, ids = keras.Input((13,)), keras.Input((26,), dtype="int64")
-    rows = ids % BUCKETS + keras.ops.arange(26, dtype="int64") * BUCKETS  # A range for each column.
-    embedded = keras.layers.Flatten()(keras.layers.Embedding(26 * BUCKETS, 4)(rows))
+    features = train.metadata["features"]
+    floats, columns = (features[name]["length"] for name in ("den_fea", "spa_fea"))
+    dense, ids = keras.Input((floats,)), keras.Input((columns,), dtype="int64")
+    # Each column has its own range of embedding rows.
+    rows = ids % BUCKETS + keras.ops.arange(columns, dtype="int64") * BUCKETS
+    embedded = keras.layers.Flatten()(keras.layers.Embedding(columns * BUCKETS, 4)(rows))
     hidden = keras.layers.Dense(32, "relu")(keras.layers.Concatenate()([dense, embedded]))
     model = keras.Model((dense, ids), keras.layers.Dense(1, "sigmoid")(hidden))
     model.compile("adam", "binary_crossentropy", weighted_metrics=[keras.metrics.AUC(name="auc")])

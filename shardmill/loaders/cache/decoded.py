@@ -1,11 +1,11 @@
 """Decoded images in one memory-mapped file, shared by the processes that name its folder.
 
-    the hand | buckets of 8 slots, each a tag and a record's place | records, end to end
+    clock hand | hash buckets of 8 slots, each a tag and a record's offset | records, end to end
 
 Readers take no lock: they copy a record's pixels, and trust them only if the checksum holds.
-Writers take turns. The hand goes round the records, and reuses those that nobody has read since
-this loader was made. So what other data left is replaced, while a dataset that does not fit keeps
-the share that does: evicting the least recently used would evict just what is wanted next.
+Writers take a lock. To make room, a clock hand moves through the records and reuses those that
+nobody has read since this loader was made. So other datasets' images are replaced, and a dataset
+that does not fit keeps the share that does. LRU would evict just the images that are needed next.
 """
 
 import fcntl
@@ -27,13 +27,14 @@ from numpy.typing import NDArray
 from shardmill._errors import UsageError
 from shardmill.formats.jit import Bytes, inline, kernel, load64, store64
 
-_UNIT = 64  # Records start, and are as long as, multiples of it.
+_UNIT = 64  # Each record's offset and length are multiples of this.
 _BUCKET, _WORD = struct.Struct("<8Q"), struct.Struct("<Q")
-_BYTES_A_BUCKET = 2**14
+_BYTES_PER_BUCKET = 2**14
 _TAG_BITS = 16
 _HEADER = struct.Struct("<q16sqqqq")
 _MOST_RECORDS_PASSED = 8  # In one search for room, so that a full cache costs little.
-_PATIENCE_SECONDS, _SHY_SECONDS = 0.5, 30
+_LOCK_WAIT_SECONDS = 0.5
+_BACK_OFF_SECONDS = 30  # How long writes are skipped after the lock could not be taken.
 LEAST_LIMIT = 2**16
 
 
@@ -51,7 +52,7 @@ class DecodedCache:
 
     def __init__(self, folder: Path, limit: int) -> None:
         self._folder, self._limit = folder, limit - limit % _UNIT
-        self._buckets = limit // _BYTES_A_BUCKET
+        self._buckets = limit // _BYTES_PER_BUCKET
         self._first = _UNIT + self._buckets * _BUCKET.size
         self._made_at = time.time_ns()
         self._by_process: dict[int, _File] = {}
@@ -63,9 +64,8 @@ class DecodedCache:
                 f"Cannot keep cache_decoded in {folder}: {error}. "
                 "Give a writable folder on a local disk, or a lower limit."
             ) from error
-        _copy_and_sum(
-            np.frombuffer(bytes(8), np.uint8), np.empty(8, np.uint8), 0
-        )  # Before any fork.
+        # Load the kernel now, so that forked workers inherit it.
+        _copy_and_sum(np.frombuffer(bytes(8), np.uint8), np.empty(8, np.uint8), 0)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_by_process": {}}
@@ -99,13 +99,13 @@ class DecodedCache:
             return
         record = np.zeros(_UNIT + image.size + -image.size % _UNIT, np.uint8)
         pixels = np.ascontiguousarray(image).reshape(-1)
-        pixels.flags.writeable = False  # One type, so one compiled kernel.
+        pixels.flags.writeable = False  # Numba would compile a second kernel for writable arrays.
         checksum = _checksum(key, image.shape, pixels, record[_UNIT:])
         header = _Header(time.time_ns(), key, len(record), len(image), image.shape[1], checksum)
         _HEADER.pack_into(record.data, 0, *header)
         try:
-            with self._file.turn() as is_mine:
-                if not is_mine or self.get(key) is not None:
+            with self._file.write_lock() as is_locked:
+                if not is_locked or self.get(key) is not None:
                     return
                 if (at := self._make_room(len(record))) is not None:
                     self._file.write(at, record.data)
@@ -117,7 +117,7 @@ class DecodedCache:
             )
 
     def _bucket(self, key: bytes) -> tuple[int, int]:
-        """Where it lies, and the key's tag."""
+        """Return the offset of the key's bucket, and the key's tag."""
         number = int.from_bytes(key[:8]) % self._buckets
         return _UNIT + number * _BUCKET.size, int.from_bytes(key[8 : 8 + _TAG_BITS // 8])
 
@@ -150,7 +150,7 @@ class DecodedCache:
         file.write(bucket, _BUCKET.pack(*new[: len(slots)]))
 
     def _make_room(self, size: int) -> int | None:
-        """Where `size` bytes may be written, if the hand soon meets enough that is stale."""
+        """Return an offset with `size` free bytes, or None if the hand finds none soon."""
         file = self._file
         start = end = self._place_in(_WORD.unpack_from(file.memory)[0] << _TAG_BITS) or self._first
         passed = 0
@@ -175,14 +175,14 @@ class DecodedCache:
 
 
 class _File:
-    """Written with pwrite: through the map, a full disk would be a SIGBUS and not an error."""
+    """The cache file. Writes use pwrite, because a full disk under a memory map is a SIGBUS."""
 
     def __init__(self, folder: Path, limit: int, table_bytes: int) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         path = folder / f"shardmill-decoded-1-{limit}.bin"
         self._threads, self._lock = threading.Lock(), self._open(folder / "shardmill-decoded.lock")
-        self._shy_until = 0.0
-        with self.turn():  # Two that set the file up at once could lose only entries.
+        self._skip_writes_until = 0.0
+        with self.write_lock():  # Without the lock, a race here loses only entries.
             self.descriptor = self._open(path)
             fcntl.flock(self.descriptor, fcntl.LOCK_SH)  # It tells others that this is in use.
             for other in folder.glob("shardmill-decoded-*.bin"):
@@ -202,23 +202,23 @@ class _File:
         return descriptor
 
     @contextmanager
-    def turn(self) -> Iterator[bool]:
-        """False if the lock is not to be had: its holder may be suspended for days."""
+    def write_lock(self) -> Iterator[bool]:
+        """Yield False if the lock cannot be taken soon, since its holder may be suspended."""
         with self._threads:
-            is_mine = time.monotonic() > self._shy_until and self._take_lock()
+            is_locked = time.monotonic() > self._skip_writes_until and self._take_lock()
             try:
-                yield is_mine
+                yield is_locked
             finally:
                 fcntl.flock(self._lock, fcntl.LOCK_UN)
 
     def _take_lock(self) -> bool:
-        deadline = time.monotonic() + _PATIENCE_SECONDS
+        deadline = time.monotonic() + _LOCK_WAIT_SECONDS
         while time.monotonic() < deadline:
             with suppress(BlockingIOError):
                 fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 return True
             time.sleep(0.0002)
-        self._shy_until = time.monotonic() + _SHY_SECONDS
+        self._skip_writes_until = time.monotonic() + _BACK_OFF_SECONDS
         return False
 
     def header(self, at: int) -> _Header:
@@ -231,7 +231,7 @@ class _File:
 
 
 def _checksum(key: bytes, shape: tuple[int, ...], pixels: Bytes, copy: Bytes) -> int:
-    """Of the pixels as they were copied, whatever a writer did to them meanwhile."""
+    """Copy the pixels and return the copy's checksum, so that a concurrent write is noticed."""
     seed = int.from_bytes(key[8:], signed=True) ^ shape[0] << 32 ^ shape[1]
     return _copy_and_sum(pixels, copy, seed)
 

@@ -1,8 +1,7 @@
 """A bounded cache of remote bytes, shared by every process on a host that names the folder.
 
-Entries are spread over 256 folders. One locked file holds each folder's bytes and which folder is
-next to be thinned, so making room never lists the whole cache. Taking turns over folders evicts
-almost at random, which suits epochs: least-recently-used would evict just what is wanted next.
+Entries are files, spread over 256 folders. One locked file, the ledger, records each folder's bytes
+and which folder loses its oldest entries next. So making room never lists the whole cache.
 """
 
 import fcntl
@@ -21,7 +20,7 @@ _FOLDERS = 256
 
 
 class DiskCache:
-    """Readers check what they get, so a damaged entry costs only a fetch."""
+    """Callers must check the bytes that they get. A damaged entry then costs only a fetch."""
 
     def __init__(self, folder: str | os.PathLike[str], limit: int) -> None:
         self._root = Path(folder).expanduser().absolute() / "shardmill-cache-1"
@@ -65,7 +64,9 @@ class DiskCache:
     def _store(self, ledger: int, path: Path, data: bytes) -> None:
         saved = os.pread(ledger, 8 * (_FOLDERS + 1), 0)
         if len(saved) == 8 * (_FOLDERS + 1):
-            state = np.frombuffer(saved, np.int64).copy()  # Each folder's bytes, then the next one.
+            state = np.frombuffer(
+                saved, np.int64
+            ).copy()  # The sizes, then the next folder to thin.
         else:
             state = np.array([*(self._thin(n, 0) for n in range(_FOLDERS)), 0], np.int64)
         self._make_room(state, len(data))
@@ -91,7 +92,7 @@ class DiskCache:
             state[-1] = folder + 1
 
     def _thin(self, folder: int, one_in: int) -> int:
-        """Delete the oldest one in so many of a folder's entries, and return the bytes left."""
+        """Delete the oldest 1/`one_in` of a folder's entries (0: none). Return the bytes left."""
         entries = [(path.stat(), path) for path in (self._root / f"{folder:02x}").glob("*")]
         entries.sort(key=lambda entry: entry[0].st_mtime_ns)
         doomed = -(-len(entries) // one_in) if one_in else 0
