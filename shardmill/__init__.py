@@ -12,6 +12,7 @@ from shardmill._errors import (
     StorageError,
     UsageError,
 )
+from shardmill._version import __version__ as __version__
 
 if TYPE_CHECKING:
     from shardmill._api import (
@@ -32,8 +33,6 @@ if TYPE_CHECKING:
         untag,
         vacuum,
     )
-
-__version__ = "0.1.0"
 
 __all__ = [
     "BackfillResult",

@@ -6,7 +6,7 @@ from prefect import flow
 from prefect.runtime import flow_run
 
 from shardmill._arguments import NOT_IN_BACKFILL, BackfillFlowArguments
-from shardmill.flows.executor import executor_for
+from shardmill.flows.executor_choice import executor_for
 from shardmill.flows.names import run_name
 from shardmill.flows.parameters import takes_parameters
 from shardmill.flows.reporting import reported

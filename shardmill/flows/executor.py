@@ -67,11 +67,3 @@ class PrefectExecutor:
             return part_task(job).submit(job.run)
 
         return run_bounded(submit, jobs, lambda: workers or default_workers())
-
-
-def executor_for(cluster: str | None) -> PrefectExecutor:
-    if cluster is None:
-        return PrefectExecutor()
-    from shardmill.flows.cluster import PrefectClusterExecutor
-
-    return PrefectClusterExecutor(cluster)

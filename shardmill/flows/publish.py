@@ -9,7 +9,7 @@ from prefect.runtime import flow_run
 
 from shardmill._arguments import PublishFlowArguments
 from shardmill._spelling import option
-from shardmill.flows.executor import executor_for
+from shardmill.flows.executor_choice import executor_for
 from shardmill.flows.names import run_name
 from shardmill.flows.parameters import takes_parameters
 from shardmill.flows.reporting import reported

@@ -16,9 +16,9 @@ from prefect.schedules import Schedule
 from prefect.settings import get_current_settings, temporary_settings
 from prefect.types.entrypoint import EntrypointType
 
-from shardmill import __version__
 from shardmill._arguments import ArrivalOptions
 from shardmill._errors import ShardmillError
+from shardmill._version import __version__
 from shardmill.flows.backfill import backfill_flow
 from shardmill.flows.config import schedule_of
 from shardmill.flows.config_sections import Config, DatasetConfig

@@ -1,6 +1,7 @@
 """Against a real Prefect server. What it recorded is read back over its HTTP API."""
 
 import errno
+import io
 import itertools
 import json
 import os
@@ -8,14 +9,25 @@ import sqlite3
 import threading
 import time
 
+import numpy as np
 import psutil
 import pytest
+from PIL import Image
 
 import shardmill
+from shardmill.loaders import Loader, open_dataset
 from tests.support import servers
 from tests.support.commands import COMMAND, cli_process
+from tests.support.logs import assert_rows, expected_rows, numbering, write_hub_days
 from tests.support.reading import data_files
-from tests.support.sources import image_rows, shard, train_name, write_criteo, write_images
+from tests.support.sources import (
+    image_rows,
+    shard,
+    train_name,
+    write_criteo,
+    write_images,
+    write_pictures,
+)
 
 pytestmark = pytest.mark.slow
 
@@ -153,3 +165,24 @@ def test_the_embedded_server_has_no_telemetry_keeps_its_records_and_stops(disk):
     database.close()
     assert len(tasks) == 7
     assert tasks[f"convert {train_name(2)} rows 0-5"] == tasks["commit"] == "COMPLETED"
+
+
+def test_criteos_parquet_goes_through_a_flow_to_s3_and_loads_back(server, flow, s3):
+    days = write_hub_days(s3 / "raw", 15, 16)
+    flow(str(s3 / "raw"), str(s3 / "data"), test="2015-02-16")
+    assert server.newest_run()["state_type"] == "COMPLETED"
+    tables = numbering(days[15] + days[16])
+    for split, day in (("train", 15), ("test", 16)):
+        [((dense, ids), labels)] = Loader(open_dataset(s3 / "data", split), 40)
+        found = {"label": labels.ravel(), "dense": dense, "ids": ids}
+        assert_rows(found, expected_rows(days[day], tables))
+
+
+def test_class_folders_go_through_a_flow_to_s3_and_load_back(server, flow, s3):
+    files = write_pictures(s3 / "raw", "train/cat/1.jpg", "train/dog/1.jpg", "test/dog/1.jpg")
+    flow(str(s3 / "raw"), str(s3 / "data"))
+    assert server.newest_run()["state_type"] == "COMPLETED"
+    [(pixels, labels)] = Loader(open_dataset(s3 / "data"), 2)
+    expected = [Image.open(io.BytesIO(files[f"train/{name}/1.jpg"])) for name in ("cat", "dog")]
+    np.testing.assert_allclose(pixels, np.array(expected), atol=2)
+    assert (labels.tolist(), open_dataset(s3 / "data", "test")[0][1]) == ([0, 1], 1)

@@ -26,8 +26,8 @@ from shardmill.storage.locations import open_storage
 from shardmill.tasks.clicks.readers.declared import read_declared
 from shardmill.tasks.model.parts import PartSizes
 from tests.support import sources
-from tests.support.logs import HEADER, keys_of, log_rows, log_text
-from tests.support.readers import click_chunks, image_readings, open_source
+from tests.support.logs import HEADER, keys_of, log_rows, log_table, log_text
+from tests.support.readers import click_chunks, image_readings, open_source, read_clicks
 
 SPLINTERS = [
     b"\n",
@@ -137,6 +137,22 @@ def parquet(folder, chance):
     # Page headers have no checksum, and may lose rows: the gate compares these two counts.
     if len(found) == count:
         assert all(s.image in (image, None) for s, image in zip(found, images, strict=True))
+
+
+def criteo_parquet(folder, chance):
+    rows = log_rows(chance.randrange(5), 6)
+    options = {"write_page_checksum": True, "write_statistics": False, "store_schema": False}
+    whole = sources.parquet(
+        log_table(rows), compression=chance.choice(["none", "snappy"]), **options
+    )
+    (path := folder / "part-0.parquet").write_bytes(damaged(whole, chance))
+    found = read_clicks(path)
+    # A page header has no checksum and may turn a column to nulls, but never to other rows.
+    assert len(found["keys"]) == len(rows)
+    for row, (keys, wanted) in enumerate(zip(found["keys"], keys_of(rows), strict=True)):
+        assert row in found["errors"] or all(
+            k in (w, -1) for k, w in zip(keys, wanted, strict=True)
+        )
 
 
 def captions(folder, chance):

@@ -11,9 +11,9 @@ from shardmill.store.schema import Schema
 from shardmill.tasks.clicks.statistics import BIN_VALUES, Ints, common_ids, dense_counts, quantile
 from shardmill.tasks.model.checks import Row
 from shardmill.tasks.model.drift import samples
+from shardmill.tasks.model.metadata import sums_by
 from shardmill.tasks.model.plan import Output
 from shardmill.tasks.model.widgets import MOST_ROWS, MOST_SPLITS, Bar, Cell, Chart, Grid, Section
-from shardmill.tasks.quality.tables import sums_by
 from shardmill.tasks.report.charts import BINS, histogram, one_value
 
 _SHOWN_IDS = 4

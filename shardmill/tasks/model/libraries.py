@@ -3,7 +3,7 @@
 from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 
-from shardmill import __version__
+from shardmill._version import __version__
 
 
 @cache

@@ -4,8 +4,11 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from shardmill.store.manifest import row_ranges
 from shardmill.store.records import FORMAT_VERSION, Partition
 from shardmill.tasks.model.kind import Draft
 
@@ -35,3 +38,16 @@ def totals(table: pa.Table, column: str, *keys: str) -> Counter[tuple[Any, ...]]
     sums = table.group_by(list(keys)).aggregate([(column, "sum")]).to_pydict()
     groups = zip(*(sums[key] for key in keys), strict=True)
     return Counter(dict(zip(groups, sums[f"{column}_sum"], strict=True)))
+
+
+def sums_by(manifest: pa.Table, *keys: str) -> pa.Table:
+    """Sum the rows, bytes and any clicks by `keys`, in the manifest's order."""
+    summed = [name for name in ("rows", "size", "clicks") if name in manifest.column_names]
+    ranges = row_ranges(manifest, *keys)
+    columns: dict[str, Any] = {key: [group[at] for group in ranges] for at, key in enumerate(keys)}
+    for name in summed:
+        sums = (pc.sum(manifest[name].slice(*where)).as_py() for where in ranges.values())
+        columns[name] = np.fromiter(sums, np.int64)
+    if "clicks" in columns:
+        columns["click_rate"] = columns["clicks"] / np.maximum(columns["rows"], 1)
+    return pa.table(columns)

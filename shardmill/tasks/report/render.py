@@ -12,7 +12,7 @@ import jinja2
 import pyarrow.compute as pc
 from markupsafe import Markup
 
-from shardmill import __version__
+from shardmill._version import __version__
 from shardmill._words import count, cut_short, plain, size_text, some
 from shardmill.store.diff import Outline, change_text, compare
 from shardmill.store.records import now

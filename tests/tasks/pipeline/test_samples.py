@@ -184,3 +184,17 @@ def test_tensorflow_reads_the_criteo_sample_back(samples, place, variable_length
         assert parsed["label"].sum() == clicks == metadata(data, result)["clicks"][split]
         assert parsed["den_fea"].sum(dtype=np.float64) == pytest.approx(dense_sum, abs=0.05)
         assert_same_rows(parsed, criteo_binaries(samples, split))
+
+
+def test_sparks_criteo_parquet_gives_the_records_of_the_same_rows_as_text(samples, disk):
+    spark = publish(samples / "spark/criteo-parquet", disk / "spark")
+    text = publish(samples / "criteo-text/train.tiny.csv", disk / "text")
+    records = [
+        b"".join(data_files(disk / n, r).values()) for n, r in (("spark", spark), ("text", text))
+    ]
+    assert (records[0] == records[1], spark.rows, spark.warnings) == (True, {"train": 1999}, ())
+    picked = publish(
+        samples / "spark/criteo-parquet", disk / "days", train="2015-02-15", test="2015-02-17"
+    )
+    assert picked.rows == {"train": 666, "test": 667}
+    assert metadata(disk, picked)["clicks"] == {"train": 137, "test": 139}

@@ -16,7 +16,9 @@ def checked(tmp_path_factory):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("reader", ["text", "parquet", "captions", "tfrecord", "metadata"])
+@pytest.mark.parametrize(
+    "reader", ["text", "parquet", "criteo_parquet", "captions", "tfrecord", "metadata"]
+)
 def test_seeded_damage(reader, checked, tmp_path):
     command = [sys.executable, "-m", "tests.support.damage", reader, tmp_path, "400"]
     options = {"cwd": Path(__file__).parents[3], "env": os.environ | checked, "timeout": 300}
