@@ -101,7 +101,7 @@ def test_a_newer_format_asks_for_an_upgrade_whatever_its_keys(disk):
 
 
 def test_a_stamp_rises_only_on_request_and_never_falls(disk, monkeypatch):
-    monkeypatch.setattr("shardmill.store.records.NEWEST_FORMAT", 3)
+    monkeypatch.setattr(DatasetState, "newest_format", 3)
     log, stamps = CommitLog(open_storage(disk), DatasetState), []
     for edit in (
         lambda _: DatasetState(versions=[]),
