@@ -75,6 +75,16 @@ def keys_of(rows, modulo=40_000_000):
     return [[int(cell, 16) % modulo if cell else -1 for cell in row[14:]] for row in rows]
 
 
+def values_of(rows):
+    """What `read_clicks` should give."""
+    return {
+        "label": [int(row[0]) for row in rows],
+        "dense": [[int(cell or 0) + 1 for cell in row[1:14]] for row in rows],
+        "keys": keys_of(rows),
+        "errors": {},
+    }
+
+
 def numbering(*partitions, modulo=40_000_000):
     """For each column, each key's id: a partition's new keys follow the earlier ones, ascending."""
     tables = [{} for _ in range(26)]

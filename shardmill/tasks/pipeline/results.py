@@ -6,6 +6,12 @@ from dataclasses import dataclass
 from boltons.dictutils import FrozenDict
 
 
+class _Rows(FrozenDict):  # type: ignore[misc]
+    """A dict, unlike MappingProxyType, so that json and pickle take it. It prints as one too."""
+
+    __repr__ = dict.__repr__
+
+
 @dataclass(frozen=True, kw_only=True)
 class _Result:
     path: str
@@ -18,8 +24,7 @@ class _Result:
     report: str | None  # Where the gate's HTML report is; None if no gate has run.
 
     def __post_init__(self) -> None:
-        # A subclass of dict, unlike MappingProxyType, so that json and pickle take it.
-        object.__setattr__(self, "rows", FrozenDict(self.rows))
+        object.__setattr__(self, "rows", _Rows(self.rows))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -21,6 +21,7 @@ from tests.support.logs import (
     log_text,
     numbering,
     read_rows,
+    values_of,
     write_hub_days,
 )
 from tests.support.readers import open_source, read_clicks
@@ -29,12 +30,7 @@ from tests.support.sources import parquet, write_criteo
 
 ROWS = log_rows(0)
 TABLE = log_table(ROWS)
-VALUES = {
-    "label": [int(row[0]) for row in ROWS],
-    "dense": [[int(cell or 0) + 1 for cell in row[1:14]] for row in ROWS],
-    "keys": keys_of(ROWS),
-    "errors": {},
-}
+VALUES = values_of(ROWS)
 
 
 def retyped(label=None, dense=None, ids=None, table=TABLE):

@@ -19,12 +19,15 @@ from tests.support.logs import (
     log_text,
     numbering,
     read_rows,
+    values_of,
 )
+from tests.support.readers import read_clicks
 from tests.support.reading import data_files, gate_failure, manifest, metadata, warned
 from tests.support.sources import write_criteo
 
 ROWS = log_rows(0)
 PLAIN = log_text(ROWS)
+SMALL_PIECES = PartSizes(text_bytes=3000, read_bytes=700, records=17)
 
 
 def numbered(rows):
@@ -69,11 +72,17 @@ FORMS = {
 
 @pytest.fixture
 def small_pieces(inject):
-    inject(sizes=PartSizes(text_bytes=3000, read_bytes=700, records=17))
+    inject(sizes=SMALL_PIECES)
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_every_way_to_write_a_log_gives_the_same_rows(disk, form, small_pieces):
+def test_every_way_to_write_a_log_gives_the_same_rows(disk, form):
+    source = (disk / "raw/day_0").write(FORMS[form])
+    assert read_clicks(source, SMALL_PIECES) == values_of(ROWS)
+
+
+@pytest.mark.parametrize("form", ["tabs", "gzip", "spreadsheet", "UTF-16"])
+def test_a_log_is_published_in_several_parts(disk, form, small_pieces):
     result = publish((disk / "raw/day_0").write(FORMS[form]).rpartition("/")[0], disk / "data")
     assert_rows(read_rows(disk / "data"), expected_rows(ROWS))
     assert (result.warnings, len(manifest(disk, result)) >= 3) == ((), True)

@@ -12,6 +12,7 @@ from shardmill import SourceError, publish
 from shardmill.loaders import Loader, open_dataset
 from shardmill.tasks.model.parts import PartSizes
 from tests.support.commands import cli, python
+from tests.support.readers import open_source, read_images
 from tests.support.reading import data_files, gate_failure, manifest, metadata, warned
 from tests.support.sources import parquet, picture, write_images
 
@@ -60,7 +61,13 @@ FORMS = {
 
 @pytest.mark.parametrize("form", FORMS)
 def test_a_csv_from_any_spreadsheet_gives_the_same_pairs(disk, form):
-    result = publish(*write(disk, FORMS[form]))
+    source, _ = write(disk, FORMS[form])
+    assert read_images(source) == {"train": [*zip(IMAGES, CAPTIONS, strict=True)]}
+    assert not open_source(source).profile({}).notes
+
+
+def test_a_csv_is_published_with_its_captions_as_they_are(disk):
+    result = publish(*write(disk, FORMS["plain"]))
     assert (pairs(disk, result), result.warnings) == ([*zip(IMAGES, CAPTIONS, strict=True)], ())
 
 

@@ -9,6 +9,7 @@ import pytest
 
 from shardmill import SourceError, publish
 from shardmill.loaders import open_dataset
+from tests.support.readers import read_images
 from tests.support.reading import data_files, gate_failure, images, manifest, metadata
 from tests.support.sources import IMAGE_CELL, expected_tree, image_rows, parquet, picture, shard
 
@@ -45,7 +46,7 @@ CELLS = {
 
 @pytest.mark.parametrize("cells", CELLS)
 def test_every_type_of_cell(disk, cells):
-    assert images(disk, publish(*write(disk, table(image=CELLS[cells], label=LABELS)))) == TREE
+    assert read_images(write(disk, table(image=CELLS[cells], label=LABELS))[0]) == {"train": ROWS}
 
 
 @pytest.mark.parametrize("codec", ["none", "snappy", "gzip", "brotli", "lz4", "zstd"])
@@ -53,7 +54,7 @@ def test_every_codec(disk, codec):
     places = write(
         disk, table(image=IMAGES, label=LABELS), compression=codec, data_page_version="2.0"
     )
-    assert images(disk, publish(*places)) == TREE
+    assert read_images(places[0]) == {"train": ROWS}
 
 
 @pytest.mark.slow
@@ -86,7 +87,7 @@ def test_a_row_group_over_2_gb(disk):
     ],
 )
 def test_columns_are_found_under_any_name(disk, columns, features):
-    assert images(disk, publish(*write(disk, table(features, **columns)))) == TREE
+    assert read_images(write(disk, table(features, **columns))[0]) == {"train": ROWS}
 
 
 @pytest.mark.parametrize(
@@ -116,7 +117,7 @@ def test_an_ambiguous_file_names_its_columns_and_the_option_that_settles_it(
     places, [name] = write(disk, table(**columns)), option
     with pytest.raises(SourceError, match=f"{cause}.*Its columns are: .*`{name}`"):
         publish(*places)
-    assert images(disk, publish(*places, **option)) == TREE
+    assert read_images(places[0], **option) == {"train": ROWS}
 
 
 @pytest.mark.parametrize(
