@@ -61,8 +61,8 @@ class Ledger(LogRecord):
 
     def with_classes(self, classes: Classes, root: str) -> "Ledger":
         """Take in the classes of new shards, which must continue the tree's."""
-        declared = list(classes.named) or longest(s.class_names for s in classes.summaries.values())
-        grown = max(len(classes.names()), self.num_classes)
+        declared = classes.known_names
+        grown = max(classes.count, self.num_classes)
         renamed = any(a != b for a, b in zip(declared, self.declared_names, strict=False))
         widened = self.num_classes and class_folder(0, grown) != class_folder(0, self.num_classes)
         # Text labels would take numbers that the tree uses for classes without names.

@@ -86,8 +86,8 @@ def _add(
     known = target.ledger().declared_names
     draft = _IMAGES.draft(plan, {"": profile}, options, injected().sizes, known)
     classes = Classes.of(plan, known)
-    target.ledger().with_classes(classes, target.storage.root)  # Refuse before converting.
     gate.check_source(draft, progress)
+    target.ledger().with_classes(classes, target.storage.root)  # Refuse before converting.
     target.log.check_storage()
     work = lay_out(draft, run_tasks)
     gate.start_loading()

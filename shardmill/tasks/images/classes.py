@@ -77,13 +77,25 @@ class Classes:
                 )
         return counts
 
-    def names(self, partitions: Iterable[Partition] | None = None) -> list[str]:
+    def names(self, partitions: Iterable[Partition]) -> list[str]:
         """Return every class's name. A class that has none is named by its number."""
-        wanted = self.summaries if partitions is None else (p.name for p in partitions)
-        summaries = [self.summaries[name] for name in wanted]
-        names = list(self.named) or longest(summary.class_names for summary in summaries)
+        summaries = [self.summaries[partition.name] for partition in partitions]
+        names = self._known_names(summaries)
         highest = max(summary.highest_label for summary in summaries)
         return names + [str(label) for label in range(len(names), highest + 1)]
+
+    @property
+    def known_names(self) -> list[str]:
+        return self._known_names(self.summaries.values())
+
+    @property
+    def count(self) -> int:
+        """Unlike `names`, this is safe before the gate has refused a label of a trillion."""
+        highest = max(summary.highest_label for summary in self.summaries.values())
+        return max(len(self.known_names), highest + 1)
+
+    def _known_names(self, summaries: Iterable[ImageSummary]) -> list[str]:
+        return list(self.named) or longest(summary.class_names for summary in summaries)
 
 
 def names_in(version: Version | None) -> list[str]:
