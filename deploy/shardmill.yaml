@@ -1,4 +1,4 @@
-# For `shardmill serve deploy/shardmill.yaml`. docs/scheduling.md describes every key.
+# For `shardmill serve deploy/shardmill.yaml`. docs/reference/config.md describes every key.
 # Credentials come from the environment, never from this file.
 format_version: 1
 

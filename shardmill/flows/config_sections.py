@@ -1,4 +1,4 @@
-"""The keys of the file that `shardmill serve` reads. docs/scheduling.md describes them."""
+"""The keys of the file that `shardmill serve` reads. docs/reference/config.md describes them."""
 
 from collections.abc import Collection
 from dataclasses import MISSING

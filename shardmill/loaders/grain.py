@@ -129,7 +129,7 @@ class IndexSampler:
 class DataLoader:
     """One stream of batches over all of the sampler's epochs.
 
-    The batches do not depend on `worker_count`. docs/front-ends.md lists the differences from
+    The batches do not depend on `worker_count`. docs/guides/front-ends.md lists what differs from
     Grain's loader.
 
     Args:

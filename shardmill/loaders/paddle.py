@@ -32,7 +32,7 @@ class DataLoader(Resumable, io.DataLoader):  # type: ignore[misc]
 
     The arguments, their errors, the samplers and the collation are Paddle's own. It adds
     `state_dict`, `load_state_dict` and `stats`, replaces dead workers, and seeds the workers'
-    global generators for each batch. docs/front-ends.md lists the differences.
+    global generators for each batch. docs/guides/front-ends.md lists the differences.
 
     Example:
         loader = DataLoader(dataset, batch_size=64, shuffle=True, num_workers=4)

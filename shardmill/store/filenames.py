@@ -1,4 +1,4 @@
-"""Where things are under a dataset's root. docs/format.md describes each."""
+"""Where things are under a dataset's root. docs/reference/format.md describes each."""
 
 from shardmill.storage import base
 

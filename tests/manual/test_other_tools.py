@@ -59,7 +59,9 @@ def test_hugging_face_keeps_the_labels_where_a_class_is_empty(source, data, hub_
     rows = [(picture(0), 1), (picture(1), 3), (picture(2), 3)]
     (source / "train.parquet").write(shard(rows, [*"abcde"]))
     (source / "test.parquet").write(shard([(picture(3), -1)], [*"abcde"]))
-    loaded = example("docs/other-tools.md", "ClassLabel", folder=publish(source, data).path)["data"]
+    loaded = example("docs/guides/other-tools.md", "ClassLabel", folder=publish(source, data).path)[
+        "data"
+    ]
     assert seen((row["image"], row["label"]) for row in loaded["train"]) == seen(rows)
 
 
@@ -68,7 +70,7 @@ def test_tensorflow_datasets_reads_an_export(source, data, disk, small_parts):
     rows = write_criteo(source, train=4000)
     publish(source, data)
     assert cli("export", data, disk / "out", "--dali-index").code == 0
-    builder = example("docs/other-tools.md", "tfds", folder=str(disk / "out"))["builder"]
+    builder = example("docs/guides/other-tools.md", "tfds", folder=str(disk / "out"))["builder"]
     assert {name: split.num_examples for name, split in builder.info.splits.items()} == {
         "train": 4000,
         "test": 50,
@@ -184,7 +186,7 @@ def test_the_reader_in_the_format_page_needs_only_pyarrow(source, data, write, o
     for seed in (1, 0):
         write(source, seed)
         result = publish(source, data, **options)
-    [code] = blocks("docs/format.md", "python")
+    [code] = blocks("docs/reference/format.md", "python")
     ran = python(
         f"{code}\nimport sys\nfiles = dict(read_version(pathlib.Path(sys.argv[1])))\n"
         "assert 'shardmill' not in sys.modules\n"

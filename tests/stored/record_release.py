@@ -240,7 +240,11 @@ def record_interface(checkout, target):
         modules[name] = {item: _public(getattr(module, item)) for item in module.__all__}
 
     # An object's class may be private. Then the docs say which of its attributes are public.
-    pages = [checkout / "README.md", *checkout.glob("docs/*.md"), *checkout.glob("examples/*.py")]
+    pages = [
+        checkout / "README.md",
+        *checkout.glob("docs/**/*.md"),
+        *checkout.glob("examples/*.py"),
+    ]
     documented = set(re.findall(r"[`.](\w+)", "".join(page.read_text() for page in pages)))
     objects = {
         name: sorted(documented.intersection(n for n in dir(value) if not n.startswith("_")))

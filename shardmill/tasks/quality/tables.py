@@ -1,4 +1,4 @@
-"""The tables that a user's suite may check. docs/own-checks.md lists their columns."""
+"""The tables that a user's suite may check. docs/guides/own-checks.md lists their columns."""
 
 import pyarrow as pa
 

@@ -74,4 +74,6 @@ def test_every_check_is_tested_and_documented(disk):
     tests = "".join(path.read_text() for path in root.glob("tests/**/test_*.py"))
     assert names <= set(re.findall(r'"(\w+)"', tests))
     assert names == {name for kind in KINDS.values() for name in descriptions(kind.info)}
-    assert names == set(re.findall(r"^\| `(\w+)` \|", (root / "docs/quality.md").read_text(), re.M))
+    assert names == set(
+        re.findall(r"^\| `(\w+)` \|", (root / "docs/reference/checks.md").read_text(), re.M)
+    )

@@ -162,7 +162,7 @@ def test_a_missing_or_broken_file_is_named(source, data, disk):
         publish(source, data, suite=(disk / "cut.json").write(b'{"name": '))
 
 
-MANUAL = (ROOT / "docs/own-checks.md").read_text()
+MANUAL = (ROOT / "docs/guides/own-checks.md").read_text()
 
 
 @pytest.mark.parametrize(("kind", "write"), [("images", write_images), ("Criteo", write_criteo)])
@@ -179,7 +179,7 @@ def test_the_tables_have_the_documented_columns(source, data, kind, write):
 
 def test_the_manuals_suites_run(source, data, disk):
     write_images(source)
-    [as_json], [code] = (blocks("docs/own-checks.md", k) for k in ("json", "python"))
+    [as_json], [code] = (blocks("docs/guides/own-checks.md", k) for k in ("json", "python"))
     gate_failure(
         source, data, json.loads(as_json)["name"], suite=(disk / "s.json").write(as_json.encode())
     )
