@@ -50,7 +50,12 @@ def images_from_s3(bench: Bench) -> None:
     source, dataset = bench.folder / "source", f"{s3_server.ROOT}/photos"
     in_new_process(data.write_photos, bench.photos, source, count, 1, 100)
     peers = {"torch over s3fs": partial(readers.with_torch, dataset)}
-    ours = {"shardmill": partial(readers.shardmill_images, dataset)}
+    cached = partial(readers.shardmill_with_cache_dir, dataset, bench.folder)
+    ours = {
+        "shardmill": partial(readers.shardmill_images, dataset),
+        "shardmill, `cache_dir`, first epoch": partial(cached, epochs_before=0),
+        "shardmill, `cache_dir`, second epoch": partial(cached, epochs_before=1),
+    }
     with s3_server.s3(bench.folder / "s3"):
         in_new_process(shardmill_publish, source, dataset)
         with s3_server.delayed(0.02):

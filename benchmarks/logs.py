@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
+import pyarrow.parquet
 from data import VOCAB_SIZES
 from measure import Bench, Measurement, in_new_process, print_comparison, run_parts, timed
 
@@ -16,6 +17,7 @@ import shardmill
 
 MODULO = 40_000_000
 AT_ONCE = 250_000
+ROWS_A_FILE = 700_000
 HEX = np.frombuffer(b"0123456789abcdef", np.uint8)
 
 
@@ -47,6 +49,9 @@ def logs(bench: Bench) -> None:
         "shardmill, onto Terabyte's vocabularies": partial(run, "extend", "day"),
         "shardmill, gzip": partial(run, "publish", "day.gz"),
     }
+    if not bench.against:  # The other checkout may not read Parquet.
+        in_new_process(write_parquet, folder / "day", folder / "parquet")
+        ours["shardmill, from Parquet"] = partial(run, "publish", "parquet")
     bench.compare(f"{bench.rows:,} lines", ours, peers)
     print_comparison(f"{whole.rows:,} lines of new ids", {"shardmill, once": [whole]})
 
@@ -77,14 +82,27 @@ def hashes(ids: np.ndarray) -> pa.Array:
     return pa.array(digits.view("S8")[:, 0]).cast(pa.string())
 
 
+def write_parquet(log: Path, folder: Path) -> None:
+    """The same rows, in files of about the size that Terabyte has on the Hub."""
+    names = ["label", *(f"I{n}" for n in range(1, 14)), *(f"C{n}" for n in range(1, 27))]
+    table = read_log(log).rename_columns(names)
+    folder.mkdir()
+    for start in range(0, len(table), ROWS_A_FILE):
+        pyarrow.parquet.write_table(table.slice(start, ROWS_A_FILE), folder / f"{start}.parquet")
+
+
 def parse(source: Path, _dataset: Path) -> int:
+    return len(read_log(source))
+
+
+def read_log(source: Path) -> pa.Table:
     types = {f"f{n}": pa.int64() if n < 14 else pa.string() for n in range(40)}
     options = {
         "read_options": pyarrow.csv.ReadOptions(autogenerate_column_names=True),
         "parse_options": pyarrow.csv.ParseOptions(delimiter="\t", quote_char=False),
         "convert_options": pyarrow.csv.ConvertOptions(column_types=types, check_utf8=False),
     }
-    return pyarrow.csv.read_csv(source, **options).num_rows
+    return pyarrow.csv.read_csv(source, **options)
 
 
 def publish(source: Path, dataset: Path) -> int:

@@ -17,12 +17,16 @@ def _sizes(batches: Iterable[Any]) -> Iterator[int]:
     return (len(labels) for _, labels in batches)
 
 
-def _image_loader(dataset: Path | str, **options: Any) -> Any:
+def _image_loader(dataset: Path | str, cache_dir: str | None = None, **options: Any) -> Any:
     from shardmill.loaders import Loader, create_transforms, open_dataset
 
     operations = [create_transforms(SIZE, channels_first=True)]
     return Loader(
-        open_dataset(dataset), IMAGE_BATCH, shuffle=True, operations=operations, **options
+        open_dataset(dataset, cache_dir=cache_dir),
+        IMAGE_BATCH,
+        shuffle=True,
+        operations=operations,
+        **options,
     )
 
 
@@ -35,6 +39,15 @@ def shardmill_second_epoch(dataset: Path) -> Iterator[int]:
     with tempfile.TemporaryDirectory(dir=dataset.parent) as folder:
         loader = _image_loader(dataset, cache_decoded=folder)
         sum(_sizes(loader))
+        yield from _sizes(loader)
+
+
+def shardmill_with_cache_dir(dataset: str, scratch: Path, *, epochs_before: int) -> Iterator[int]:
+    """Starts from an empty cache, so any earlier epochs are in its start-up."""
+    with tempfile.TemporaryDirectory(dir=scratch) as folder:
+        loader = _image_loader(dataset, folder)
+        for _ in range(epochs_before):
+            sum(_sizes(loader))
         yield from _sizes(loader)
 
 

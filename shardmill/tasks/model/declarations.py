@@ -8,6 +8,7 @@ this module and the options classes at every start, so they must import nothing 
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from dataclasses import MISSING, dataclass, field, fields, replace
+from functools import cache
 from inspect import get_annotations
 from typing import (
     TYPE_CHECKING,
@@ -163,6 +164,11 @@ class Declared:
 
 def declarations(cls: type[Declared]) -> Mapping[str, Declaration]:
     """Map the name of each option of `cls`, inherited ones first, to its declaration."""
+    return _declarations(cls)
+
+
+@cache
+def _declarations(cls: type) -> Mapping[str, Declaration]:
     found = {}
     for item in fields(cls):
         declared: Declaration = item.metadata[Declaration]
