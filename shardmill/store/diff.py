@@ -131,6 +131,8 @@ def _shards(version: Outline, common: set[str]) -> dict[str, Any]:
 
 
 def _content(shard: Shard) -> str:
+    if not shard.files:  # A shard of class folders has too many to list.
+        return shard.content[:12]
     return digest([file.fingerprint for file in shard.files])[:12]
 
 

@@ -1,6 +1,7 @@
 """The kinds of dataset, and the choice of the reader that takes a source."""
 
 import posixpath
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import islice
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple
 from shardmill._errors import DatasetError, SourceError, UsageError
 from shardmill._spelling import option
 from shardmill._words import count, some
+from shardmill.store import filenames
 from shardmill.store.versions import Version
 from shardmill.tasks.clicks.kind import Clicks
 from shardmill.tasks.images.kind import Images
@@ -20,6 +22,7 @@ from shardmill.tasks.sources.listing import FileListing
 AnyKind = Kind[Options, Any, Any]  # Each kind has its own types of reader and of profile.
 
 _ALL: tuple[AnyKind, ...] = (Images(), Clicks())
+_LOG_RECORD = re.compile(rf"{filenames.LOG}/[0-9]{{8,}}\.json")
 KINDS = {kind.info.name: kind for kind in _ALL}
 
 
@@ -45,6 +48,11 @@ def kind_of(version: Version) -> AnyKind:
 def choose_reader(listing: FileListing, options: Options, kinds: Iterable[AnyKind]) -> Match:
     """Find the one reader with the strongest claim on the source. Its kind is the dataset's."""
     check_kind_name(options.kind)
+    if any(_LOG_RECORD.fullmatch(file.key) for file in listing.hidden):
+        raise SourceError(
+            f"{listing.location} is a dataset with versions. To publish one of them again, give "
+            "the folder that `shardmill path` prints, or one that `shardmill export` wrote."
+        )
     kinds = [kind for kind in kinds if options.kind in (None, kind.info.name)]
     matches, problems = [], []
     for kind in kinds:
@@ -79,11 +87,14 @@ def _several_readers(listing: FileListing, matches: Sequence[Match]) -> SourceEr
 
 def _no_reader(listing: FileListing, options: Options, kinds: Sequence[AnyKind]) -> SourceError:
     readers = [reader for kind in kinds for reader in kind.readers]
-    try:
-        for reader in readers:
+    reasons = []
+    for reader in readers:
+        try:
             reader.explain(listing, options)
-    except SourceError as nearly:
-        found = f"{listing.location} cannot be read as it is. {nearly}"
+        except SourceError as nearly:
+            reasons.append(str(nearly))
+    if reasons:
+        found = "\n".join([f"{listing.location} cannot be read as it is.", *reasons])
     else:
         endings = Counter(
             posixpath.splitext(key)[1].lower() or "no ending" for key in listing.files

@@ -11,7 +11,7 @@ from shardmill.tasks.clicks.kind import Clicks
 from shardmill.tasks.clicks.readers.base import ClickReader, ClickShard, click_batch
 from shardmill.tasks.clicks.rules import Rules
 from shardmill.tasks.kinds import KINDS
-from shardmill.tasks.model.reader import Claim, one_for_each
+from shardmill.tasks.model.reader import Claim, one_shard_per_file
 from tests.support.commands import cli
 from tests.support.logs import read_rows, write_logs
 from tests.support.readers import open_source
@@ -84,7 +84,7 @@ class SeededReader(ClickReader):
 
     def shards(self, listing, keys, options, sizes):
         rules = Rules.for_raw_rows(self.schema, options)
-        return one_for_each(
+        return one_shard_per_file(
             listing, keys, lambda file: Seeded((listing.storage, file), self.schema, rules)
         )
 

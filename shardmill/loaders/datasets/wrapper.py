@@ -16,7 +16,7 @@ from shardmill.loaders.order.permutation import Indices
 from shardmill.loaders.order.shuffle import Blocks, Order, Ordering
 from shardmill.store.records import digest
 
-_HASHED_AT_ONCE = 2**20
+_MOST_HASHED = 2**22  # Hashing billions of indices would take every rank minutes.
 
 
 class DatasetWrapper(Dataset):
@@ -89,14 +89,15 @@ class DatasetWrapper(Dataset):
 
     @cached_property
     def fingerprint(self) -> str | None:
-        """The inner dataset's fingerprint, combined with every index that this one selects."""
+        """The inner dataset's fingerprint, combined with the indices that this one selects.
+
+        Of a very long selection, only evenly spaced indices count.
+        """
         if not self._selects:
             return self._inner.fingerprint
-        selected, size = hashlib.sha256(), len(self)
-        for start in range(0, size, _HASHED_AT_ONCE):
-            indices = self._mapped(np.arange(start, min(start + _HASHED_AT_ONCE, size)))
-            selected.update(indices.astype("<i8").tobytes())
-        return digest(self._inner.fingerprint, selected.hexdigest())
+        size = len(self)
+        indices = self._mapped(np.arange(0, size, size // _MOST_HASHED + 1)).astype("<i8")
+        return digest(self._inner.fingerprint, size, hashlib.sha256(indices.data).hexdigest())
 
     def with_decoding(self, decoding: Decoding) -> Dataset | None:
         inner = self._inner.with_decoding(

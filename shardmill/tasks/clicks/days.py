@@ -16,19 +16,22 @@ from shardmill.tasks.sources.splits import split_named_in
 Day = int | date
 
 _NUMBER = re.compile(r"(?<![a-z])day[-_=]?([0-9]{1,9})(?!-?[0-9])", re.IGNORECASE)
+_DATE_FOLDERS = re.compile(r"year=([0-9]{4})/month=([0-9]{1,2})/day=([0-9]{1,2})(?![0-9])")
 _DATE = re.compile(r"(?<![0-9])[0-9]{4}-[0-9]{2}-[0-9]{2}(?![0-9])")
 
 
 def day_of(path: str) -> Day | None:
     """Return the last day that a path numbers, or else the last date in it."""
-    if numbers := _NUMBER.findall(path):
-        return int(numbers[-1])
     with suppress(ValueError, IndexError):
+        if "month=" in path:  # Then day=10 is not the tenth day of the source.
+            return date(*map(int, _DATE_FOLDERS.findall(path)[-1]))
+        if numbers := _NUMBER.findall(path):
+            return int(numbers[-1])
         return date.fromisoformat(_DATE.findall(path)[-1])
     return None
 
 
-def names_data(name: str) -> bool:
+def is_named_like_data(name: str) -> bool:
     """Tell whether a file is named for a split or a numbered day."""
     return bool(split_named_in(name) or _NUMBER.search(name))
 
@@ -56,19 +59,23 @@ def splits_by_day(
 
 def missing_days(names: Iterable[str]) -> str:
     """Name the days that are absent between the first and the last."""
-    days = {day for name in names if isinstance(day := day_of(name), int) or f"={day}/" in name}
+    days = {day for name in names if isinstance(day := day_of(name), int) or "=" in name}
     gaps = []
-    for numbers, spell in _by_sort(days):
+    for numbers, spell in _numbered_and_dated(days):
         runs = ((a + 1, b - 1) for a, b in pairwise(numbers) if b > a + 1)
         gaps += [f"{spell(a)}" if a == b else f"{spell(a)} to {spell(b)}" for a, b in runs]
     return some(gaps)
 
 
 def _in_words(days: Collection[Day]) -> str:
-    return ", ".join(ranges(numbers, spell) for numbers, spell in _by_sort(days) if numbers)
+    return ", ".join(
+        ranges(numbers, spell) for numbers, spell in _numbered_and_dated(days) if numbers
+    )
 
 
-def _by_sort(days: Collection[Day | None]) -> list[tuple[list[int], Callable[[int], Day]]]:
+def _numbered_and_dated(
+    days: Collection[Day | None],
+) -> list[tuple[list[int], Callable[[int], Day]]]:
     """Return the numbered days and the dated days, each as sorted numbers and their way back."""
     return [
         (sorted(day for day in days if isinstance(day, int)), int),

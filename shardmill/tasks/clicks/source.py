@@ -14,7 +14,7 @@ from shardmill.storage.base import Storage
 from shardmill.store.schema import Schema
 from shardmill.tasks.clicks import checks
 from shardmill.tasks.clicks.chunks import Piece
-from shardmill.tasks.clicks.days import day_of, missing_days, names_data, splits_by_day
+from shardmill.tasks.clicks.days import day_of, is_named_like_data, missing_days, splits_by_day
 from shardmill.tasks.clicks.options import ClickOptions
 from shardmill.tasks.clicks.readers.base import ClickReader, ClickShard
 from shardmill.tasks.clicks.rules import ClickSummary
@@ -119,7 +119,7 @@ def _refuse_strays(
     if reader.allows_other_data:
         return
     for key in passed_over(listing, (file for group in groups for file in group.files)):
-        if names_data(posixpath.basename(key)):
+        if is_named_like_data(posixpath.basename(key)):
             raise SourceError(
                 f"{listing.url(key)} is named like data, but is damaged or is not one of the "
                 f"{reader.name} beside it. Copy it again, unpack, rename or remove it, or give a "

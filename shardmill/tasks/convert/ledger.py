@@ -35,6 +35,7 @@ class Ledger(LogRecord):
     declared_names: list[str] = []
     num_classes: int = 0
     captioned: bool = False
+    has_text_labels: bool = False
 
     def identity(self, name: str, neighbours: Collection[str]) -> str:
         """Return the key of a shard's claim, even if an earlier call named a folder above it."""
@@ -65,8 +66,9 @@ class Ledger(LogRecord):
         grown = max(classes.count, self.num_classes)
         renamed = any(a != b for a, b in zip(declared, self.declared_names, strict=False))
         widened = self.num_classes and class_folder(0, grown) != class_folder(0, self.num_classes)
-        # Text labels would take numbers that the tree uses for classes without names.
-        clashes = classes.named and self.num_classes > len(self.declared_names)
+        # Text labels and numbers without names would share numbers that mean other classes.
+        clashes = bool(classes.named) and self.num_classes > len(self.declared_names)
+        clashes = clashes or (self.has_text_labels and classes.count > 0 and not declared)
         if (
             renamed
             or widened
@@ -81,6 +83,7 @@ class Ledger(LogRecord):
             "declared_names": longest([declared, self.declared_names]),
             "num_classes": grown,
             "captioned": classes.is_captioned,
+            "has_text_labels": self.has_text_labels or bool(classes.named),
         }
         return self.model_copy(update=update).needing(2 if classes.is_captioned else 1)
 

@@ -28,6 +28,11 @@ def select(
             f"The shard range {start} to {end} is empty. "
             f"Give 0 <= {option('train_start')} <= {option('train_end')}."
         )
+    if groups[0].folder is not None and (start or end is not None or val_file):
+        raise UsageError(
+            f"Class folders have no numbered shards. Leave out {option('train_start')}, "
+            f"{option('train_end')} and {option('val_file')}."
+        )
     named = _find(listing, groups, val_file) if val_file else None
     others = [group for group in groups if group is not named]
     shards = with_splits(listing, others, splits_of(listing, others))

@@ -16,7 +16,6 @@ from shardmill.tasks.images.source import ImageProfile, ImageSource
 from shardmill.tasks.kinds import choose_reader
 from shardmill.tasks.model.plan import Output
 from shardmill.tasks.model.progress import Progress
-from shardmill.tasks.model.series_checks import PARTIAL_SERIES
 from shardmill.tasks.options import Options
 from shardmill.tasks.pipeline.build import assemble, lay_out, run_parts
 from shardmill.tasks.pipeline.executors import PlanningTasks, ThreadExecutor
@@ -46,8 +45,8 @@ def convert(
     match = choose_reader(listing, options, [_IMAGES])
     groups = match.reader.shards(listing, match.claim.keys, options, sizes)
     shards, warnings = select(listing, groups, *shard_range, val_file)
-    listing = replace(listing, is_selection=True)  # A range takes only some of a series.
-    source = ImageSource(listing, shards, options, match.reader.notes(listing, match.claim.keys))
+    notes = match.reader.notes(listing, match.claim.keys)
+    source = ImageSource(listing, shards, options, notes, is_whole=False)
     snapshot = SourceSnapshot(options, listing, match, source, fingerprint(listing, source), None)
     with target.turn():
         missing, left_out = target.missing(snapshot, test_was_named=val_file is not None)
@@ -99,8 +98,8 @@ def _add(
     except QualityError:
         target.clear_staging()
         raise
-    # A range of shards is part of a series, and may well lack a class. What matters is the tree.
-    results = [r for r in report.results if r.name not in ("no_empty_class", PARTIAL_SERIES)]
+    # A range of shards may well lack a class. What matters is the tree.
+    results = [r for r in report.results if r.name != "no_empty_class"]
     report = replace(report, results=results)
     location = gate.keep_report(draft, report, output)
     labels = {name: shard.numbers(classes.numbers) for name, shard in profile.shards.items()}

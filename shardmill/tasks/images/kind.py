@@ -82,7 +82,7 @@ class Images:
             Classes.of(plan, names_in(plan.head) or inherited),
             _LAYOUTS[plan.layout.name],
         )
-        names = Names(classes.count, classes.is_captioned, sizes.captioned_a_folder)
+        names = Names(classes.count, classes.is_captioned, sizes.captions_per_folder)
         return Draft(
             plan,
             ImageConverter(plan, profiles, options, classes, layout, names),

@@ -23,7 +23,7 @@ def class_folder(label: int, num_classes: int) -> str:
 class Names:
     num_classes: int
     is_captioned: bool = False
-    captioned_a_folder: int = (
+    captions_per_folder: int = (
         1000  # With no classes to group them by, images fill numbered folders.
     )
 
@@ -46,7 +46,7 @@ class Names:
         return pc.binary_join_element_wise(*pieces, "")
 
     def _group(self, label: Any, number: Any) -> Any:
-        return number // self.captioned_a_folder if self.is_captioned else label
+        return number // self.captions_per_folder if self.is_captioned else label
 
     def _folder(self, group: int) -> str:
         return f"{group:05d}" if self.is_captioned else class_folder(group, self.num_classes)

@@ -43,8 +43,11 @@ class ImageSource:
         shards: Sequence[SourceShard[ImageShard]],
         options: ImageOptions,
         notes: Sequence[str] = (),
+        *,
+        is_whole: bool = True,
     ) -> None:
-        self._listing, self._notes = listing, notes
+        """`is_whole` is False if the caller picked some shards of a series on purpose."""
+        self._listing, self._notes, self._is_whole = listing, notes, is_whole
         self._opened: dict[str, OpenShard] = {}
         self.settings = options.settings(ImageOptions)
         # The images that a shard names are part of its content, so they are found before hashing.
@@ -75,7 +78,10 @@ class ImageSource:
             bounds={name: item.open.shard.bounds() for name, item in found.items()},
             summary=_summary(shards, found),
             notes=[*_notes(shards, found), *self._notes],
-            checks=[*series_checks(listing, found), *label_checks(listing, found)],
+            checks=[
+                *series_checks(listing, found if self._is_whole else ()),
+                *label_checks(listing, found),
+            ],
             readings={name: "text labels" for name, item in found.items() if item.label_names},
             shards=found,
         )
@@ -144,13 +150,13 @@ def _notes(
     """Remark on the columns. Raise if a shard lacks labels and that is not plainly meant."""
     columns = {shard.name: found[shard.name].columns for shard in shards}
     labelled = {shard.split for shard in shards if columns[shard.name].label is not None}
-    bare = [shard for shard in shards if columns[shard.name].absence]
+    bare = [shard for shard in shards if columns[shard.name].why_no_label]
     for shard in bare:
         # A test split often lacks the column. A part of a split, or of train, does not.
         is_held_out = labelled and shard.split not in labelled | {"train"}
         is_only_images = len(bare) == len(shards) and not columns[shard.name].has_candidates
         if not (is_held_out or is_only_images):
-            raise SourceError(columns[shard.name].absence)
+            raise SourceError(columns[shard.name].why_no_label)
     notes = []
     if bare:
         names = some([shard.name for shard in bare])

@@ -18,6 +18,7 @@ from typing import (
     Literal,
     Self,
     TypeVar,
+    cast,
     dataclass_transform,
     get_args,
     get_origin,
@@ -164,7 +165,7 @@ class Declared:
 
 def declarations(cls: type[Declared]) -> Mapping[str, Declaration]:
     """Map the name of each option of `cls`, inherited ones first, to its declaration."""
-    return _declarations(cls)
+    return _declarations(cast(type, cls))
 
 
 @cache

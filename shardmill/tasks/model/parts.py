@@ -20,7 +20,7 @@ class PartSizes:
 
     images: int = 8192
     image_bytes: int = 64 * 2**20
-    captioned_a_folder: int = 1000
+    captions_per_folder: int = 1000
     records: int = 1_150_000  # Criteo's are 155 to 220 bytes each.
     text_bytes: int = 256 * 2**20  # About a million lines.
     read_bytes: int = 4 * 2**20  # How much of a text file is parsed at once.

@@ -68,7 +68,7 @@ class Reader(ABC, Generic[OptionsT_contra, OpenT_co]):
         return []
 
 
-def one_for_each(
+def one_shard_per_file(
     listing: FileListing, keys: Iterable[str], open_file: Callable[[FileInfo], OpenT_co]
 ) -> list[ShardFiles[OpenT_co]]:
     """Make each file a shard of its own."""

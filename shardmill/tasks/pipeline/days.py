@@ -7,6 +7,7 @@ from datetime import date, datetime, timedelta
 from zoneinfo import ZoneInfo
 
 from shardmill._errors import UsageError
+from shardmill._spelling import option
 from shardmill._words import ranges
 from shardmill.storage.locations import open_storage
 from shardmill.tasks.options import Options
@@ -55,7 +56,7 @@ def parse_day(value: date | str, name: str) -> date:
 
 
 def days_between(start: date | str, end: date | str) -> list[date]:
-    first, last = parse_day(start, "--start"), parse_day(end, "--end")
+    first, last = parse_day(start, option("start")), parse_day(end, option("end"))
     if last < first:
         raise UsageError(f"The range ends on {last}, before it starts on {first}. Swap the two.")
     if (count := (last - first).days + 1) > _MOST_DAYS:

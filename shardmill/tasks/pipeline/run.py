@@ -197,7 +197,7 @@ class Run:
         return kind.draft(plan, profiles, options, self._injected.sizes)
 
     def _sort_snapshots(self, parent: Parent) -> list[SourceSnapshot]:
-        """Find the changed and the held sources. Return the unchanged that passed another gate."""
+        """Find the changed and the held sources. Return unchanged ones with other gate options."""
         self.fresh, self._holds, unchecked = [], [], []
         if parent.head and self.snapshots:
             check_fits(self.snapshots[0], parent.head)

@@ -133,6 +133,7 @@ def check_unchanged(snapshot: SourceSnapshot, dataset: Storage) -> None:
     try:
         now = list_source(open_storage(before.location), dataset)
         added = {*snapshot.match.reader.claim(now, snapshot.options).keys} - before.files.keys()
+        added -= {file.key for file in before.hidden}
     except SourceError as error:
         raise before.storage.changed_while_read("") from error
     files = [file for shard in snapshot.shards for file in shard.every_file]

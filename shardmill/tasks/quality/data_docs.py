@@ -19,6 +19,7 @@ from great_expectations.data_context.types.resource_identifiers import (
 from great_expectations.expectations.expectation_configuration import ExpectationConfiguration
 
 from shardmill._errors import StorageError, UsageError
+from shardmill._spelling import option
 from shardmill.store.reports import StoredReport
 from shardmill.tasks.model.gate_results import CheckResult, Report
 from shardmill.tasks.quality.suites import ONE_AT_A_TIME, new_context
@@ -29,7 +30,9 @@ _SITE = "shardmill"
 def write_data_docs(stored: StoredReport, folder: Path) -> str:
     """A page for each check. Return the path of their index."""
     if folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
-        raise UsageError(f"{folder} is in the way. Give --data-docs a new or empty folder.")
+        raise UsageError(
+            f"{folder} is in the way. Give {option('data_docs')} a new or empty folder."
+        )
     by_name = defaultdict(list)
     for result in Report.decode(stored.results()).results:
         by_name[re.sub(r"[^\w-]", "_", result.name)[:100]].append(result)

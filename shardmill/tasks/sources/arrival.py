@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 from shardmill._errors import StorageError, UsageError
+from shardmill._spelling import option
 from shardmill._threads import ordered_map
 from shardmill.storage.base import FileInfo, Storage, Usage
 from shardmill.store.durations import Duration, duration_text, parse_duration
@@ -32,8 +33,10 @@ class Arrival:
     @classmethod
     def of(cls, marker: str | None, quiet: Duration) -> "Arrival":
         if marker is not None and {"", ".", ".."} & set(marker.split("/")):
-            raise UsageError(f"--marker is {marker!r}. Give a file in the source, like _SUCCESS.")
-        return cls(marker, parse_duration(quiet, "--quiet"))
+            raise UsageError(
+                f"{option('marker')} is {marker!r}. Give a file in the source, like _SUCCESS."
+            )
+        return cls(marker, parse_duration(quiet, option("quiet")))
 
     def sources(
         self, storages: Sequence[Storage], dataset: Storage, note: Callable[[str], None]

@@ -89,8 +89,10 @@ def list_source(storage: Storage, destination: Storage) -> FileListing:
 
 def _is_hidden(key: str) -> bool:
     # Hadoop hides names that start with `_`, but cameras write _DSC0001.JPG.
-    is_picture = key.lower().endswith(IMAGE_EXTENSIONS) and SPARK_AT_WORK not in key
-    return is_hidden(key.replace("_", "-") if is_picture else key)
+    folder, _, name = key.rpartition("/")
+    if name.startswith("_") and name.lower().endswith(IMAGE_EXTENSIONS):
+        return is_hidden(folder)
+    return is_hidden(key) or name.endswith("_$folder$")  # Hadoop's marker for a folder on S3.
 
 
 def passed_over(listing: FileListing, used: Iterable[FileInfo]) -> list[str]:

@@ -249,6 +249,7 @@ def test_a_csv_is_read_as_publish_reads_it(disk):
     ("first", "second"),
     [
         (("label", [0, 1]), ("label", ["cat"])),
+        (("label", ["cat", "dog"]), ("label", [1, 0])),
         (("label", [0]), ("caption", ["a"])),
         (("caption", ["a"]), ("label", [0])),
     ],

@@ -12,7 +12,7 @@ import numpy as np
 from shardmill._errors import SourceError
 from shardmill.storage.base import FileInfo, Storage
 from shardmill.store import filenames
-from shardmill.tasks.clicks.days import names_data
+from shardmill.tasks.clicks.days import is_named_like_data
 from shardmill.tasks.clicks.options import ClickOptions
 from shardmill.tasks.clicks.readers.base import ClickReader, ClickShard
 from shardmill.tasks.clicks.readers.declared import REQUIRED_KEYS, read_declared
@@ -67,7 +67,9 @@ class Records(_BinaryReader):
         if _split_keys(listing):  # The script that splits them leaves the records beside those.
             return Claim([])
         keys = (key for key in listing.files if key.endswith(".bin"))
-        return Claim([k for k in keys if listing.is_one_file or names_data(posixpath.basename(k))])
+        return Claim(
+            [k for k in keys if listing.is_one_file or is_named_like_data(posixpath.basename(k))]
+        )
 
     def shards(
         self, listing: FileListing, keys: Sequence[str], options: ClickOptions, sizes: PartSizes

@@ -35,7 +35,7 @@ from shardmill.tasks.clicks.rules import Rules
 from shardmill.tasks.clicks.schema import CRITEO, CRITEO_DENSE
 from shardmill.tasks.model.checks import note_on
 from shardmill.tasks.model.parts import PartSizes
-from shardmill.tasks.model.reader import Claim, Evidence, ShardFiles, one_for_each
+from shardmill.tasks.model.reader import Claim, Evidence, ShardFiles, one_shard_per_file
 from shardmill.tasks.sources.listing import FileListing
 from shardmill.tasks.sources.parquet import (
     check_count,
@@ -74,9 +74,18 @@ class CriteoParquet(ClickReader):
     def shards(
         self, listing: FileListing, keys: Sequence[str], options: ClickOptions, sizes: PartSizes
     ) -> list[ShardFiles[ClickShard]]:
-        return one_for_each(
+        return one_shard_per_file(
             listing, keys, lambda file: _open(listing.storage, file, options, sizes)
         )
+
+    def explain(self, listing: FileListing, options: ClickOptions) -> None:
+        if keys := parquet_keys(listing):
+            url, found = first_schema(listing, keys)
+            if len(found) > 2 * CRITEO_DENSE:
+                raise SourceError(
+                    f"If {url} is Criteo, it needs 13 columns named like I1 to I13 and 26 named "
+                    "like C1 to C26, with none missing. Rename or restore them."
+                )
 
 
 @dataclass(frozen=True)
@@ -180,13 +189,13 @@ def _open(storage: Storage, file: FileInfo, options: ClickOptions, sizes: PartSi
 
 
 def _plain(cells: pa.Array) -> pa.Array:
-    """Return the cells as strings, doubles or integers, with null for NaN."""
+    """Return the cells as strings, floats or integers, with null for NaN."""
     kind = plain_type(cells.type)
     if is_text(kind) or kind in _BYTES:
         return cells.cast(kind).cast(pa.string(), safe=False)
     if pa.types.is_floating(kind) or pa.types.is_decimal(kind):  # pandas' integers with gaps.
-        doubles = cells.cast(pa.float64())
-        return pc.if_else(pc.is_nan(doubles), None, doubles)
+        floats = cells.cast(pa.float32() if kind.bit_width <= 32 else pa.float64())
+        return pc.if_else(pc.is_nan(floats), None, floats)
     return cells.cast(pa.uint64() if kind == pa.uint64() else pa.int64())
 
 
@@ -219,6 +228,8 @@ def _whole_numbers(cells: pa.Array, missing: int | None) -> Parsed:
 def _keys(cells: pa.Array, modulo: int) -> Parsed:
     if not is_text(cells.type):  # NVTabular stores each hash as the integer that it spells.
         hashes, bad = _whole_numbers(cells, 0)
+        if cells.type == pa.float32():  # It has rounded a larger hash to another.
+            bad = bad | (np.abs(hashes) > 2**24)
         return np.where(np.asarray(cells.is_null()), _EMPTY_KEY, keys_of(hashes, modulo)), bad
     keys, bad = np.full(len(cells), _EMPTY_KEY, np.int64), np.zeros(len(cells), bool)
     lengths, digits = _characters(cells)

@@ -23,8 +23,9 @@ from shardmill.tasks.clicks.readers.text_file import MAX_LINE_BYTES, Text, utf8
 from shardmill.tasks.clicks.rules import Rules
 from shardmill.tasks.clicks.schema import CRITEO
 from shardmill.tasks.model.parts import PartSizes
-from shardmill.tasks.model.reader import Claim, Evidence, ShardFiles, one_for_each
+from shardmill.tasks.model.reader import Claim, Evidence, ShardFiles, one_shard_per_file
 from shardmill.tasks.sources.listing import FileListing
+from shardmill.tasks.sources.parquet import parquet_keys
 from shardmill.tasks.sources.splits import split_named_in
 
 if TYPE_CHECKING:
@@ -58,10 +59,10 @@ class ClickLogs(ClickReader):
             text, rules = Text.open(listing.storage, file), Rules.for_raw_rows(CRITEO, options)
             return Log(text, sniff(text.url, text.first_lines()), CRITEO, rules, sizes)
 
-        return one_for_each(listing, keys, open_log)
+        return one_shard_per_file(listing, keys, open_log)
 
     def explain(self, listing: FileListing, options: ClickOptions) -> None:
-        for key in _text_keys(listing):
+        for key in () if parquet_keys(listing) else _text_keys(listing):
             if listing.is_one_file or _is_named_for_a_split(posixpath.basename(key)):
                 text = Text.open(listing.storage, listing.files[key])
                 sniff(text.url, text.first_lines())

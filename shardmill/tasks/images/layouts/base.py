@@ -63,7 +63,7 @@ class ImageLayout(Layout, Protocol):
         """Return each image's path in an exported tree."""
 
 
-class FileForEach(ABC):
+class FilePerImage(ABC):
     """A target that stores each image as a file of its own."""
 
     dataset: Storage

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from shardmill.storage.base import Storage
-from shardmill.tasks.images.layouts.base import FileForEach, ImageTarget, ShardToStore
+from shardmill.tasks.images.layouts.base import FilePerImage, ImageTarget, ShardToStore
 from shardmill.tasks.images.names import Names
 from shardmill.tasks.model.plan import Plan
 
@@ -30,7 +30,7 @@ class Shared:
 
 
 @dataclass(frozen=True)
-class _Target(FileForEach):
+class _Target(FilePerImage):
     dataset: Storage
     folder: str
 

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from shardmill.storage.base import Storage
-from shardmill.tasks.images.layouts.base import FileForEach, ImageTarget, ShardToStore
+from shardmill.tasks.images.layouts.base import FilePerImage, ImageTarget, ShardToStore
 from shardmill.tasks.images.names import Names, number_rows
 from shardmill.tasks.model.parts import Span
 from shardmill.tasks.model.plan import Plan
@@ -38,7 +38,7 @@ class Tree:
 
 
 @dataclass(frozen=True)
-class _Target(FileForEach):
+class _Target(FilePerImage):
     dataset: Storage
     folder: str
     span: Span

@@ -22,8 +22,8 @@ from shardmill.tasks.model.parts import PartSizes
 from shardmill.tasks.model.reader import Reader
 
 MAX_SHARD_ROWS = 100_000_000
-_PATHS_A_PART = 1024  # Of photos, that is about the bytes of a Parquet part.
-_PATHS_A_BATCH = 16
+_PATHS_PER_PART = 1024  # Of photos, that is about the bytes of a Parquet part.
+_PATHS_PER_BATCH = 16
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Columns:
     class_names: tuple[str, ...] | None = None  # Those that the source declares for its numbers.
     notes: tuple[str, ...] = ()
     has_split_column: bool = False
-    absence: str = ""  # If there is neither label nor caption: the message that says why.
+    why_no_label: str = ""  # The message for a shard that has neither label nor caption.
     has_candidates: bool = False  # Whether some other column might have been meant.
 
 
@@ -96,7 +96,7 @@ class PathTable(ImageShard):
         return pa.chunked_array([pa.nulls(len(self.table))])
 
     def bounds(self) -> list[int]:
-        return [*range(0, len(self.table), paths_a_part(self.sizes)), len(self.table)]
+        return [*range(0, len(self.table), paths_per_part(self.sizes)), len(self.table)]
 
     def range(self, start: int, stop: int) -> ImageRange:
         return _PathRange(self.table.take(pa.arange(start, stop)))  # A slice would pickle it all.
@@ -107,14 +107,14 @@ class _PathRange:
     table: pa.Table
 
     def batches(self) -> Iterator[pa.RecordBatch]:
-        yield from self.table.to_batches(_PATHS_A_BATCH)
+        yield from self.table.to_batches(_PATHS_PER_BATCH)
 
     def reads(self) -> tuple[int, int]:
         return 0, 0
 
 
-def paths_a_part(sizes: PartSizes) -> int:
-    return min(_PATHS_A_PART, sizes.images)
+def paths_per_part(sizes: PartSizes) -> int:
+    return min(_PATHS_PER_PART, sizes.images)
 
 
 def check_rows(url: str, rows: int) -> None:

@@ -116,7 +116,7 @@ def _choose(shard: "_Table", schema: pa.Schema, options: ImageOptions) -> Column
     remedy = f"Name one with {_either()}, or give {option('unlabelled', True)}"
     spare = [f for f in others if not f.name.startswith("__index_level_")]  # pandas' own.
     return Columns(
-        image, absence=str(shard.error(problem, remedy)), has_candidates=bool(asked or spare)
+        image, why_no_label=str(shard.error(problem, remedy)), has_candidates=bool(asked or spare)
     )
 
 

@@ -20,7 +20,7 @@ from shardmill.tasks.images.readers.base import ImageReader, ImageShard, PathTab
 from shardmill.tasks.images.readers.columns import PATH_NAMES, choose_columns
 from shardmill.tasks.model.checks import note_on
 from shardmill.tasks.model.parts import PartSizes
-from shardmill.tasks.model.reader import Claim, ShardFiles, one_for_each
+from shardmill.tasks.model.reader import Claim, ShardFiles, one_shard_per_file
 from shardmill.tasks.sources.documents import what_it_is
 from shardmill.tasks.sources.listing import FileListing
 from shardmill.tasks.sources.parquet import is_csv, parquet_keys
@@ -43,6 +43,8 @@ class ImageCsv(ImageReader):
         if parquet_keys(listing):  # A CSV beside Parquet files is a stray, such as a class list.
             return Claim([])
         tables = [key for key in listing.files if is_csv(key)]
+        if not listing.is_selection:  # Kaggle's sample_submission.csv has made-up labels.
+            tables = [key for key in tables if "submission" not in posixpath.basename(key).lower()]
         found = {key for key in tables if _lists_images(listing, key, options)}
         # A file that is named like those is a shard too, so that a damaged one is not passed over.
         shapes = {_shape(key) for key in found}
@@ -51,7 +53,7 @@ class ImageCsv(ImageReader):
     def shards(
         self, listing: FileListing, keys: Sequence[str], options: ImageOptions, sizes: PartSizes
     ) -> list[ShardFiles[ImageShard]]:
-        return one_for_each(listing, keys, partial(_open, listing.storage, options, sizes))
+        return one_shard_per_file(listing, keys, partial(_open, listing.storage, options, sizes))
 
     def notes(self, listing: FileListing, keys: Sequence[str]) -> list[str]:
         others = sorted({*filter(is_csv, listing.files)} - {*keys}, key=natural_order)

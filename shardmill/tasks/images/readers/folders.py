@@ -23,18 +23,24 @@ from shardmill.tasks.images.readers.base import (
     ImageReader,
     ImageShard,
     PathTable,
-    paths_a_part,
+    paths_per_part,
 )
 from shardmill.tasks.model.checks import note_on
 from shardmill.tasks.model.parts import PartSizes
 from shardmill.tasks.model.reader import Claim, Evidence, ShardFiles
 from shardmill.tasks.sources.documents import read_json_object
-from shardmill.tasks.sources.listing import IMAGE_EXTENSIONS, FileListing, passed_over
+from shardmill.tasks.sources.listing import (
+    IMAGE_EXTENSIONS,
+    SPARK_AT_WORK,
+    FileListing,
+    passed_over,
+)
 from shardmill.tasks.sources.splits import is_split_name, split_named_in
 
-_NOT_A_CLASS = re.compile(r"(?i)(jpeg)?(images?|imgs?|photos?|pictures?|data|files)")
+_HOLDS_IMAGES = re.compile(r"(?i)(jpeg)?(images?|imgs?|photos?|pictures?|data|files)")
+# Beside other top folders, these show that the folders are no classes. `photo` may be one.
+_NEVER_A_CLASS = re.compile(r"(?i)(jpeg)?images|imgs|(test|testing|val|valid|validation)[-_0-9]*")
 _DESKTOP_FILES = ("thumbs.db", "desktop.ini")
-_LOG_RECORD = re.compile(rf"{filenames.LOG}/[0-9]+\.json")
 
 
 class ClassFolders(ImageReader):
@@ -57,12 +63,15 @@ class ClassFolders(ImageReader):
     ) -> list[ShardFiles[ImageShard]]:
         splits = _arrange(listing, options)
         labelling = _Labelling.of(listing, splits)
+        files = listing.files | {file.key: file for file in listing.hidden}
         empty_classes = cache(partial(_empty_classes, listing))
 
         def open_shard(split: str, rows: Sequence[tuple[str, str]]) -> PathTable:
             columns = {"path": pa.array([key for key, _ in rows], pa.large_string())}
             if "" in splits[split]:
-                return PathTable(pa.table(columns), Columns("path"), sizes)
+                told = f"{split} has no class folders, so its images are unlabelled."
+                notes = () if options.unlabelled else (told,)
+                return PathTable(pa.table(columns), Columns("path", notes=notes), sizes)
             columns["label"] = pa.array([labelling.label(name) for _, name in rows])
             named = Columns("path", "folder", class_names=labelling.class_names)
             empty = () if labelling.class_names else empty_classes(split)
@@ -72,16 +81,16 @@ class ClassFolders(ImageReader):
             ShardFiles(
                 posixpath.join(split, f"files-{mark:016x}"),
                 partial(open_shard, split, rows),
-                linked=[listing.files[key] for key, _ in rows],
+                linked=[files[key] for key, _ in rows],
                 folder=split,
                 context=labelling.digest,
             )
             for split, classes in splits.items()
-            for mark, rows in _cut(split, classes, paths_a_part(sizes))
+            for mark, rows in _cut(split, classes, paths_per_part(sizes))
         ]
 
     def notes(self, listing: FileListing, keys: Sequence[str]) -> list[str]:
-        unused = passed_over(listing, map(listing.files.__getitem__, keys))
+        unused = passed_over(listing, filter(None, map(listing.files.get, keys)))
         ours = (*filenames.DOCUMENTS, filenames.DUPLICATES)
         unused = [k for k in unused if k not in ours and not k.lower().endswith(_DESKTOP_FILES)]
         return note_on(unused, "Passed over {}: only images in class folders are read.")
@@ -95,12 +104,12 @@ _Splits = Mapping[str, Mapping[str, Sequence[str]]]
 def _arrange(listing: FileListing, options: ImageOptions) -> _Splits:
     """Tell split folders from class folders. Raises wherever that would be a guess."""
     folders = defaultdict(list)
-    for key in listing.files:
+    for key in _visible(listing):
         if key.lower().endswith(IMAGE_EXTENSIONS):
             folders[key.rpartition("/")[0]].append(key)
     if not folders:
         return {}
-    _refuse_other_forms(listing, options)
+    _refuse_captions(listing, options)
     paths = [folder.split("/") for folder in folders if folder]
     has_splits = _are_splits(paths)
     splits: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
@@ -118,8 +127,40 @@ def _arrange(listing: FileListing, options: ImageOptions) -> _Splits:
             )
         splits[split]["" if options.unlabelled else name] += sorted(folders[folder])
     if not options.unlabelled:
+        _unwrap_lone_folders(listing, splits)
         _refuse_unlabelled(listing, splits)
     return splits
+
+
+def _visible(listing: FileListing) -> Iterator[str]:
+    """Unlike Hadoop, torchvision reads folders that start with `_`, such as _background_."""
+    yield from listing.files
+    for key in (file.key for file in listing.hidden):
+        if not any(n.startswith(".") or n in ("__MACOSX", SPARK_AT_WORK) for n in key.split("/")):
+            yield key
+
+
+def _unwrap_lone_folders(listing: FileListing, splits: dict[str, dict[str, list[str]]]) -> None:
+    """A split's only folder is no class if it is named like val/images or test/test."""
+    sure = {name for classes in splits.values() if len(classes) > 1 for name in classes}
+    for name in filter(_NEVER_A_CLASS.fullmatch, sure if "" in splits else ()):
+        raise SourceError(
+            f"{listing.url(name)} does not look like a class. Arrange the images as CLASS/IMAGE "
+            "or SPLIT/CLASS/IMAGE, or give a quoted pattern that picks the class folders."
+        )
+    for split, classes in splits.items():
+        [name, *others] = classes
+        if others or not name or name in sure:
+            continue
+        if len({posixpath.dirname(key) for key in classes[name]}) > 1:
+            raise SourceError(
+                f"{listing.url(posixpath.join(split, name))} would be the "
+                "only class, though it has "
+                "folders of its own. "
+                "If those are the classes, give it as the source, or move them up."
+            )
+        if _HOLDS_IMAGES.fullmatch(name) or (split and name.lower().startswith(split.lower())):
+            classes[""] = classes.pop(name)
 
 
 def _are_splits(paths: Collection[Sequence[str]]) -> bool:
@@ -134,12 +175,7 @@ def _are_splits(paths: Collection[Sequence[str]]) -> bool:
     return bool(named) and len({*named.values()}) == len(tops)
 
 
-def _refuse_other_forms(listing: FileListing, options: ImageOptions) -> None:
-    if any(_LOG_RECORD.fullmatch(file.key) for file in listing.hidden):
-        raise SourceError(
-            f"{listing.location} is a dataset with versions. To publish one of them again, give "
-            "the folder that `shardmill path` prints, or one that `shardmill export` wrote."
-        )
+def _refuse_captions(listing: FileListing, options: ImageOptions) -> None:
     for key in () if options.unlabelled else listing.files:
         if key.endswith("metadata.jsonl"):
             raise SourceError(
@@ -160,24 +196,12 @@ def _refuse_unlabelled(listing: FileListing, splits: _Splits) -> None:
         is_held_out = named and split_named_in(split) not in (None, "train")
         if "" in classes and not (is_held_out and len(classes) == 1):
             raise SourceError(f"{listing.url(classes[''][0])} is in no class folder. {remedy}")
-    for split, name in named if all(len(classes) == 1 for classes in splits.values()) else ():
-        folder = posixpath.join(split, name)
-        if _NOT_A_CLASS.fullmatch(name):
-            raise SourceError(
-                f"{listing.url(folder)} holds every image, and is no class. If it holds the class "
-                f"folders, give it as the source. {remedy}"
-            )
-        if len({key.rpartition("/")[0] for key in splits[split][name]}) > 1:
-            raise SourceError(
-                f"{listing.url(folder)} would be the only class, though it has folders of its "
-                "own. If those are the classes, give it as the source, or move them up."
-            )
 
 
 def _cut(
     split: str, classes: Mapping[str, Sequence[str]], mean_rows: int
 ) -> Iterator[tuple[int, list[tuple[str, str]]]]:
-    """Yield shards of keys and their classes, each after the hash that begins it.
+    """Yield each shard's boundary hash, and its keys with their classes.
 
     A shard begins at every file whose name has a certain hash. So a file that is added or removed
     changes only the shard that it falls in, where counting files off would shift all later ones.

@@ -26,7 +26,7 @@ from shardmill.tasks.images.readers.columns import (
     has_image_column,
 )
 from shardmill.tasks.model.parts import PartSizes
-from shardmill.tasks.model.reader import Claim, ShardFiles, one_for_each
+from shardmill.tasks.model.reader import Claim, ShardFiles, one_shard_per_file
 from shardmill.tasks.sources.listing import FileListing
 from shardmill.tasks.sources.parquet import (
     check_count,
@@ -57,7 +57,7 @@ class ImageParquet(ImageReader):
     def shards(
         self, listing: FileListing, keys: Sequence[str], options: ImageOptions, sizes: PartSizes
     ) -> list[ShardFiles[ImageShard]]:
-        return one_for_each(
+        return one_shard_per_file(
             listing, keys, lambda file: _Shard(listing.storage, file, options, sizes)
         )
 

@@ -163,7 +163,7 @@ def test_a_bad_cell_spoils_only_its_row(disk, table, reason):
         (TABLE.rename_columns(["Clicked?", *HEADER[1:]]), "the label cannot be told"),
         (
             TABLE.drop_columns(HUB_HEADER[-1]),
-            "(?s)Its columns are: label.*Criteo in Parquet: label",
+            "(?s)Its columns are: label.*26 named like C1.*Criteo in Parquet: label",
         ),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -215,6 +215,21 @@ def test_day_folders_are_picked_by_date_and_a_new_day_converts_only_itself(place
         test=datetime.date(2015, 2, 18),
     )
     assert (result.rows, result.converted, result.reused) == ({"train": 120, "test": 40}, 2, 6)
+
+
+def test_folders_for_year_month_and_day_make_a_date_and_hadoops_markers_are_hidden(disk):
+    for month in (2, 3):
+        write(disk, TABLE, f"year=2015/month={month}/day=10/part-0.parquet")
+        (disk / f"raw/year=2015/month={month}/day=10_$folder$").write(b"")
+    source = open_source(disk / "raw", test="2015-03-10")
+    assert [shard.split for shard in source.shards] == ["train", "test"]
+    with pytest.raises(SourceError, match="no day 10; it has 2015-02-10, 2015-03-10"):
+        open_source(disk / "raw", test=10)
+
+
+def test_a_hash_that_float32_has_rounded_is_no_id(disk):
+    found = read_clicks(write(disk, retyped(ids=each(lambda x: float(int(x, 16)), pa.float32()))))
+    assert sorted(found["errors"]) == [*range(40)]
 
 
 def test_absent_days_are_named(disk):

@@ -93,7 +93,7 @@ for folder in sys.argv[1:]:
 
 @pytest.mark.slow
 def test_hugging_faces_loader_opens_a_version_and_an_export(disk, monkeypatch, inject):
-    inject(sizes=PartSizes(captioned_a_folder=3))
+    inject(sizes=PartSizes(captions_per_folder=3))
     (disk / "raw/test.csv").write(as_csv([HEADER, *ROWS[:2]]))
     source, _ = write(disk, FORMS["plain"], "train.csv")
     tree = publish(source, disk / "tree")

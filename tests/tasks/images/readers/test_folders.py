@@ -83,6 +83,14 @@ def test_a_class_folder_without_images_keeps_its_number(disk):
         },
         {"train": [("train/a/1.jpg", 0), ("train/b/1.jpg", 1)], "test": [("test/1.jpg", -1)]},
         {"train": [("train/test tube/1.jpg", 0), ("train/train/1.jpg", 1)]},
+        {
+            "train": [("train/n1/images/1.jpg", 0), ("train/n2/images/1.jpg", 1)],
+            "validation": [("val/images/1.jpg", -1)],
+        },
+        {
+            "train": [("train/a/1.jpg", 0), ("train/test tube/1.jpg", 1)],
+            "test": [("test/test tube/1.jpg", 1)],
+        },
         {"train": [("bus/1.jpg", 0), ("train/1.jpg", 1)]},
         {"train": [("bullet train/1.jpg", 0), ("freight train/1.jpg", 1)]},
         {"train": [("a/images/1.jpg", 0), ("b/images/1.jpg", 1), ("test_tube/images/1.jpg", 2)]},
@@ -108,8 +116,15 @@ def test_a_splits_own_folder_or_a_pattern_may_be_the_source(disk):
         (["train2017/a.jpg", "val2017/a.jpg"], "a.jpg is in no class folder"),
         (["train/cat/a.jpg", "val/cat/a.jpg", "val/b.jpg"], "val/b.jpg is in no class folder"),
         (["train/x/a.jpg", "bus/a.jpg"], "bus/a.jpg is in no class folder"),
-        (["images/a.jpg", "labels.json"], "images holds every image, and is no class"),
-        (["train/images/a.jpg", "valid/images/a.jpg"], "holds every image"),
+        (["images/a.jpg", "labels.json"], "images/a.jpg is in no class folder"),
+        (["train/images/a.jpg", "valid/images/a.jpg"], "a.jpg is in no class folder"),
+        (["train/train/cat.1.jpg", "test/test/1.jpg"], "1.jpg is in no class folder"),
+        (
+            ["train2017/a.jpg", "val2017/a.jpg", "unlabeled2017/a.jpg"],
+            "val2017 does not look like a class",
+        ),
+        (["cat/a.jpg", "dog/a.jpg", "test/a.jpg"], "test does not look like a class"),
+        (["images/a.jpg", "masks/a.png"], "images does not look like a class"),
         (["flowers/rose/a.jpg", "flowers/tulip/a.jpg"], "flowers would be the only class"),
         (["seg_train/seg_train/a/1.jpg", "seg_train/seg_train/b/1.jpg"], "would be the only class"),
         (["pets/train/cat/a.jpg", "pets/test/cat/a.jpg"], "has a split's name in its path"),
@@ -137,6 +152,14 @@ def test_unlabelled_takes_every_image_and_column_options_are_refused(disk):
     assert found == {"train": [("a.jpg", -1), ("x/b.jpg", -1), ("y/c.jpg", -1)]}
     with pytest.raises(UsageError, match="`label_column` does not apply to class folders"):
         read(disk, label_column="x")
+
+
+def test_a_split_without_class_folders_is_named_and_kaggles_submission_is_no_table(disk):
+    (disk / "raw/sample_submission.csv").write(b"image,label\ntest/1.jpg,0\n")
+    found = read(disk, "train/a/1.jpg", "train/b/1.jpg", "test/1.jpg")
+    assert (len(found["train"]), found["test"]) == (2, [("test/1.jpg", -1)])
+    assert "test has no class folders" in notes(disk)[0]
+    assert "Passed over sample_submission.csv" in notes(disk)[1]
 
 
 def test_a_table_that_lists_the_images_decides_their_labels(disk):
@@ -184,6 +207,11 @@ def test_an_image_that_moves_to_another_class_or_changes_makes_a_version(disk):
     (disk / "raw/dog/c.jpg").write(picture(7))
     rows = [(files["cat/a.jpg"], 0), (files["cat/b.jpg"], 1), (picture(7), 1)]
     assert images(disk, publish(disk / "raw", disk / "data")) == expected_tree({"train": rows})
+    (disk / "raw/dog/c.jpg").write(picture(8))
+    publish(disk / "raw", disk / "data")
+    assert [change.topic for change in shardmill.diff(disk / "data@2", disk / "data@3")] == [
+        "shards"
+    ]
 
 
 def test_a_broken_image_is_named_and_one_added_during_the_run_is_noticed(disk, steps):
@@ -214,6 +242,8 @@ def test_our_own_trees_give_the_same_dataset_again(place, form):
 
 def test_convert_takes_class_folders_too(disk):
     files = write_pictures(disk / "raw", "train/b/1.jpg", "train/a/1.jpg", "val/b/1.jpg")
+    with pytest.raises(UsageError, match="no numbered shards"):
+        shardmill.convert_parquet_to_imagenet_folder(disk / "raw", disk / "tree", 0, 0)
     shardmill.convert_parquet_to_imagenet_folder(disk / "raw", disk / "tree")
     train = [(files["train/a/1.jpg"], 0), (files["train/b/1.jpg"], 1)]
     assert (disk / "tree").contents(".jpg") == expected_tree(
