@@ -159,7 +159,9 @@ class VacuumArguments(Declared):
 @options_class
 class ConvertArguments(Declared):
     parquet_dir: Location = declare(
-        help="The folder or URL with the images: Parquet shards, CSVs or class folders.", metavar="DIR", kw_only=False
+        help="The folder or URL with the images: Parquet shards, CSVs or class folders.",
+        metavar="DIR",
+        kw_only=False,
     )
     output_dir: Location = declare(
         help="The folder or URL of the tree to make or add to.", metavar="DIR", kw_only=False

@@ -92,7 +92,7 @@ Try next:
 See the runs in Prefect's UI:
   PREFECT_HOME={at("prefect")} {_command("prefect")} server start --analytics-off
 Then your own data:
-  {_command("shardmill")} publish PARQUET_OR_CRITEO_FOLDER s3://bucket/name"""
+  {_command("shardmill")} publish IMAGES_OR_CRITEO_FOLDER s3://bucket/name"""
     )
 
 

@@ -91,7 +91,7 @@ def path(dataset: Ref) -> None:
 
     version = _open(dataset)
     print(version.url)
-    if version.build.layout == "shared" and not holds_tfrecords(version):
+    if not holds_tfrecords(version) and _shares_files(version):
         say("Its images are shared, so they are not in this folder. `export` makes the tree.")
 
 
@@ -164,3 +164,10 @@ def _open(dataset: str) -> "Version":
 
 def _summary(version: "Version") -> dict[str, object]:
     return version.entry.model_dump(mode="json", exclude={"build_sha256"}) | {"path": version.url}
+
+
+def _shares_files(version: "Version") -> bool:
+    from shardmill.tasks.kinds import kind_of
+
+    layout = kind_of(version).info.layout(version.build.layout)
+    return layout is None or layout.is_shared

@@ -94,7 +94,7 @@ def _classes(storage: Storage, found: set[str]) -> tuple[list[str], dict[str, in
         with suppress(MissingFileError, ValueError, KeyError, TypeError):
             parent = open_storage(storage.root.rpartition("/")[0] or "/")
             metadata = json.loads(with_retries(lambda: parent.read(filenames.METADATA)))
-            if metadata["kind"] == "images" and metadata["format_version"]:
+            if metadata["format_version"] and "num_classes" in metadata:
                 digits = len(numbered[0]) - len("class_") if numbered else 3
                 names = [f"class_{label:0{digits}d}" for label in range(metadata["num_classes"])]
                 labels = {name: int(name[len("class_") :]) for name in (*names, *numbered)}
