@@ -114,10 +114,16 @@ class BackfillFlowArguments(Options, ArrivalOptions, _DatedLocations):
     title: ClassVar[str] = Declared.title
 
     start: datetime.date | str = declare(
-        help="The first day.", metavar="YYYY-MM-DD", json_type=datetime.date, kw_only=False
+        help="The first day to publish.",
+        metavar="YYYY-MM-DD",
+        json_type=datetime.date,
+        kw_only=False,
     )
     end: datetime.date | str = declare(
-        help="The last day, included.", metavar="YYYY-MM-DD", json_type=datetime.date, kw_only=False
+        help="The last day to publish. It is included.",
+        metavar="YYYY-MM-DD",
+        json_type=datetime.date,
+        kw_only=False,
     )
     require_every_day: bool = declare(
         default=False,
