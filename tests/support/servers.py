@@ -59,7 +59,7 @@ def running(command, log, is_ready, env=None, cwd=None):
 def s3(folder):
     import s3fs
 
-    port, master, volume, filer = free_ports(4)
+    port, master, grpc, volume, filer = free_ports(5)
     endpoint = f"http://127.0.0.1:{port}"
     fs = s3fs.S3FileSystem(endpoint_url=endpoint, use_listings_cache=False)
 
@@ -74,6 +74,9 @@ def s3(folder):
         if weed:
             command = [weed, "server", f"-dir={folder}", "-ip=127.0.0.1", "-ip.bind=127.0.0.1"]
             command += ["-master.telemetry=false", "-master.peers=none", f"-master.port={master}"]
+            # With the default port, 4.12 to 4.20 spell the master's address in two ways. They may
+            # then reconnect for ever, which takes a whole core.
+            command += [f"-master.port.grpc={grpc}"]
             command += [f"-volume.port={volume}", f"-filer.port={filer}", f"-s3.port={port}", "-s3"]
             command += ["-s3.port.iceberg=0", "-master.volumeSizeLimitMB=1024", "-volume.max=1000"]
             command += [f"-filer.localSocket={sockets}/f", f"-s3.localSocket={sockets}/s"]

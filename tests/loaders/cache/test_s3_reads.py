@@ -23,8 +23,8 @@ def intercept(monkeypatch, change):
     """Pass each data file's reply through `change`; return the list of keys asked for."""
     asked, original = [], S3Storage._get
 
-    def get(storage, key, **arguments):
-        data = original(storage, key, **arguments)
+    def get(storage, key, *arguments):
+        data = original(storage, key, *arguments)
         if not key.endswith((".jpg", ".tfrecord")):
             return data
         asked.append(key)
