@@ -12,6 +12,18 @@ from shardmill.loaders.order.permutation import Indices
 from shardmill.loaders.order.shuffle import Blocks, Order, Ordering
 
 
+class _NoneIfGetitemIsOverridden:
+    """Wraps `__getitems__`. If that is None, torch calls `__getitem__` for each sample instead."""
+
+    def __init__(self, method: Callable[..., list[Any]]) -> None:
+        self._method = method
+
+    def __get__(self, dataset: "Dataset | None", owner: type) -> Any:
+        if dataset is not None and getitems_would_bypass_getitem(dataset):
+            return None
+        return self._method.__get__(dataset, owner)
+
+
 class Dataset(ABC):
     """Samples that are read by index, and what a loader must know to read them quickly.
 
@@ -89,12 +101,9 @@ class Dataset(ABC):
     def __getitem__(self, index: SupportsIndex) -> Any:
         return next(self.read_samples(np.array([self._checked_index(index)])))
 
-    @property
-    def __getitems__(self) -> Callable[[Sequence[SupportsIndex]], list[Any]] | None:
-        """torch's method for reading many samples. None makes torch call `__getitem__` instead."""
-        return None if getitems_would_bypass_getitem(self) else self._read_list
-
-    def _read_list(self, indices: Sequence[SupportsIndex]) -> list[Any]:
+    @_NoneIfGetitemIsOverridden
+    def __getitems__(self, indices: Sequence[SupportsIndex]) -> list[Any]:
+        """Read many samples at once, as torch's DataLoader does."""
         checked = np.array([self._checked_index(index) for index in indices], np.int64)
         self.read_ahead(checked)
         return list(self.read_samples(checked)) if len(checked) else []
