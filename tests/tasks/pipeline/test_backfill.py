@@ -10,6 +10,7 @@ import shardmill
 from shardmill import QualityError, SourceError, UsageError, backfill, publish
 from shardmill.tasks.model.progress import Progress
 from shardmill.tasks.options import Options
+from shardmill.tasks.pipeline import unattended
 from shardmill.tasks.pipeline.days import scheduled_day
 from shardmill.tasks.pipeline.executors import ThreadExecutor
 from shardmill.tasks.sources import arrival
@@ -178,11 +179,12 @@ def waits(monkeypatch):
                 self.pop(0)()
 
     monkeypatch.setattr(arrival, "time", clock := Clock())
+    monkeypatch.setattr(unattended, "time", clock)
     return clock
 
 
 def scheduled(source, dataset, retries=2, quiet="0", **options):
-    return arrival.publish_on_arrival(
+    return unattended.publish_on_arrival(
         *(source, dataset, Options(**options), ThreadExecutor(), Progress()),
         arrival=arrival.Arrival.of(None, quiet),
         retries=retries,
