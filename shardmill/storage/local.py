@@ -9,6 +9,7 @@ import stat
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any, TypeVar
 
 from shardmill._errors import StorageError
@@ -21,7 +22,6 @@ from shardmill.storage.base import (
     Storage,
     Usage,
 )
-from shardmill.storage.local_writing import large_file, write_all
 
 T = TypeVar("T")
 
@@ -93,23 +93,19 @@ class LocalStorage(Storage):
 
     def write(self, key: str, data: Data) -> None:
         with self._explained("write", key), self._temporary(key, os.replace) as descriptor:
-            write_all(descriptor, data)
+            _write_all(descriptor, data)
 
     @contextmanager
     def writer(self, key: str) -> Iterator[Append]:
-        with (
-            self._explained("write", key),
-            self._temporary(key, os.replace) as descriptor,
-            large_file(descriptor) as append,
-        ):
-            yield append
+        with self._explained("write", key), self._temporary(key, os.replace) as descriptor:
+            yield partial(_write_all, descriptor)
 
     def create(self, key: str, data: bytes) -> bool:
         # O_EXCL on the final name would show readers a half-written file; a link does not.
         with self._explained("write", key):
             try:
                 with self._temporary(key, _link_and_unlink) as descriptor:
-                    write_all(descriptor, data)
+                    _write_all(descriptor, data)
                     os.fsync(descriptor)
             except FileExistsError:
                 if self.stat(key) is None:
@@ -241,3 +237,9 @@ def _opened(folder: str) -> Iterator[int]:
         yield descriptor
     finally:
         os.close(descriptor)
+
+
+def _write_all(descriptor: int, data: Data) -> None:
+    view = memoryview(data)
+    while view:
+        view = view[os.write(descriptor, view) :]

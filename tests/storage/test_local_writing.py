@@ -1,6 +1,5 @@
-"""Large files on disk, with and without direct writes."""
+"""Large files on disk."""
 
-import errno
 import os
 import random
 
@@ -12,17 +11,13 @@ MB = 2**20
 
 
 @pytest.mark.parametrize("size", [0, 1, 4 * MB, 8 * MB + 1, 13 * MB - 77])
-@pytest.mark.parametrize("trouble", [None, "refused", "short"])
-def test_a_large_file_has_its_bytes_whatever_the_filesystem_allows(
-    disk, size, trouble, monkeypatch
-):
+@pytest.mark.parametrize("trouble", [None, "short"])
+def test_a_large_file_has_its_bytes_even_after_a_short_write(disk, size, trouble, monkeypatch):
     data, write, troubled = random.Random(size).randbytes(size), os.write, []
 
     def once(descriptor, block):
-        if trouble and not troubled and len(block) == 4 * MB:
+        if trouble and not troubled and len(block) > MB:
             troubled.append(True)
-            if trouble == "refused":
-                raise OSError(errno.EINVAL, "Invalid argument")
             return write(descriptor, block[:4096])
         return write(descriptor, block)
 
