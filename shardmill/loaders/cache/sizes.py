@@ -2,13 +2,13 @@
 
 from contextlib import suppress
 
-from pydantic import ByteSize, TypeAdapter
-
 from shardmill._errors import UsageError
 
 
 def bytes_in(size: float | str) -> int | None:
     """Return the number of bytes that `size` names, or None if it is not a size."""
+    from pydantic import ByteSize, TypeAdapter  # Most trainers set no limit, and need not wait.
+
     if isinstance(size, str):
         size = size.strip().lower().removesuffix("b") + "b"  # "50G" means "50GB".
         if not ByteSize.byte_string_re.fullmatch(size):  # pydantic would take "1,000MB" as 1 byte.
