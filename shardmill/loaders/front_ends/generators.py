@@ -4,14 +4,18 @@ import base64
 import random
 import struct
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from shardmill.loaders.order.permutation import key_of
+from shardmill.store.records import digest
 
 Snapshot = dict[str, Any]
+Drawing = Callable[[], AbstractContextManager[None]]
 
 
 class Generator(NamedTuple):
@@ -54,6 +58,10 @@ def snapshot(generators: Mapping[str, Generator]) -> Snapshot:
     return {name: generator.get() for name, generator in generators.items()}
 
 
+def digests(states: Snapshot) -> dict[str, str]:
+    return {name: digest(state) for name, state in states.items()}
+
+
 def restore(generators: Mapping[str, Generator], saved: Snapshot) -> None:
     for name, generator in generators.items():
         generator.set(saved[name])
@@ -72,7 +80,7 @@ def seeded(generators: Mapping[str, Generator], key: int) -> Snapshot:
 @contextmanager
 def drawing_from(generators: Mapping[str, Generator], private: Snapshot | None) -> Iterator[None]:
     """Draw from the `private` state inside the block, then restore the trainer's own state."""
-    if private is None:
+    if private is None or not generators:
         yield
         return
     trainers = snapshot(generators)
@@ -84,3 +92,37 @@ def drawing_from(generators: Mapping[str, Generator], private: Snapshot | None) 
         private.update(snapshot(generators))
         restore(generators, trainers)
         random.setstate(python_state)  # A snapshot leaves out the value that `gauss` keeps.
+
+
+@dataclass
+class StandIn:
+    """After a resume, private copies of the global generators, which go on as in the saved run.
+
+    A copy gives way once the trainer restores, reseeds or draws from the real generator. Each is
+    judged alone: a library that draws from `random` must not change the shuffles of torch's.
+    """
+
+    private: Snapshot = field(default_factory=dict)
+    untouched: dict[str, str] = field(default_factory=dict)  # The real ones' digests on loading.
+
+    def give_way(self, generators: Mapping[str, Generator], when_saved: Any) -> None:
+        """Drop the copies whose real generators have changed, or are as they were when saved."""
+        if not self.untouched:
+            return
+        states = snapshot(generators)
+        now = digests(states)
+        if not isinstance(when_saved, Mapping):  # Older states have one digest of them all.
+            when_saved = now if when_saved == digest(states) else {}
+        self.untouched = {
+            name: loaded
+            for name, loaded in self.untouched.items()
+            if now[name] == loaded != when_saved.get(name)
+        }
+
+    def states(self) -> Snapshot:
+        return {name: self.private[name] for name in self.untouched}
+
+    def drawing(self, generators: Mapping[str, Generator], everything: bool) -> Drawing:
+        """Return what a sampler draws under. Repeating the saved epoch takes `everything`."""
+        names = generators if everything else self.untouched
+        return partial(drawing_from, {name: generators[name] for name in names}, self.private)

@@ -22,7 +22,6 @@ from shardmill.loaders.front_ends.generators import Generator, Snapshot
 from shardmill.loaders.ranks import find_group
 from shardmill.loaders.states import damaged_state, new_state, read_state
 from shardmill.loaders.workers.prefetcher import Failed, Prefetcher
-from shardmill.store.records import digest
 
 _END = object()
 
@@ -57,32 +56,25 @@ class SampledEpochs:
         self.prefetcher = prefetcher
         self._progress: _Progress | None = None  # None between epochs.
         self._loaded: dict[str, Any] | None = None
-        self._private: Snapshot | None = None
-        self._shared_when_loaded = ""
+        self._stand_in = generators.StandIn()
         self._loops = 0
 
     def begin(self, framework: Framework) -> Iterator[Any]:
         """Start an epoch. Random draws happen in the framework's order, so the shuffles match."""
         state, self._loaded = self._loaded, None
         self._loops += 1
-        if self._private is not None:
-            # After a resume, a private copy of the global generators stands in for them, unless
-            # the trainer has restored, reseeded or drawn from the real ones.
-            now = digest(generators.snapshot(framework.shared))
-            if now != self._shared_when_loaded or (state and now == state["shared_when_saved"]):
-                self._private = None
-        private = self._private
-        if state and private is None and not state["between_epochs"]:
-            private = dict(state["shared"])  # Still needed to repeat this epoch.
+        self._stand_in.give_way(framework.shared, state["shared_when_saved"] if state else None)
+        repeating = bool(state and not state["between_epochs"])
+        drawing = self._stand_in.drawing(framework.shared, everything=repeating)
 
-        with generators.drawing_from(framework.shared, private):
+        with drawing():
             progress = _Progress(
                 generators.snapshot(framework.shared), generators.snapshot(framework.own)
             )
             sampled = iter(framework.sampler) if framework.sampler is not None else None
             seed = framework.draw_seed()
             first = list(islice(sampled, 1)) if sampled is not None else []
-        batches = _drawn(first, sampled, framework, private)
+        batches = _drawn(first, sampled, drawing)
         if state:
             self._replay(framework, batches, progress, state)
         self._progress = progress
@@ -133,14 +125,15 @@ class SampledEpochs:
     def state_dict(self, framework: Framework) -> dict[str, Any]:
         if self._loaded:
             return dict(self._loaded)
-        now = generators.snapshot(framework.shared)
-        upcoming = _Progress(dict(self._private or now), generators.snapshot(framework.own))
+        self._stand_in.give_way(framework.shared, None)
+        now = generators.snapshot(framework.shared) | self._stand_in.states()
+        upcoming = _Progress(now, generators.snapshot(framework.own))
         return new_state(
             framework.name,
             self._identity(framework),
             **vars(self._progress or upcoming),
             between_epochs=self._progress is None,
-            shared_when_saved=digest(now),
+            shared_when_saved=generators.digests(now),
             rank=_rank(framework),
         )
 
@@ -155,8 +148,9 @@ class SampledEpochs:
                     "Build the loader as it was when the state was saved."
                 )
         self._loaded, self._progress = dict(state), None
-        self._private = dict(state["shared"])
-        self._shared_when_loaded = digest(generators.snapshot(framework.shared))
+        self._stand_in = generators.StandIn(
+            dict(state["shared"]), generators.digests(generators.snapshot(framework.shared))
+        )
         generators.restore(framework.own, state["own"])
 
     def _identity(self, framework: Framework) -> dict[str, Any]:
@@ -183,14 +177,14 @@ def _with_original_error(error: BaseException) -> Failed:
 
 
 def _drawn(
-    first: list[Any], rest: Iterator[Any] | None, framework: Framework, private: Snapshot | None
+    first: list[Any], rest: Iterator[Any] | None, drawing: generators.Drawing
 ) -> Iterator[Any]:
     if rest is None:
         yield from (None for _ in count())
         return
     yield from first
     while True:
-        with generators.drawing_from(framework.shared, private):
+        with drawing():
             indices = next(rest, _END)
         if indices is _END:
             return

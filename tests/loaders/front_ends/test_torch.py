@@ -218,6 +218,39 @@ def test_resume_continues_exactly_into_later_epochs(case, cut, model_draws):
     assert seen == expected
 
 
+@pytest.mark.parametrize("restores_torch", [False, True])
+@pytest.mark.parametrize("draw", [random.random, np.random.random])
+def test_a_library_that_draws_from_another_generator_changes_no_shuffle(draw, restores_torch):
+    def train(loader, limit=None):
+        draw()  # As a retry's jitter does.
+        return [(plain(b), restores_torch and float(torch.rand(()))) for b in islice(loader, limit)]
+
+    unbroken, first, resumed = (ours.DataLoader(range(12), 2, shuffle=True) for _ in range(3))
+    torch.manual_seed(0)
+    expected = train(unbroken) + train(unbroken) + train(unbroken)
+    torch.manual_seed(0)
+    seen, state = train(first, 2), first.state_dict()
+    if not restores_torch:
+        torch.manual_seed(99)
+    resumed.load_state_dict(state)
+    assert seen + train(resumed) + train(resumed) + train(resumed) == expected
+
+
+def test_a_script_that_seeds_at_its_start_resumes_again_and_again():
+    def script(state, *limits):
+        torch.manual_seed(0)
+        loader = ours.DataLoader(range(12), 2, shuffle=True)
+        if state:
+            loader.load_state_dict(state)
+        return [plain(b) for limit in limits for b in islice(loader, limit)], loader.state_dict()
+
+    seen, state = [], None
+    for limits in [(2,), (None, 3), (None, None, None)]:
+        batches, state = script(state, *limits)
+        seen += batches
+    assert seen == script(None, None, None, None, None)[0]
+
+
 def test_an_iterable_dataset_resumes_by_replay_twice():
     expected, seen, state = plain(list(data.DataLoader(Stream(), 2, num_workers=3))), [], None
     for limit in (4, 5, None):
