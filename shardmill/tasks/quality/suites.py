@@ -2,13 +2,14 @@
 
 The library takes as long to set up an expectation as to evaluate it on many thousands of rows.
 Every rule judges each row by itself, so checks with the same rule share one validation of all
-their rows. A check that fails gets a validation of its own, which finds the failing rows.
+their rows, and rows that have passed a rule in this process are not sent again. A check that
+fails gets a validation of its own, which finds the failing rows.
 """
 
 import threading
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import great_expectations as gx
@@ -28,6 +29,8 @@ ONE_AT_A_TIME = threading.Lock()
 RESULT_FORMAT = {"result_format": "SUMMARY", "partial_unexpected_count": SHOWN_ROWS}
 _COUNTS_ONLY = {"result_format": "BASIC", "partial_unexpected_count": 0}
 _COLUMN_ARGUMENTS = ("column", "column_A", "column_B")
+_FEW_ROWS = 1000  # More would take longer to look up than to validate.
+_MOST_REMEMBERED = 20_000  # Rows for each rule.
 
 
 def evaluate(checks: Sequence[Check]) -> list[CheckResult]:
@@ -40,13 +43,12 @@ def evaluate(checks: Sequence[Check]) -> list[CheckResult]:
 
     results: dict[int, CheckResult] = {}
     with ONE_AT_A_TIME:
-        for numbers in alike.values():
+        for rule, numbers in alike.items():
             rows = pa.concat_tables(_columns(checks[number]) for number in numbers)
-            success, found = _validate(checks[numbers[0]], rows, _COUNTS_ONLY)
-            if success and _examined(found) == len(rows):
+            if _all_pass(checks[numbers[0]], rows, _rows_that_passed(rule)):
                 for number in numbers:
                     counts = {"element_count": len(checks[number].table.rows)}
-                    results[number] = _result(checks[number], success, counts)
+                    results[number] = _result(checks[number], True, counts)
         for number, check in enumerate(checks):
             if number not in results:
                 results[number] = _result(check, *_validate(check, _columns(check), RESULT_FORMAT))
@@ -68,6 +70,24 @@ def new_context() -> Any:
         progress_bars=ProgressBarsConfig(globally=False),
     )
     return gx.get_context(mode="ephemeral", project_config=config)
+
+
+@lru_cache(maxsize=64)
+def _rows_that_passed(rule: str) -> set[tuple[Any, ...]]:
+    return set()
+
+
+def _all_pass(check: Check, rows: pa.Table, passed: set[tuple[Any, ...]]) -> bool:
+    """Return whether every row meets the check's rule, and if so add a few rows to `passed`."""
+    few = set(zip(*rows.to_pydict().values(), strict=True)) if len(rows) <= _FEW_ROWS else set()
+    if few and few <= passed:
+        return True
+    success, found = _validate(check, rows, _COUNTS_ONLY)
+    if not success or _examined(found) != len(rows):
+        return False
+    if len(passed) < _MOST_REMEMBERED:
+        passed |= few
+    return True
 
 
 def _looks_passed(check: Check) -> bool:

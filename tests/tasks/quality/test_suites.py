@@ -34,3 +34,13 @@ def test_the_verdict_is_great_expectations_whatever_the_quick_look_says(guess):
         ("e", False, False, 1, 0, []),
     ]
     assert results[0].arguments == {"column": "a", "min_value": 0, "max_value": 1}
+
+
+def test_rows_that_passed_before_excuse_no_other_row_or_rule():
+    def passes(values, high):
+        rule = replace(between("a", 0, high), holds=pc.scalar(True))
+        [result] = evaluate([Check("a", Table("t", pa.table({"a": values})), rule, str, "")])
+        return result.success
+
+    asked = [([3, 7], 7), ([7], 7), ([7, 8], 7), ([7, 8], 7), ([7, None], 7), ([7], 6)]
+    assert [passes(*question) for question in asked] == [True, True, False, False, False, False]
