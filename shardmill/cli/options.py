@@ -1,6 +1,5 @@
 """The commands' parameters: those made from declared options, and a few shared ones."""
 
-from collections import defaultdict
 from collections.abc import Callable, Collection
 from dataclasses import MISSING
 from functools import wraps
@@ -8,7 +7,6 @@ from inspect import Parameter, signature
 from typing import Annotated, Any
 
 from typer import Argument, Option
-from typer.core import TyperCommand
 
 from shardmill._arguments import Locations
 from shardmill._errors import UsageError
@@ -75,18 +73,3 @@ def _pairs(name: str, texts: list[str]) -> dict[str, str]:
                 "such as validation=test."
             )
     return pairs
-
-
-class GroupedCommand(TyperCommand):
-    """Lists options under their groups. Typer does so only with Rich, which is slow to import."""
-
-    def format_options(self, ctx: Any, formatter: Any) -> None:
-        groups: dict[str, list[tuple[str, str]]] = defaultdict(list, Arguments=[], Options=[])
-        for item in self.get_params(ctx):
-            plain = "Arguments" if item.param_type_name == "argument" else "Options"
-            if record := item.get_help_record(ctx):
-                groups[getattr(item, "rich_help_panel", None) or plain].append(record)
-        for title, records in groups.items():
-            if records:
-                with formatter.section(title):
-                    formatter.write_dl(records)

@@ -219,7 +219,10 @@ def test_the_demo_does_not_write_among_other_files(tmp_path):
             "prefect great_expectations pandas tensorflow torch paddle numba",
         ),
         ("import shardmill.loaders.grain", "grain jax"),
-        ("import shardmill.cli.app", "prefect numpy pyarrow pydantic fsspec"),
+        (
+            "from shardmill.cli.app import make_app; make_app()",
+            "prefect numpy pyarrow pydantic fsspec",
+        ),
         ("from shardmill import publish", "prefect great_expectations numba tensorflow"),
     ],
 )

@@ -232,7 +232,7 @@ def record_datasets(target):
 def record_interface(checkout, target):
     import typer.main
 
-    from shardmill.cli.app import app
+    from shardmill.cli import app as cli
 
     modules = {}
     for name in (*describe.MODULES, *describe.FRAMEWORK_MODULES):
@@ -251,7 +251,7 @@ def record_interface(checkout, target):
         for name, value in describe.objects(target).items()
     }
 
-    root = typer.main.get_command(app)
+    root = typer.main.get_command(cli.make_app() if hasattr(cli, "make_app") else cli.app)
     commands = {name: _command(command) for name, command in {"": root, **root.commands}.items()}
     interface = {"modules": modules, "objects": objects, "commands": commands}
     (target / "interface.json").write(describe.as_json(interface))
