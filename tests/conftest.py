@@ -43,6 +43,11 @@ def pytest_configure(config):
         option.keyword = f"not s3 and not seaweed and ({option.keyword or 'not s3'})"
 
 
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--quick"):
+        items[:] = [item for item in items if "s3_server" not in item.fixturenames]
+
+
 def pytest_collection_finish():
     gc.freeze()  # Or each full garbage collection walks every object of the imported libraries.
 

@@ -29,9 +29,13 @@ def add_keys(words: Words, keys: NDArray[np.int64]) -> None:
         raise ValueError("A key is outside the set's range.")
 
 
+def used_words(words: Words) -> NDArray[np.intp]:
+    return np.flatnonzero(words.astype(bool))  # NumPy searches booleans twice as fast.
+
+
 def keys_in(words: Words) -> Iterator[Keys]:
     """Of one column, ascending."""
-    used = np.flatnonzero(words)
+    used = used_words(words)
     for start in range(0, len(used), _WORDS_AT_ONCE):
         some = used[start : start + _WORDS_AT_ONCE]
         bits = np.flatnonzero(np.unpackbits(words[some].view(np.uint8), bitorder="little"))

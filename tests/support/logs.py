@@ -2,6 +2,7 @@
 
 import math
 import random
+from functools import cache
 
 import numpy as np
 import pyarrow as pa
@@ -17,14 +18,17 @@ HUB_HEADER = [
 ]
 
 
+@cache
+def _hashed(number):
+    return f"{random.Random(number).getrandbits(32):08x}"
+
+
 def log_rows(seed, count=40):
     """Each row's 40 cells. Days share some ids, and a fifth of the features are empty."""
     chance = random.Random(seed)
 
     def hex_id(column):
-        return (
-            f"{random.Random(column * 1000 + chance.randrange(2 + 3 * column)).getrandbits(32):08x}"
-        )
+        return _hashed(column * 1000 + chance.randrange(2 + 3 * column))
 
     return [
         [

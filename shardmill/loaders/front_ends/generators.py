@@ -111,12 +111,12 @@ class StandIn:
             return
         states = snapshot(generators)
         now = digests(states)
-        if not isinstance(when_saved, Mapping):  # Older states have one digest of them all.
-            when_saved = now if when_saved == digest(states) else {}
+        if not isinstance(when_saved, list):  # Older states have one digest of them all.
+            when_saved = [*now.values()] if when_saved == digest(states) else []
         self.untouched = {
             name: loaded
             for name, loaded in self.untouched.items()
-            if now[name] == loaded != when_saved.get(name)
+            if now[name] == loaded and loaded not in when_saved
         }
 
     def states(self) -> Snapshot:

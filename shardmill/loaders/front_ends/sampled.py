@@ -133,7 +133,7 @@ class SampledEpochs:
             self._identity(framework),
             **vars(self._progress or upcoming),
             between_epochs=self._progress is None,
-            shared_when_saved=generators.digests(now),
+            shared_when_saved=[*generators.digests(now).values()],
             rank=_rank(framework),
         )
 

@@ -54,7 +54,7 @@ class KeyScan:
                 key_tables.add_keys(words, chunk.ids if bad is None else chunk.ids[~bad])
         piece = Piece(self.start, self.stop, rows, lines)
         if self.key:
-            used = np.flatnonzero(words)
+            used = key_tables.used_words(words)
             table = pa.table({"at": used.astype(np.int32), "word": words.reshape(-1)[used]})
             table = table.replace_schema_metadata({"piece": " ".join(map(str, piece))})
             self.dataset.write(self.key, encode_table(table, plain=True))
