@@ -31,7 +31,7 @@ format: $(VENV)/.dev
 	$(BIN)/ruff check --fix .
 
 bench: $(VENV)/.bench
-	for job in publish load growth gil duplicates; do \
+	for job in publish load evaluation growth gil duplicates; do \
 	  $(BIN)/python benchmarks/$$job.py $(if $(PHOTOS),--photos "$(PHOTOS)") || exit; done
 	$(BIN)/python benchmarks/memory.py
 	$(BIN)/python benchmarks/logs.py
@@ -49,9 +49,11 @@ $(VENV)/.base: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) --editable .
 	@touch $@
 
+# torchvision is kept apart: a build that does not match torch's would stop transformers importing.
 $(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/python
 	@echo "Installing shardmill and its test tools into $(VENV), which takes a few minutes"
 	$(INSTALL) --editable ".[dev]"
+	$(INSTALL) --no-deps --upgrade --target $(VENV)/vision torchvision timm
 	@touch $@ $(VENV)/.base
 
 $(VENV)/.bench: $(VENV)/.dev

@@ -13,12 +13,12 @@ import numpy as np
 from shardmill._errors import UsageError
 from shardmill._threads import usable_cores
 from shardmill.loaders.datasets.wrapper import as_dataset
-from shardmill.loaders.loader import make_prefetcher
 from shardmill.loaders.order.permutation import Indices
 from shardmill.loaders.order.shuffle import ORDER_VERSION, Order
 from shardmill.loaders.order.steps import Steps, UnevenStepsError
 from shardmill.loaders.states import damaged_state, new_state, read_state
 from shardmill.loaders.transforms.pushdown import push_down_decoding
+from shardmill.loaders.workers.arguments import make_prefetcher
 from shardmill.loaders.workers.batches import BatchMaker, Operation, Step, sample_operations
 from shardmill.loaders.workers.prefetcher import Batches, Failed
 

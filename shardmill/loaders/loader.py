@@ -1,41 +1,46 @@
 """`Loader`: shuffled, sharded and resumable batches from any dataset that is read by index."""
 
-import math
-import os
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
+from copy import copy
+from dataclasses import replace
+from functools import partial
 from itertools import count
-from operator import index as as_index
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 
 from shardmill._errors import UsageError
-from shardmill._threads import usable_cores
-from shardmill.loaders.datasets.base import Dataset
+from shardmill.loaders.as_dataloader import DataLoaderAttributes
 from shardmill.loaders.datasets.wrapper import as_dataset
 from shardmill.loaders.order.permutation import Indices
 from shardmill.loaders.order.shuffle import ORDER_VERSION
 from shardmill.loaders.order.steps import LAST_BATCH, Steps
-from shardmill.loaders.ranks import check_ranks_agree, choose_rank
+from shardmill.loaders.progress import Cursor, Loop, Progress
+from shardmill.loaders.ranks import (
+    check_ranks_agree,
+    check_single_process,
+    choose_rank,
+    find_group,
+)
 from shardmill.loaders.states import damaged_state, new_state, read_state
 from shardmill.loaders.transforms.pushdown import push_down_decoding
+from shardmill.loaders.transforms.torchvision import warn_if_random
+from shardmill.loaders.workers.arguments import make_prefetcher, whole_number
 from shardmill.loaders.workers.batches import BatchMaker, Step, sample_operations
-from shardmill.loaders.workers.prefetcher import Batches, Failed, Prefetcher
+from shardmill.loaders.workers.prefetcher import Batches, Failed
+from shardmill.loaders.workers.tensors import (
+    as_tensors,
+    device_to_pin_for,
+    import_torch,
+    pinned_array,
+)
 
-DEFAULT_TIMEOUT = 1800
-_MOST_DEFAULT_WORKERS = 16  # Each worker holds a batch in memory.
-_STARTS_BEFORE_WARNING = 3
-
-
-class _Cursor(NamedTuple):
-    epoch: int
-    position: int  # Samples of the epoch that the trainers have consumed, over all ranks.
-    order_batch: int  # The global batch size that the epoch began with, which shapes its order.
+_RESTARTS_BEFORE_WARNING = 2
 
 
-class Loader:
+class Loader(DataLoaderAttributes):
     """Makes batches from a dataset, ahead of the trainer. One `for` loop is one epoch.
 
     A batch depends only on the dataset, `seed`, the epoch and the batch's place in the epoch. For
@@ -52,7 +57,8 @@ class Loader:
         collate_fn: Makes a batch from a list of samples. By default, a batch is NumPy arrays in
             the samples' structure.
         rank, world_size: By default they come from an initialised torch, Paddle or JAX process
-            group, or else from torchrun's variables, or else they are 0 and 1.
+            group, or else from the launcher's variables, or else they are 0 and 1. The group may
+            be started after the loader is built.
         workers: The number of threads. The default is this rank's share of the cores. With 0, the
             calling thread makes each batch.
         processes: Use this many processes instead of threads.
@@ -62,9 +68,12 @@ class Loader:
             gives full batches as `(batch, mask)`.
         cache_decoded: Keep decoded and resized images for later epochs and runs, in a file that
             the host's ranks share: True, a limit such as "50GB", a folder, or (folder, limit).
+        tensors: "torch" gives tensors that share the arrays' memory.
+        pin_memory: Put those tensors in pinned memory, for fast copies to an accelerator.
 
     Raises:
-        UsageError: An argument is wrong, or the ranks cannot take equally many steps.
+        UsageError: An argument is wrong, or the ranks cannot take equally many steps. A loop
+            raises it if there are several processes and nothing tells this one's rank.
         DatasetError: The ranks of a process group opened different data.
         LoaderError: During a loop, if a sample fails, a batch times out or workers keep dying.
 
@@ -91,6 +100,8 @@ class Loader:
         timeout: float | None = None,
         last_batch: Literal["keep", "drop", "pad"] = "keep",
         cache_decoded: Any = None,
+        tensors: Literal["torch"] | None = None,
+        pin_memory: bool = False,
     ) -> None:
         if not (hasattr(source, "__len__") and hasattr(source, "__getitem__")) or isinstance(
             source, str
@@ -102,16 +113,25 @@ class Loader:
         if last_batch not in LAST_BATCH:
             raise UsageError(f"last_batch is {last_batch!r}. Give one of: {', '.join(LAST_BATCH)}.")
         self.source, self.shuffle, self.last_batch = source, bool(shuffle), last_batch
-        self.batch_size, self.seed = _whole("batch_size", batch_size, 1), _whole("seed", seed, 0)
-        group = choose_rank(rank, world_size)
-        self.rank, self.world_size = group.rank, group.size
+        self.batch_size, self.seed = (
+            whole_number("batch_size", batch_size, 1),
+            whole_number("seed", seed, 0),
+        )
+        _check_tensors(tensors, pin_memory)
+        self._gives_tensors, self._pins = tensors is not None, pin_memory
         self._dataset = dataset = as_dataset(source)
         self._size = len(dataset)
-        self._whole_epoch = self._steps(0)
+        self._given_rank, self._found_rank = (rank, world_size), find_group()[:2]
+        group = choose_rank(rank, world_size)
+        self.rank, self.world_size = group.rank, group.size
+        global_batch = self._steps(0).global_batch
+        self._progress = Progress(global_batch, Cursor(0, 0, global_batch))
         reading, operations = push_down_decoding(dataset, operations, cache_decoded)
         steps = sample_operations(operations, collated_by_us=collate_fn is None)
         self._maker = BatchMaker(reading, self.seed, steps, collate_fn)
         self._prefetcher = make_prefetcher(dataset, workers, processes, prefetch, timeout)
+        if not processes:
+            warn_if_random(operations)
         if not len(self):
             warnings.warn(
                 f"{self._size:,} samples make no batch, so epochs are empty.", stacklevel=2
@@ -119,40 +139,44 @@ class Loader:
         if group.gather and dataset.published_version is not None:
             check_ranks_agree(group, dataset.published_version, dataset.fingerprint)
 
-        self._cursor = self._beginning(0)
-        self._resumed_at = self._cursor  # Later steps are counted from this position.
-        self._resuming = False
-        self._loop = object()  # Only the newest loop moves the cursor.
-        self._starts = 0
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_progress": copy(self._progress)}  # A copy moves on by itself.
 
     def __len__(self) -> int:
         """Return the number of steps in a whole epoch."""
-        return len(self._whole_epoch)
+        self._update_rank(required=False)
+        return len(self._steps(0))
 
     @property
     def epoch(self) -> int:
         """The current epoch, counted from 0. A finished loop advances it."""
-        return self._cursor.epoch
+        return self._progress.cursor.epoch
 
     def set_epoch(self, epoch: int) -> None:
-        """Make the next loop give this epoch. If a loaded state is in it, its position is kept."""
-        if not (self._resuming and epoch == self.epoch):
-            self._move_to(self._beginning(_whole("epoch", epoch, 0)))
-        self._starts = 0
+        """Make the next loop give this epoch. If a loaded state is in it, its position is kept.
+
+        It also applies to an iterator that has not given its first batch yet.
+        """
+        progress = self._progress
+        if not (progress.is_resuming and epoch == self.epoch):
+            progress.move_to(progress.beginning(whole_number("epoch", epoch, 0)))
+        progress.attempts = 0
 
     def __iter__(self) -> Iterator[Any]:
-        if not self._resuming:
+        self._update_rank()
+        progress = self._progress
+        if not progress.is_resuming:
             # A loop that took every batch is finished, even if it never asked for another.
-            finished = self._took_every_batch()
-            self._starts = 1 if finished else self._starts + 1
-            self._move_to(self._beginning(self.epoch + finished))
-            if self.shuffle and self._starts == _STARTS_BEFORE_WARNING:
+            if finished := self._took_every_batch():
+                progress.attempts = 0
+            progress.move_to(progress.beginning(self.epoch + finished))
+            if self.shuffle and progress.attempts == _RESTARTS_BEFORE_WARNING:
                 warnings.warn(
                     f"Epoch {self.epoch} keeps being restarted, so the same batches repeat. "
                     "Finish each loop, call set_epoch, or take steps from loader.repeat().",
                     stacklevel=2,
                 )
-        return Batches(self._run(self._tasks(self._cursor), self._start_loop()))
+        return Batches(self._run(self._tasks, progress.new_loop()))
 
     def repeat(self) -> Iterator[Any]:
         """Return an endless iterator of batches, from the current position on across epochs.
@@ -160,25 +184,33 @@ class Loader:
         Raises:
             UsageError: An epoch has no batch.
         """
+        self._update_rank()
         if not len(self):
             raise UsageError('An epoch has no batch to repeat. Use last_batch="keep" or "pad".')
-        first = self._cursor
-        cursors = (self._beginning(e) if e > first.epoch else first for e in count(first.epoch))
-        tasks = (task for at in cursors for task in self._tasks(at))
-        return Batches(self._run(tasks, self._start_loop()))
+        return Batches(self._run(self._endless_tasks, self._progress.new_loop()))
 
-    def indices(self, step: int) -> Indices:
-        """Return the indices of this rank's samples at `step` of the current epoch, with padding.
+    def indices(self, step: int, epoch: int | None = None) -> Indices:
+        """Return the indices of this rank's samples at one step, with any padding.
+
+        Args:
+            step: Counted from 0 within the epoch.
+            epoch: By default `loader.epoch`. After a finished loop that is already the next
+                epoch, so leaving it out then gives a warning.
 
         Raises:
             IndexError: The epoch has no such step.
         """
-        start = (
-            self._resumed_at
-            if self._resumed_at.epoch == self.epoch
-            else self._beginning(self.epoch)
+        self._update_rank()
+        if epoch is None and self._progress.has_just_finished:
+            warnings.warn(
+                f"The loop over epoch {self.epoch - 1} has ended, so these are the samples of "
+                f"epoch {self.epoch}. Name the one that you mean: indices(step, epoch=...).",
+                stacklevel=2,
+            )
+        start = self._progress.start_of(
+            self.epoch if epoch is None else whole_number("epoch", epoch, 0)
         )
-        skipped = -(-start.position // self._whole_epoch.global_batch)
+        skipped = -(-start.position // self._progress.global_batch)
         if step < skipped:
             start, skipped = start._replace(position=0), 0
         steps = self._steps(start.position)
@@ -191,7 +223,7 @@ class Loader:
 
         It counts the batches that the trainer has taken, and is the same on every rank.
         """
-        return new_state("Loader", self._identity(), **self._cursor._asdict())
+        return new_state("Loader", self._identity(), **self._progress.cursor._asdict())
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next loop continue from a `state_dict()`, on any number of ranks and workers.
@@ -199,12 +231,12 @@ class Loader:
         Raises:
             UsageError: The state is damaged, or was saved with other data, `seed` or `shuffle`.
         """
-        cursor = _Cursor(*read_state(state, "Loader", self._identity(), *_Cursor._fields))
+        cursor = Cursor(*read_state(state, "Loader", self._identity(), *Cursor._fields))
         if cursor.position > self._size or not cursor.order_batch:
             raise damaged_state("position")
+        self._update_rank(required=False)
         self._steps(cursor.position)  # Fail now if these ranks cannot share what is left.
-        self._move_to(cursor if cursor.position else self._beginning(cursor.epoch))
-        self._resuming, self._starts = True, 0
+        self._resume_at(cursor if cursor.position else self._progress.beginning(cursor.epoch))
 
     def stats(self) -> dict[str, float]:
         """Return the number of `batches` so far, and where the time went.
@@ -223,28 +255,42 @@ class Loader:
             "shuffle": self.shuffle,
         }
 
+    def _update_rank(self, *, required: bool = True) -> None:
+        """Follow a process group that was started after this loader was built."""
+        found = find_group()
+        if found.name and found[:2] != self._found_rank:
+            self.rank, self.world_size = choose_rank(*self._given_rank)[:2]
+            self._found_rank = found[:2]
+            self._progress.change_global_batch(self.batch_size * self.world_size)
+        if required and not found.name and self.world_size == 1 and self._given_rank[1] is None:
+            check_single_process()
+
     def _took_every_batch(self) -> bool:
-        return self._cursor.position > 0 and not len(self._steps(self._cursor.position))
+        position = self._progress.cursor.position
+        return position > 0 and not len(self._steps(position))
 
-    def _beginning(self, epoch: int) -> _Cursor:
-        return _Cursor(epoch, 0, self._whole_epoch.global_batch)
+    def _resume_at(self, cursor: Cursor) -> None:
+        self._progress.move_to(cursor, resuming=True)
+        self._progress.attempts = 0
 
-    def _move_to(self, cursor: _Cursor) -> None:
-        self._cursor = self._resumed_at = cursor
-        self._start_loop()
-
-    def _start_loop(self) -> object:
-        self._resuming, self._loop = False, object()
-        return self._loop
+    def _from_step(self, epoch: int, step: int) -> Iterator[Any]:
+        position = self._steps(0).boundary(step)
+        self._resume_at(self._progress.beginning(epoch)._replace(position=position))
+        return iter(self)
 
     def _steps(self, position: int) -> Steps:
         return Steps(self._size, self.batch_size, self.world_size, self.last_batch, position)
 
-    def _tasks(self, start: _Cursor) -> Iterator[Step]:
+    def _tasks(self, start: Cursor) -> Iterator[Step]:
         steps = self._steps(start.position)
         return (self._task(start, steps, step) for step in range(len(steps)))
 
-    def _task(self, start: _Cursor, steps: Steps, step: int) -> Step:
+    def _endless_tasks(self, start: Cursor) -> Iterator[Step]:
+        yield from self._tasks(start)
+        for epoch in count(start.epoch + 1):
+            yield from self._tasks(self._progress.beginning(epoch))
+
+    def _task(self, start: Cursor, steps: Steps, step: int) -> Step:
         real = steps.positions(step, self.rank)
         if self.last_batch == "pad":  # Padding wraps round to the epoch's first samples.
             first = steps.boundary(step) + self.rank * self.batch_size
@@ -255,69 +301,54 @@ class Loader:
         indices = order.indices(start.epoch, positions % self._size)
         return Step(start.epoch, positions, indices, len(real), steps.boundary(step + 1))
 
-    def _run(self, tasks: Iterator[Step], loop: object) -> Iterator[Any]:
-        with closing(self._prefetcher.run(self._maker, tasks)) as made:
+    def _run(self, tasks: Callable[[Cursor], Iterator[Step]], loop: Loop) -> Iterator[Any]:
+        maker, start = self._maker_for_this_loop(), self._progress.begin(loop)
+        with closing(self._prefetcher.run(maker, tasks(start))) as made:
             for task, batch in made:
                 if isinstance(batch, Failed):
                     yield batch
                     continue
-                if loop is self._loop:
-                    same = task.epoch == self.epoch
-                    cursor = self._cursor if same else self._beginning(task.epoch)
-                    self._cursor = cursor._replace(position=task.position_after)
+                self._progress.advance(loop, task.epoch, task.position_after)
                 yield self._with_mask(task, batch)
                 del batch  # Let the trainer free it before the next one is made.
-        if loop is self._loop:
-            self._move_to(self._beginning(self.epoch + 1))
-            self._starts = 0
+        self._progress.finish(loop)
+
+    def _maker_for_this_loop(self) -> BatchMaker:
+        """Look for the accelerator only now, because a trainer chooses it after building us."""
+        device = device_to_pin_for() if self._pins else None
+        if self._gives_tensors:
+            self._prefetcher.finish = partial(as_tensors, pinned_for=device)
+        if device is None or self._prefetcher.processes:
+            return self._maker
+        return replace(self._maker, allocate=partial(pinned_array, device))
 
     def _with_mask(self, task: Step, batch: Any) -> Any:
-        return (
-            (batch, np.arange(self.batch_size) < task.real) if self.last_batch == "pad" else batch
-        )
+        if self.last_batch != "pad":
+            return batch
+        return batch, self._prefetcher.finish(np.arange(self.batch_size) < task.real)
 
     def _example(self) -> tuple[Any, int]:
         """Make the first batch without moving the cursor, and return it with its row count."""
-        task = self._task(self._beginning(0), self._whole_epoch, 0)
+        task = next(self._tasks(self._progress.beginning(0)))
         return self._with_mask(task, self._maker.make(task)), len(task.indices)
 
     def _has_only_full_batches(self) -> bool:
-        whole = self._whole_epoch.global_batch
-        return self.last_batch != "keep" or self._size % whole == self._cursor.position % whole == 0
+        whole, position = self._progress.global_batch, self._progress.cursor.position
+        return self.last_batch != "keep" or self._size % whole == position % whole == 0
 
     def _for_keras(self) -> Iterator[Any]:
         """Like `iter(self)`, for Keras, which peeks at a dataset first and fails on empty loops."""
         if self._took_every_batch():
-            self._resuming = False
-        elif self._resumed_at.position and self._resumed_at.epoch == self.epoch:
-            self._cursor, self._resuming = self._resumed_at, True
+            self._progress.is_resuming = False
+        elif (start := self._progress.start_of(self.epoch)).position:
+            self._resume_at(start)
         return iter(self)
 
 
-def make_prefetcher(
-    dataset: Dataset,
-    workers: int | None,
-    processes: int,
-    prefetch: int | None,
-    timeout: float | None,
-) -> Prefetcher:
-    """Check `Loader`'s arguments about workers, and fill in their defaults."""
-    if workers is None:
-        local_ranks = os.environ.get("LOCAL_WORLD_SIZE", "")
-        share = usable_cores() // max(int(local_ranks) if local_ranks.isdecimal() else 1, 1)
-        workers = min(max(share, 1), _MOST_DEFAULT_WORKERS)
-    threads, processes = _whole("workers", workers, 0), _whole("processes", processes, 0)
-    makers = processes or threads
-    if prefetch is None:
-        prefetch = max(makers + 2 if makers else 0, dataset.steps_ahead)
-    if timeout is None:
-        timeout = DEFAULT_TIMEOUT if makers else 0
-    if not timeout >= 0:
-        raise UsageError(f"timeout is {timeout!r}. Give seconds, or 0 for no limit.")
-    return Prefetcher(threads, processes, _whole("prefetch", prefetch, 0), timeout or math.inf)
-
-
-def _whole(name: str, value: Any, least: int) -> int:
-    if not hasattr(value, "__index__") or value < least:
-        raise UsageError(f"{name} is {value!r}. Give a whole number of {least} or more.")
-    return as_index(value)
+def _check_tensors(tensors: Any, pin_memory: bool) -> None:
+    if tensors not in (None, "torch"):
+        raise UsageError(f'tensors is {tensors!r}. Give "torch", or None for NumPy arrays.')
+    if pin_memory and not tensors:
+        raise UsageError('Only tensors can be pinned. Give tensors="torch" with pin_memory.')
+    if tensors:
+        import_torch()

@@ -15,13 +15,9 @@ from paddle.io.dataloader import collate, worker
 from shardmill._errors import UsageError
 from shardmill.loaders.front_ends.fetchers import fetcher_for
 from shardmill.loaders.front_ends.generators import GLOBALS
-from shardmill.loaders.front_ends.sampled import (
-    Framework,
-    Resumable,
-    SampledEpochs,
-    epoch_counters,
-    samplers_within,
-)
+from shardmill.loaders.front_ends.resumable import Resumable
+from shardmill.loaders.front_ends.sampled import Framework, SampledEpochs
+from shardmill.loaders.front_ends.samplers import epoch_counters, samplers_within
 from shardmill.loaders.workers.prefetcher import Batches, Failed, Prefetcher
 
 __all__ = ["DataLoader", "get_worker_info"]

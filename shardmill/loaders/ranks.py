@@ -23,8 +23,36 @@ class Group(NamedTuple):
     gather: Callable[[list[int]], list[list[int]]] | None = None
 
 
+# Launchers state the number of processes in these.
+_PROCESS_COUNTS = (
+    *("WORLD_SIZE", "LOCAL_WORLD_SIZE", "SLURM_STEP_NUM_TASKS"),
+    *("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "PADDLE_TRAINERS_NUM"),
+)
+
+
 def find_group() -> Group:
+    """Return the group, which has no name if nothing tells this process's rank."""
     return _torch() or _paddle() or _jax() or _variables() or Group(0, 1, "")
+
+
+def check_single_process() -> None:
+    """Fail if a launcher started several processes, each of which would load all the data."""
+    for name in _PROCESS_COUNTS:
+        if (count := _number_in(name) or 0) > 1:
+            raise UsageError(
+                f"{name} shows {count} processes, but nothing tells this one's rank. Start the "
+                "process group before the first loop, or give the Loader rank and world_size. "
+                "If every process should load all the data, give world_size=1."
+            )
+
+
+def ranks_on_this_host() -> int:
+    return _number_in("LOCAL_WORLD_SIZE") or 1
+
+
+def _number_in(variable: str) -> int | None:
+    text = os.environ.get(variable, "")
+    return int(text) if text.isdecimal() else None
 
 
 def _torch() -> Group | None:
@@ -68,10 +96,11 @@ def _jax() -> Group | None:
 
 
 def _variables() -> Group | None:
-    rank, size = os.environ.get("RANK", ""), os.environ.get("WORLD_SIZE", "")
-    if rank.isdecimal() and size.isdecimal():
-        return Group(int(rank), int(size), "RANK and WORLD_SIZE")
-    return None
+    # Lightning sets no RANK. On the first host, a local rank is the global rank too.
+    is_local = _number_in("RANK") is None and _number_in("NODE_RANK") == 0
+    name = "LOCAL_RANK" if is_local else "RANK"
+    rank, size = _number_in(name), _number_in("WORLD_SIZE")
+    return None if rank is None or size is None else Group(rank, size, f"{name} and WORLD_SIZE")
 
 
 def choose_rank(rank: int | None, world_size: int | None) -> Group:

@@ -49,7 +49,7 @@ def as_tf_dataset(loader: Any, *arguments: Any, repeat: bool = False, **options:
 
     def shaped(batch: Any) -> Any:
         if loader.last_batch == "pad" and isinstance(batch[0], tuple) and len(batch[0]) == 2:
-            batch = (*batch[0], batch[1].astype(np.float32))
+            batch = (*batch[0], np.asarray(batch[1], np.float32))
         return _as_arrays(batch)
 
     def batches() -> Iterator[Any]:

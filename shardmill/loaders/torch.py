@@ -5,29 +5,29 @@ import math
 import warnings
 from collections.abc import Iterator
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import torch
 from torch.utils import data
 from torch.utils.data import get_worker_info
-from torch.utils.data._utils import pin_memory, worker
+from torch.utils.data._utils import worker
 
 from shardmill._errors import UsageError
 from shardmill.loaders.front_ends.fetchers import fetcher_for
 from shardmill.loaders.front_ends.generators import GLOBALS, Generator, as_text
-from shardmill.loaders.front_ends.sampled import (
-    Framework,
-    Resumable,
-    SampledEpochs,
-    epoch_counters,
-    samplers_within,
-)
+from shardmill.loaders.front_ends.resumable import Resumable
+from shardmill.loaders.front_ends.sampled import Framework, SampledEpochs
+from shardmill.loaders.front_ends.samplers import epoch_counters, epoch_keeper, samplers_within
 from shardmill.loaders.workers.prefetcher import Batches, Prefetcher
+from shardmill.loaders.workers.tensors import device_to_pin_for, pinned
 
 __all__ = ["DataLoader", "get_worker_info"]
 
 
-class DataLoader(Resumable, data.DataLoader):  # type: ignore[misc]
+_Sample = TypeVar("_Sample", covariant=True)
+
+
+class DataLoader(Resumable, data.DataLoader[_Sample], Generic[_Sample]):  # type: ignore[misc]
     """`torch.utils.data.DataLoader` with exact resume, run on shardmill's workers.
 
     The arguments, their errors, the samplers and the collation are torch's own. It adds
@@ -52,21 +52,33 @@ class DataLoader(Resumable, data.DataLoader):  # type: ignore[misc]
             self.timeout or math.inf,
             self.persistent_workers,
         )
-        if self.pin_memory and _can_pin():
-            prefetcher.finish = partial(_pinned, torch.accelerator.current_device_index())
-        elif self.pin_memory:
+        if self.pin_memory and (device := device_to_pin_for()) is not None:
+            prefetcher.finish = partial(pinned, device)
+        batches = self._epochs.begin(self._framework(listen=True))
+        if self._IterableDataset_len_called is not None:
+            batches = _warning_past(batches, len(self), self._spare_batches)
+        return Batches(batches, self.__len__)
+
+    @property
+    def _spare_batches(self) -> int:
+        """Each worker's share of an iterable dataset may end with a short batch."""
+        return max(self.num_workers - 1, 0) if (self.batch_size or 1) > 1 else 0
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "_is_accelerate_prepared":  # Accelerate asks this just before it replaces us.
             warnings.warn(
-                "'pin_memory' argument is set as true but no accelerator that can pin memory is "
-                "found, so it won't be used.",
+                "Accelerate's prepare() replaces shardmill's DataLoader with its own, whose "
+                "position this one's state_dict() cannot save. Use shardmill.loaders.Loader, and "
+                "give it to accelerator.register_for_checkpointing().",
                 stacklevel=2,
             )
-        return Batches(self._epochs.begin(self._framework()), self.__len__)
+        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
     @cached_property
     def _epochs(self) -> SampledEpochs:  # type: ignore[override]
         return SampledEpochs(Prefetcher(processes=self.num_workers))
 
-    def _framework(self) -> Framework:
+    def _framework(self, *, listen: bool = False) -> Framework:
         is_stream = isinstance(self.dataset, data.IterableDataset)
         samplers = [] if is_stream else samplers_within(self._index_sampler)
         found = [self.generator, *(getattr(sampler, "generator", None) for sampler in samplers)]
@@ -91,7 +103,20 @@ class DataLoader(Resumable, data.DataLoader):  # type: ignore[misc]
             fetcher=partial(
                 fetcher_for, self, collate, _set_worker_info, self._auto_collation, is_stream
             ),
+            epoch_keeper=epoch_keeper(samplers or [self.sampler], install=listen),
         )
+
+
+def _warning_past(batches: Iterator[Any], length: int, spare: int) -> Iterator[Any]:
+    for number, batch in enumerate(batches):
+        if number == length + spare:
+            warnings.warn(
+                f"Length of IterableDataset was reported to be {length} batches, but more have "
+                "been fetched. With several workers, check that each one yields only its own "
+                "share: see get_worker_info().",
+                stacklevel=3,
+            )
+        yield batch
 
 
 def _state_of(generator: Any) -> Generator:
@@ -116,13 +141,3 @@ def _collate_in_plain_memory(samples: Any) -> Any:
         return data.default_collate(samples)
     finally:
         worker._worker_info = info
-
-
-def _can_pin() -> bool:
-    accelerator = torch.accelerator
-    return bool(accelerator.is_available() and accelerator.current_accelerator().type != "mps")
-
-
-def _pinned(device: int, batch: Any) -> Any:
-    torch.accelerator.set_device_index(device)  # A new thread would otherwise wake device 0.
-    return batch if isinstance(batch, type) else pin_memory.pin_memory(batch)

@@ -1,7 +1,6 @@
 """Published datasets that the loader tests share, since a publish costs far more than a read."""
 
 import uuid
-from pathlib import Path
 from typing import NamedTuple
 
 import pytest
@@ -10,12 +9,6 @@ from shardmill import publish
 from tests.support import servers
 from tests.support.places import Place
 from tests.support.sources import WRITERS
-
-
-def pytest_ignore_collect(collection_path, config):
-    """Every front end's test is slow, and merely collecting them imports four frameworks."""
-    is_front_ends = collection_path == Path(__file__).with_name("front_ends")
-    return (is_front_ends and config.option.markexpr == "not slow") or None
 
 
 class Published(NamedTuple):

@@ -3,14 +3,14 @@
 import math
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, SupportsIndex
 
 import numpy as np
 
 from shardmill._errors import UsageError
 from shardmill.loaders.datasets.base import Dataset
 from shardmill.loaders.datasets.decoding import Decoding
-from shardmill.loaders.datasets.wrapper import as_dataset
+from shardmill.loaders.datasets.wrapper import as_dataset, origin_in
 from shardmill.loaders.order.mixing import MixedOrder
 from shardmill.loaders.order.permutation import Indices, key_of
 from shardmill.loaders.order.shuffle import Ordering
@@ -30,7 +30,8 @@ def mix(sources: Sequence[Any], weights: Sequence[float]) -> "Mixture":
         weights: A positive number for each dataset. They need not add up to 1.
 
     Returns:
-        A dataset. Indexed directly, it is the datasets end to end.
+        A dataset. Indexed directly, it is the datasets end to end. Its `locate(index)` and
+        `origin(index)` trace a sample back.
 
     Raises:
         UsageError: The counts differ, a dataset is empty, or a weight is not above 0.
@@ -102,9 +103,23 @@ class Mixture(Dataset):
         pairs = zip(self._datasets, changed, strict=True)
         return Mixture([old if new is None else new for old, new in pairs], self._shares)
 
+    def locate(self, index: SupportsIndex) -> tuple[int, int]:
+        """Return which of the mixed datasets holds a sample, and the sample's index in that one."""
+        [(number, _, [inner])] = self._split(np.array([self._checked_index(index)]))
+        return number, int(inner)
+
+    def origin(self, index: SupportsIndex) -> Any:
+        """Return a sample's `origin` in the published dataset that it comes from.
+
+        Raises:
+            UsageError: That dataset keeps no origins. `locate` works for any dataset.
+        """
+        number, inner = self.locate(index)
+        return origin_in(self._datasets[number], inner)
+
     def describe_sample(self, index: int) -> str:
-        [(number, dataset, [inner])] = self._split(np.array([index]))
-        return dataset.describe_sample(inner) or f"{inner} of source {number}"
+        number, inner = self.locate(index)
+        return self._datasets[number].describe_sample(inner) or f"{inner} of source {number}"
 
     def _owners(self, indices: Indices) -> Indices:
         return np.searchsorted(self._firsts, indices, side="right") - 1

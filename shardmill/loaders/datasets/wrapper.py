@@ -4,7 +4,7 @@ import copy
 import hashlib
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any
+from typing import Any, SupportsIndex
 
 import numpy as np
 
@@ -69,7 +69,11 @@ class DatasetWrapper(Dataset):
         self._inner.read_ahead(self._mapped(indices))
 
     def describe_sample(self, index: int) -> str | None:
-        return self._inner.describe_sample(int(self._mapped(np.array([index]))[0]))
+        return self._inner.describe_sample(self._inner_index(index))
+
+    def origin(self, index: SupportsIndex) -> Any:
+        """Return a sample's `origin` in the published dataset that is wrapped."""
+        return origin_in(self.dataset, self._inner_index(index))
 
     @cached_property
     def cheap_runs(self) -> Blocks | None:  # type: ignore[override]
@@ -122,6 +126,9 @@ class DatasetWrapper(Dataset):
         remaps = type(self).inner_indices is not DatasetWrapper.inner_indices
         return remaps or len(self) != len(self.dataset)
 
+    def _inner_index(self, index: SupportsIndex) -> int:
+        return int(self._mapped(np.array([self._checked_index(index)]))[0])
+
     def _mapped(self, indices: Indices) -> Indices:
         inner, size = np.asarray(self.inner_indices(indices)), len(self.dataset)
         if inner.shape != indices.shape or inner.dtype.kind not in "iu":
@@ -152,6 +159,15 @@ class _ReadByGetitem(DatasetWrapper):
 
     def with_decoding(self, decoding: Decoding) -> Dataset | None:
         return self._inner.with_decoding(decoding.at_full_size())
+
+
+def origin_in(dataset: Any, index: int) -> Any:
+    if not hasattr(dataset, "origin"):
+        raise UsageError(
+            f"The sample is number {index} of a dataset that keeps no origins. Only the datasets "
+            "of open_dataset do. For a mixture, locate(index) names the dataset and the index."
+        )
+    return dataset.origin(index)
 
 
 def as_dataset(source: Any) -> Dataset:

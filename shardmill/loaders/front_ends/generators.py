@@ -77,6 +77,13 @@ def seeded(generators: Mapping[str, Generator], key: int) -> Snapshot:
     return private
 
 
+def for_epoch(shared: Mapping[str, Generator], own: Mapping[str, Generator], epoch: Any) -> Drawing:
+    """Reseed `own`, and return private copies of `shared`, from their states and the epoch."""
+    key = key_of("epoch", digest(snapshot(shared), snapshot(own), epoch))
+    restore(own, seeded(own, key))
+    return partial(drawing_from, shared, seeded(shared, key))
+
+
 @contextmanager
 def drawing_from(generators: Mapping[str, Generator], private: Snapshot | None) -> Iterator[None]:
     """Draw from the `private` state inside the block, then restore the trainer's own state."""
@@ -105,8 +112,10 @@ class StandIn:
     private: Snapshot = field(default_factory=dict)
     untouched: dict[str, str] = field(default_factory=dict)  # The real ones' digests on loading.
 
-    def give_way(self, generators: Mapping[str, Generator], when_saved: Any) -> None:
-        """Drop the copies whose real generators have changed, or are as they were when saved."""
+    def give_way(
+        self, generators: Mapping[str, Generator], when_saved: Any, *, to_draws: bool
+    ) -> None:
+        """Drop the copies whose real generators are as when saved or, `to_draws`, have changed."""
         if not self.untouched:
             return
         states = snapshot(generators)
@@ -116,7 +125,7 @@ class StandIn:
         self.untouched = {
             name: loaded
             for name, loaded in self.untouched.items()
-            if now[name] == loaded and loaded not in when_saved
+            if (now[name] == loaded or not to_draws) and now[name] not in when_saved
         }
 
     def states(self) -> Snapshot:

@@ -5,8 +5,9 @@ from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from itertools import count, islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from shardmill._errors import UsageError
 from shardmill.loaders.datasets.wrapper import as_dataset
@@ -19,6 +20,7 @@ from shardmill.loaders.front_ends.fetchers import (
     plain_indices,
 )
 from shardmill.loaders.front_ends.generators import Generator, Snapshot
+from shardmill.loaders.front_ends.samplers import EpochListener
 from shardmill.loaders.ranks import find_group
 from shardmill.loaders.states import damaged_state, new_state, read_state
 from shardmill.loaders.workers.prefetcher import Failed, Prefetcher
@@ -39,6 +41,11 @@ class Framework:
     rank: int | None  # The sampler's rank, if it has one.
     draw_seed: Callable[[], int]
     fetcher: Callable[[int], Fetcher]
+    epoch_keeper: Any = None  # Its `epoch` is what the trainer last gave to `set_epoch`.
+
+    @property
+    def told_epoch(self) -> int | None:
+        return getattr(self.epoch_keeper, "epoch", None)
 
 
 @dataclass
@@ -47,6 +54,12 @@ class _Progress:
     own: Snapshot
     taken: int = 0
     checksum: int = 0  # Of the indices taken.
+
+
+class _Epoch(NamedTuple):
+    progress: _Progress
+    seed: int
+    indices: Iterator[Any]  # Of each batch that is still to come.
 
 
 class SampledEpochs:
@@ -58,14 +71,30 @@ class SampledEpochs:
         self._loaded: dict[str, Any] | None = None
         self._stand_in = generators.StandIn()
         self._loops = 0
+        self._epoch: int | None = None  # As the trainer last told it, when a loop or state began.
+        self._knows_the_past = False  # Whether a loop has run, or a state was loaded.
+        self._seeds_by_epoch = False
 
     def begin(self, framework: Framework) -> Iterator[Any]:
-        """Start an epoch. Random draws happen in the framework's order, so the shuffles match."""
+        """Start a loop. Random draws happen in the framework's order, so the shuffles match."""
+        keeper, saved, told = framework.epoch_keeper, self._epoch, framework.told_epoch
+        if self._loaded and keeper is not None and told is None:
+            keeper.epoch = saved  # The listener did not exist yet when the state was loaded.
+        is_later = saved is not None and told is not None and told > saved
+        if is_later and self._loaded and not self._loaded["between_epochs"]:
+            # The trainer has left the saved epoch. Later shuffles depend on that epoch's draws.
+            keeper.epoch = saved
+            self._leave(self._open(framework), self.prefetcher.prefetch or 1)
+            keeper.epoch = told
+        return self._run(framework, self._open(framework))
+
+    def _open(self, framework: Framework) -> _Epoch:
         state, self._loaded = self._loaded, None
-        self._loops += 1
-        self._stand_in.give_way(framework.shared, state["shared_when_saved"] if state else None)
+        self._give_way(framework, state["shared_when_saved"] if state else None)
         repeating = bool(state and not state["between_epochs"])
         drawing = self._stand_in.drawing(framework.shared, everything=repeating)
+        if self._seeds_by_epoch and framework.told_epoch != self._epoch:
+            drawing = generators.for_epoch(framework.shared, framework.own, framework.told_epoch)
 
         with drawing():
             progress = _Progress(
@@ -74,17 +103,39 @@ class SampledEpochs:
             sampled = iter(framework.sampler) if framework.sampler is not None else None
             seed = framework.draw_seed()
             first = list(islice(sampled, 1)) if sampled is not None else []
-        batches = _drawn(first, sampled, drawing)
+        indices = _drawn(first, sampled, drawing)
         if state:
-            self._replay(framework, batches, progress, state)
-        self._progress = progress
-        tasks = (
-            Fetch(seed, self._loops, n, batch) for n, batch in enumerate(batches, progress.taken)
-        )
-        fetcher = framework.fetcher(seed)
-        if isinstance(fetcher, StreamFetcher) and not self.prefetcher.processes:
-            fetcher.shared = framework.shared
-        return self._run(fetcher, tasks, progress)
+            self._replay(framework, indices, progress, state)
+        self._progress, self._epoch = progress, framework.told_epoch
+        return _Epoch(progress, seed, indices)
+
+    def _give_way(self, framework: Framework, when_saved: Any) -> None:
+        # Lightning restores no generator, so its real ones would repeat the first epochs' orders.
+        is_told = framework.told_epoch is not None
+        in_trainer = is_told and isinstance(framework.epoch_keeper, EpochListener)
+        self._stand_in.give_way(framework.shared, when_saved, to_draws=not in_trainer)
+
+    def _leave(self, epoch: _Epoch, read_ahead: int) -> None:
+        """Ask the sampler for as many batches as the saved run had asked for."""
+        deque(islice(epoch.indices, read_ahead), maxlen=0)
+
+    def _as_told(self, framework: Framework, epoch: _Epoch) -> _Epoch:
+        """Follow a `set_epoch` that came after `iter`, as Lightning's does."""
+        opened, told, taken = self._epoch, framework.told_epoch, epoch.progress.taken
+        keeper = framework.epoch_keeper
+        if told == opened or epoch.progress is not self._progress:
+            return epoch
+        if taken and (opened is not None or taken == _length(framework.sampler)):
+            # The loaded state's epoch is over. Older states name none, so judge by their steps.
+            self._leave(epoch, self.prefetcher.prefetch)
+            return self._open(framework)
+        if told and not self._knows_the_past:
+            # The run was resumed without a state. Its seed would repeat its first epochs' orders.
+            self._seeds_by_epoch = True
+        elif isinstance(keeper, EpochListener) and (taken or not keeper.samplers_own):
+            self._epoch = told  # The order does not depend on it.
+            return epoch
+        return self._open(framework)
 
     def _replay(
         self,
@@ -104,7 +155,13 @@ class SampledEpochs:
                 "the same arguments and seed, and call its set_epoch as before."
             )
 
-    def _run(self, fetcher: Fetcher, tasks: Iterator[Fetch], progress: _Progress) -> Iterator[Any]:
+    def _run(self, framework: Framework, epoch: _Epoch) -> Iterator[Any]:
+        progress, seed, indices = self._as_told(framework, epoch)
+        self._loops, self._knows_the_past = self._loops + 1, True
+        tasks = map(partial(Fetch, seed, self._loops), count(progress.taken), indices)
+        fetcher = framework.fetcher(seed)
+        if isinstance(fetcher, StreamFetcher) and not self.prefetcher.processes:
+            fetcher.shared = framework.shared
         workers = max(self.prefetcher.processes, 1)
         recent: deque[bool] = deque(maxlen=workers)
         with closing(self.prefetcher.run(fetcher, tasks, progress.taken)) as made:
@@ -125,9 +182,11 @@ class SampledEpochs:
     def state_dict(self, framework: Framework) -> dict[str, Any]:
         if self._loaded:
             return dict(self._loaded)
-        self._stand_in.give_way(framework.shared, None)
+        self._give_way(framework, None)
         now = generators.snapshot(framework.shared) | self._stand_in.states()
         upcoming = _Progress(now, generators.snapshot(framework.own))
+        # A sampler's own epoch is among its counters already.
+        has_epoch = isinstance(framework.epoch_keeper, EpochListener) and self._epoch is not None
         return new_state(
             framework.name,
             self._identity(framework),
@@ -135,10 +194,13 @@ class SampledEpochs:
             between_epochs=self._progress is None,
             shared_when_saved=[*generators.digests(now).values()],
             rank=_rank(framework),
+            **({"epoch": self._epoch} if has_epoch else {}),
         )
 
     def load_state_dict(self, framework: Framework, state: Mapping[str, Any]) -> None:
         read_state(state, framework.name, self._identity(framework), "taken", "checksum", "rank")
+        if type(state.get("epoch", 0)) is not int:
+            raise damaged_state("epoch")
         for key, expected in (("shared", framework.shared), ("own", framework.own)):
             if not isinstance(state.get(key), Mapping):
                 raise damaged_state(key)
@@ -152,6 +214,10 @@ class SampledEpochs:
             dict(state["shared"]), generators.digests(generators.snapshot(framework.shared))
         )
         generators.restore(framework.own, state["own"])
+        if isinstance(framework.epoch_keeper, EpochListener):
+            framework.epoch_keeper.epoch = state.get("epoch")
+        self._epoch = state.get("epoch", framework.told_epoch)
+        self._knows_the_past, self._seeds_by_epoch = True, False
 
     def _identity(self, framework: Framework) -> dict[str, Any]:
         if framework.sampler is None:  # Its batches depend on how many copies of it there are.
@@ -204,47 +270,3 @@ def _length(sized: Any) -> int | None:
         return len(sized)
     except (TypeError, NotImplementedError):
         return None
-
-
-def samplers_within(sampler: Any) -> list[Any]:
-    """Return a batch sampler, the sampler that it wraps, and so on."""
-    inner = getattr(sampler, "sampler", None)
-    return (
-        [] if sampler is None else [sampler, *samplers_within(None if inner is sampler else inner)]
-    )
-
-
-def epoch_counters(samplers: list[Any]) -> dict[str, Generator]:
-    def counter(sampler: Any) -> Generator:
-        return Generator(lambda: sampler.epoch, lambda value: setattr(sampler, "epoch", value))
-
-    return {
-        f"epoch {depth}": counter(sampler)
-        for depth, sampler in enumerate(samplers)
-        if type(vars(sampler).get("epoch") if hasattr(sampler, "__dict__") else None) is int
-    }
-
-
-class Resumable:
-    """`state_dict`, `load_state_dict` and `stats` for a subclass of a framework's loader."""
-
-    _epochs: SampledEpochs
-
-    def _framework(self) -> Framework:
-        raise NotImplementedError
-
-    def state_dict(self) -> dict[str, Any]:
-        """Return the batches taken so far and the sampler's random state, as a dict for JSON."""
-        return self._epochs.state_dict(self._framework())
-
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Make the next loop continue from a `state_dict()`.
-
-        Raises:
-            UsageError: The state is damaged, or was saved with other data, batches or sampler.
-        """
-        self._epochs.load_state_dict(self._framework(), state)
-
-    def stats(self) -> dict[str, float]:
-        """Return timings as `Loader.stats` does. A user's `__getitem__` counts as reading."""
-        return self._epochs.prefetcher.stats.summary()

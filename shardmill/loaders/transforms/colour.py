@@ -44,15 +44,36 @@ def random_jitter(image: Pixels, rng: np.random.Generator) -> Floats:
     return np.array(rows, np.float32)
 
 
-class Normalised(DeferredArray):
-    def __init__(self, image: Pixels, colour: Floats, *, channels_first: bool) -> None:
-        height, width, _ = image.shape
-        self.shape = (3, height, width) if channels_first else image.shape
-        self._pixels, self._colour = np.ascontiguousarray(image).reshape(-1), colour
-        self._kernel = _to_planes if channels_first else _to_pixels
+class FinalImage(DeferredArray):
+    """An image after its colour matrix. Floats are also normalised, and uint8 is not."""
 
-    def write(self, out: Floats) -> None:
-        self._kernel(self._pixels, self._colour, out.reshape(-1))
+    def __init__(
+        self, image: Pixels, colour: Floats, dtype: np.dtype[Any], *, channels_first: bool
+    ) -> None:
+        height, width, _ = image.shape
+        self.shape, self.dtype = (3, height, width) if channels_first else image.shape, dtype
+        self._image, self._colour, self._channels_first = image, colour, channels_first
+
+    def write(self, out: NDArray[Any]) -> None:
+        if self.dtype == np.uint8:
+            self._write_levels(out)
+        elif self.dtype == np.float32:
+            self._write_normalised(out)
+        else:  # Numba has no float16 on a CPU.
+            self._write_normalised(floats := np.empty(self.shape, np.float32))
+            out[...] = floats
+
+    def _write_levels(self, out: Pixels) -> None:
+        is_unchanged = self._colour is UNCHANGED
+        image = self._image if is_unchanged else cv2.transform(self._image, self._colour)
+        if self._channels_first:
+            cv2.split(image, list(out))
+        else:
+            out[...] = image
+
+    def _write_normalised(self, out: Floats) -> None:
+        to_layout = _to_planes if self._channels_first else _to_pixels
+        to_layout(np.ascontiguousarray(self._image).reshape(-1), self._colour, out.reshape(-1))
 
 
 @inline

@@ -1,21 +1,23 @@
 """An operation's result that is computed later, directly into its row of the batch."""
 
 from abc import ABC, abstractmethod
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 
 class DeferredArray(ABC):
-    """A float32 array whose values are not computed yet. Deferring them saves one copy."""
+    """An array whose values are not computed yet. Deferring them saves one copy."""
 
     shape: tuple[int, ...]
+    dtype: np.dtype[Any]
 
     @abstractmethod
-    def write(self, out: NDArray[np.float32]) -> None:
-        """Compute the values into `out`, a contiguous array of shape `self.shape`."""
+    def write(self, out: NDArray[Any]) -> None:
+        """Compute the values into `out`, a contiguous array of this shape and dtype."""
 
-    def array(self) -> NDArray[np.float32]:
+    def array(self) -> NDArray[Any]:
         """Compute the values into a new array."""
-        self.write(out := np.empty(self.shape, np.float32))
+        self.write(out := np.empty(self.shape, self.dtype))
         return out

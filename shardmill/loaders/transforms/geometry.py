@@ -1,6 +1,7 @@
 """Random crops, flips and rotations."""
 
 import math
+from collections.abc import Callable
 
 import cv2
 import numpy as np
@@ -58,7 +59,12 @@ def flip_rotate_crop(image: Pixels, rng: np.random.Generator) -> Pixels:
     return np.asarray(cv2.warpAffine(image, np.array(rows), (size, size), flags=flags), np.uint8)
 
 
-def crop_and_flip(image: Pixels, size: int, rng: np.random.Generator) -> Pixels:
+def crop_and_flip(
+    image: Pixels,
+    size: int,
+    rng: np.random.Generator,
+    resize: Callable[[Pixels, int, int], Pixels] = resize,
+) -> Pixels:
     left, top, w, h = random_box(image.shape[1], image.shape[0], *_IMAGENET_CROP, rng)
     cropped = resize(image[top : top + h, left : left + w], size, size)
     return np.asarray(cv2.flip(cropped, 1), np.uint8) if rng.random() < 0.5 else cropped

@@ -2,13 +2,17 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
+from importlib.metadata import version
 from typing import Any
 
 import numpy as np
 
 from shardmill.loaders.datasets.decoding import Pixels, Resizing
-from shardmill.loaders.transforms import colour, geometry
+from shardmill.loaders.transforms import antialiased, colour, geometry
 from shardmill.loaders.transforms.base import GrainCompatible, on_image
+
+_FULL_SCALE = 2**31  # No image has so long a side, so none is decoded at a smaller scale.
 
 
 @dataclass(frozen=True)
@@ -19,6 +23,9 @@ class ImagePipeline(GrainCompatible):
     is_training: bool
     recipe: str
     channels_first: bool
+    dtype: str = "float32"
+    resize_size: int = 0  # These two belong to the "torchvision" recipe.
+    interpolation: str = "bilinear"
 
     def random_map(self, element: Any, rng: np.random.Generator) -> Any:
         return on_image(element, lambda image: self._augment(self.resize(image), rng).array())
@@ -30,6 +37,9 @@ class ImagePipeline(GrainCompatible):
     def _resizing(self) -> Resizing:
         if self.recipe == "default":
             return Resizing(f"square {self.size}", self.size, self.resize)
+        if self.recipe == "torchvision":
+            name = f"Pillow {version('pillow')} {self.interpolation} {self.resize_size}"
+            return Resizing("none" if self.is_training else name, _FULL_SCALE, self.resize)
         if self.is_training:
             return Resizing("none", math.ceil(self.size / geometry.SMALLEST_CROP), self.resize)
         side = geometry.side_for_centre_crop(self.size)
@@ -50,11 +60,20 @@ class ImagePipeline(GrainCompatible):
             )
         if self.recipe == "default":
             return geometry.resize(pixels, self.size, self.size)
-        return pixels if self.is_training else geometry.resize_for_centre_crop(pixels, self.size)
+        if self.is_training:
+            return pixels
+        if self.recipe == "torchvision":
+            return antialiased.resize_shorter_side(pixels, self.resize_size, self.interpolation)
+        return geometry.resize_for_centre_crop(pixels, self.size)
 
-    def _augment(self, image: Pixels, rng: np.random.Generator) -> colour.Normalised:
+    def _augment(self, image: Pixels, rng: np.random.Generator) -> colour.FinalImage:
         matrix = colour.UNCHANGED
-        if not self.is_training:
+        if self.recipe == "torchvision" and self.is_training:
+            resize = partial(antialiased.resize, interpolation=self.interpolation)
+            image = geometry.crop_and_flip(image, self.size, rng, resize)
+        elif self.recipe == "torchvision":
+            image = antialiased.centre_crop(image, self.size)
+        elif not self.is_training:
             image = geometry.centre_crop(image, self.size)
         elif self.recipe == "imagenet":
             image = geometry.crop_and_flip(image, self.size, rng)
@@ -62,4 +81,6 @@ class ImagePipeline(GrainCompatible):
             image = geometry.flip_rotate_crop(image, rng)
             if rng.random() < 0.5:
                 matrix = colour.random_jitter(image, rng)
-        return colour.Normalised(image, matrix, channels_first=self.channels_first)
+        return colour.FinalImage(
+            image, matrix, np.dtype(self.dtype), channels_first=self.channels_first
+        )

@@ -15,6 +15,8 @@ from shardmill.loaders.datasets.wrapper import as_dataset
 from shardmill.loaders.order.permutation import Indices, key_of
 from shardmill.loaders.timing import Stage
 from shardmill.loaders.transforms.base import own_attribute
+from shardmill.loaders.transforms.torchvision import adapted
+from shardmill.loaders.workers.buffers import Allocate, batch_array
 from shardmill.loaders.workers.collate import MismatchError, collate
 from shardmill.loaders.workers.seeding import generator_for, seed_globals
 
@@ -50,7 +52,7 @@ class Operation:
 
 def sample_operations(operations: Sequence[Any], *, collated_by_us: bool) -> list[Operation]:
     """Wrap the operations. With our own collation, the last may return a `DeferredArray`."""
-    found = [*map(Operation.of, operations)]
+    found = [Operation.of(adapted(operation)) for operation in operations]
     if (
         collated_by_us
         and found
@@ -70,6 +72,7 @@ class BatchMaker:
     collate_fn: Callable[[list[Any]], Any] | None = None
     batch_operations: Sequence[Operation] = ()
     text_as_array: bool = False
+    allocate: Allocate = batch_array
     in_process: bool = False
 
     def start_process(self, worker: int, workers: int) -> None:
@@ -104,7 +107,12 @@ class BatchMaker:
                 self._seed("collate", task, 0)
                 return self.collate_fn(listed)
             try:
-                return collate(samples, len(task.indices), text_as_array=self.text_as_array)
+                return collate(
+                    samples,
+                    len(task.indices),
+                    text_as_array=self.text_as_array,
+                    allocate=self.allocate,
+                )
             except MismatchError as error:
                 raise LoaderError(
                     f"{name_sample(self.dataset, done[-1])} does not fit its batch: {error}. Give "

@@ -3,10 +3,13 @@
 import math
 import threading
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+Allocate = Callable[[tuple[int, ...], np.dtype[Any]], NDArray[Any]]
 
 _WORTH_REUSING = 2**23
 _KEPT_BY_A_THREAD = 4

@@ -1,6 +1,6 @@
 """Collating samples into a batch of NumPy arrays that has the samples' structure."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -8,14 +8,20 @@ from numpy.typing import NDArray
 
 from shardmill.loaders.timing import Stage
 from shardmill.loaders.transforms.deferred import DeferredArray
-from shardmill.loaders.workers.buffers import batch_array
+from shardmill.loaders.workers.buffers import Allocate, batch_array
 
 
 class MismatchError(ValueError):
     """A sample's shape or fields differ from those of the batch's first sample."""
 
 
-def collate(samples: Iterable[Any], count: int, *, text_as_array: bool = False) -> Any:
+def collate(
+    samples: Iterable[Any],
+    count: int,
+    *,
+    text_as_array: bool = False,
+    allocate: Allocate = batch_array,
+) -> Any:
     """Stack `count` samples into one batch.
 
     Tuples, lists and dicts keep their structure. Text, and any other object, becomes a list.
@@ -24,23 +30,24 @@ def collate(samples: Iterable[Any], count: int, *, text_as_array: bool = False) 
     column: _Column | None = None
     for row, sample in enumerate(samples):
         if column is None:
-            column = _column_for(sample, count, text_as_array)
+            column = _column_for(sample, count, text_as_array, allocate)
         column.put(row, sample)
     assert column is not None, "A batch is never empty."
     return column.batch()
 
 
-def _column_for(first: Any, count: int, text_as_array: bool) -> "_Column":
+def _column_for(first: Any, count: int, text_as_array: bool, allocate: Allocate) -> "_Column":
     if isinstance(first, DeferredArray):
-        return _Deferred(first, count)
+        return _Deferred(allocate((count, *first.shape), first.dtype))
     if isinstance(first, Mapping | tuple | list):
-        return _Fields(first, count, text_as_array)
+        return _Fields(first, lambda field: _column_for(field, count, text_as_array, allocate))
     if isinstance(first, str | bytes):
         return _Column(as_array=text_as_array)
     if isinstance(first, int | float | complex | np.generic):
         return _Column(as_array=True)
     if hasattr(first, "__array__") or hasattr(first, "__array_interface__"):
-        return _Arrays(np.asarray(first), count)
+        array = np.asarray(first)
+        return _Arrays(allocate((count, *array.shape), array.dtype))
     return _Column(as_array=False)
 
 
@@ -59,8 +66,8 @@ class _Column:
 
 
 class _Arrays(_Column):
-    def __init__(self, first: NDArray[Any], count: int) -> None:
-        self._array = batch_array((count, *first.shape), first.dtype)
+    def __init__(self, array: NDArray[Any]) -> None:
+        self._array = array
 
     def put(self, row: int, value: Any) -> None:
         value = np.asarray(value)
@@ -81,25 +88,19 @@ class _Arrays(_Column):
         return self._array
 
 
-class _Deferred(_Column):
-    def __init__(self, first: DeferredArray, count: int) -> None:
-        self._array = batch_array((count, *first.shape), np.dtype(np.float32))
-
+class _Deferred(_Arrays):
     def put(self, row: int, value: Any) -> None:
         if not isinstance(value, DeferredArray) or value.shape != self._array.shape[1:]:
             raise MismatchError("its image is not where the first has its own")
         with Stage("transform"):
             value.write(self._array[row])
 
-    def batch(self) -> Any:
-        return self._array
-
 
 class _Fields(_Column):
-    def __init__(self, first: Any, count: int, text_as_array: bool) -> None:
+    def __init__(self, first: Any, column_for: Callable[[Any], _Column]) -> None:
         self._type, self._is_mapping = type(first), isinstance(first, Mapping)
         keys = first if self._is_mapping else range(len(first))
-        self._columns = {key: _column_for(first[key], count, text_as_array) for key in keys}
+        self._columns = {key: column_for(first[key]) for key in keys}
 
     def put(self, row: int, value: Any) -> None:
         if self._is_mapping:

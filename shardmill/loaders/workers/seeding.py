@@ -15,7 +15,8 @@ def seed_globals(key: int) -> None:
     # All three are Mersenne twisters, and one seed would give them related streams.
     np.random.seed((key >> 32, key & 0xFFFFFFFF, 1))
     if torch := sys.modules.get("torch"):
-        torch.default_generator.manual_seed(key)
+        # `initial_seed()` must fit an int64. The generator uses only the low 32 bits.
+        torch.default_generator.manual_seed(key % 2**63)
     if paddle := sys.modules.get("paddle"):
         paddle.base.core.default_cpu_generator().manual_seed(key >> 1)
 

@@ -249,3 +249,18 @@ def test_a_mixture_keeps_its_weights_in_a_wrapper_or_is_refused():
     assert {sum(ones) for ones, _ in epoch(Relabelled(both), last_batch="drop")} == {3}
     with pytest.raises(UsageError, match="before mixing"):
         epoch(Backwards(both))
+
+
+def test_a_mixture_and_a_wrapper_trace_a_sample_to_its_origin(published):
+    class Backwards(DatasetWrapper):
+        def inner_indices(self, indices):
+            return len(self) - 1 - indices
+
+    data = open_dataset(published("images").location)
+    both = mix([range(5), Backwards(data)], [1, 1])
+    assert [both.locate(index) for index in (4, 5, -1)] == [(0, 4), (1, 0), (1, len(data) - 1)]
+    assert (both.origin(5), both.origin(-1)) == (data.origin(-1), data.origin(0))
+    with pytest.raises(UsageError, match=r"keeps no origins.*locate"):
+        both.origin(4)
+    with pytest.raises(IndexError):
+        both.origin(len(both))

@@ -4,6 +4,7 @@ import inspect
 import json
 import os
 import random
+import typing
 from itertools import islice
 
 import numpy as np
@@ -14,6 +15,7 @@ from torch.utils import data
 from shardmill import UsageError
 from shardmill.loaders import ImageFolderDataSource, Loader, open_dataset
 from shardmill.loaders import torch as ours
+from shardmill.loaders.workers import tensors
 from tests.support.datasets import Numbers, described, dies_at, hangs_at, plain, raises_at
 from tests.support.sources import WRITERS
 
@@ -172,13 +174,13 @@ def test_spawned_workers_give_the_same_batches():
 
 
 def test_any_tensor_survives_the_trip_from_a_worker():
-    tensors = [
+    sent = [
         torch.ones(3, dtype=torch.bfloat16),
         torch.eye(2).to_sparse(),
         torch.arange(6).view(2, 3).T,
         torch.tensor(2),
     ]
-    for found, expected in zip(ours.DataLoader(tensors, None, num_workers=1), tensors, strict=True):
+    for found, expected in zip(ours.DataLoader(sent, None, num_workers=1), sent, strict=True):
         torch.testing.assert_close(found, expected)
 
 
@@ -309,10 +311,10 @@ class Pinnable:
 @pytest.mark.parametrize("workers", [0, 1])
 def test_pin_memory_pins_each_batch_where_there_is_an_accelerator(monkeypatch, workers):
     loader = ours.DataLoader(Stream(), 2, collate_fn=Pinnable, pin_memory=True, num_workers=workers)
-    monkeypatch.setattr(ours, "_can_pin", lambda: False)
+    monkeypatch.setattr(tensors, "can_pin", lambda: False)
     with pytest.warns(UserWarning, match="no accelerator"):
         assert {batch.is_pinned for batch in loader} == {False}
-    monkeypatch.setattr(ours, "_can_pin", lambda: True)
+    monkeypatch.setattr(tensors, "can_pin", lambda: True)
     monkeypatch.setattr(torch.accelerator, "current_device_index", lambda: 0)
     monkeypatch.setattr(torch.accelerator, "set_device_index", lambda _: None)
     assert {batch.is_pinned for batch in loader} == {True}
@@ -405,3 +407,90 @@ def test_a_subclasss_getitem_is_never_bypassed(disk, kind):
     (disk / "a/0.jpg").write(b"")
     assert plain(list(kind(Shifted(disk)))) == [[100]]
     assert plain(list(kind(ShiftedInBulk(disk)))) == [[200]]
+
+
+def test_it_takes_a_type_argument():
+    assert typing.get_args(ours.DataLoader[int]) == (int,)
+    assert plain(list(ours.DataLoader[int](range(2), 2))) == [[0, 1]]
+
+
+class Seeds(Numbers):
+    def __getitem__(self, index):
+        return torch.initial_seed(), data.get_worker_info().seed
+
+
+def test_a_workers_seeds_can_be_collated():
+    seeds = torch.cat([seeds for seeds, _ in ours.DataLoader(Seeds(32), num_workers=1)])
+    assert (seeds.dtype, len(seeds.unique())) == (torch.int64, 32)
+
+
+class Unsharded(data.IterableDataset):
+    def __len__(self):
+        return 11
+
+    def __iter__(self):
+        return iter(range(11))
+
+
+@pytest.mark.parametrize("batch_size", [1, 2])
+def test_a_stream_that_yields_more_than_its_length_warns(batch_size):
+    loader = ours.DataLoader(Unsharded(), batch_size, num_workers=2)
+    with pytest.warns(UserWarning, match=f"reported to be {len(loader)} batches"):
+        list(loader)
+
+
+@pytest.mark.filterwarnings("error:Length of IterableDataset")
+def test_each_workers_short_last_batch_is_no_reason_to_warn():
+    class Sized(Stream):
+        def __len__(self):
+            return 24
+
+    loader = ours.DataLoader(Sized(), 2, num_workers=3)
+    assert (len(loader), len(list(loader))) == (12, 13)
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.parametrize("case", ["drop_last", "generator", "weighted", "distributed"])
+def test_an_epoch_set_after_iter_leaves_the_saved_one(case, workers):
+    def script(state, *epochs):
+        torch.manual_seed(0)
+        loader, seen = ours.DataLoader(range(11), num_workers=workers, **ARGUMENTS[case]()), []
+        if state:
+            loader.load_state_dict(json.loads(json.dumps(state)))
+        for epoch in epochs:
+            batches = iter(loader)
+            loader.sampler.set_epoch(epoch)
+            seen += plain(list(islice(batches, len(loader))))
+        return seen, loader.state_dict()
+
+    seen, state = script(None, 0, 1)
+    assert seen + script(state, 2, 3)[0] == script(None, 0, 1, 2, 3)[0]
+
+
+def test_a_later_epoch_set_before_iter_leaves_the_saved_one():
+    def epoch(loader, number):
+        loader.sampler.set_epoch(number)
+        return plain(list(islice(loader, len(loader))))
+
+    first, resumed = (ours.DataLoader(range(11), **ARGUMENTS["distributed"]()) for _ in "ab")
+    epoch(first, 0)
+    resumed.load_state_dict(first.state_dict())
+    assert epoch(resumed, 1) == epoch(first, 1)
+
+
+def test_a_samplers_own_set_epoch_is_still_called():
+    class Rotating(data.Sampler):
+        first = 0
+
+        def set_epoch(self, epoch):
+            self.first = epoch
+
+        def __iter__(self):
+            return iter(np.roll(range(3), -self.first).tolist())
+
+    loader, seen = ours.DataLoader(range(3), 3, sampler=Rotating()), []
+    for epoch in range(3):
+        batches = iter(loader)
+        loader.sampler.set_epoch(epoch)
+        seen += plain(list(batches))
+    assert seen == [[0, 1, 2], [1, 2, 0], [2, 0, 1]]

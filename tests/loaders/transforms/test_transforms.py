@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from shardmill import LoaderError
+from shardmill import LoaderError, UsageError
 from shardmill.loaders import AlbumentationsTransform, Loader, TokenizerMap, create_transforms
 from tests.support.datasets import plain
 from tests.support.sources import picture
@@ -161,3 +161,43 @@ def test_a_hugging_face_tokenizer_pads_and_truncates_on_threads():
         Loader([(0, "a cat"), (0, "a dog a cat")] * 50, 2, operations=[tokens], workers=4)
     )
     assert [plain(ids) for _, ids in batches] == [[[1, 2, 0], [1, 3, 1]]] * 50
+
+
+@pytest.mark.parametrize("recipe", ["default", "imagenet", "torchvision"])
+@pytest.mark.parametrize("is_training", [False, True])
+@pytest.mark.parametrize("channels_first", [False, True])
+def test_smaller_dtypes_hold_the_same_pixels(recipe, is_training, channels_first):
+    def batch(dtype):
+        options = {"is_training": is_training, "recipe": recipe, "channels_first": channels_first}
+        [images] = Loader(
+            [IMAGE] * 8, 8, operations=[create_transforms(32, dtype=dtype, **options)]
+        )
+        assert images.dtype == dtype
+        return images.transpose(0, 2, 3, 1) if channels_first else images
+
+    floats = batch("float32")
+    np.testing.assert_array_equal(batch("float16"), floats.astype(np.float16))
+    np.testing.assert_allclose(batch("uint8"), levels(floats), atol=0.75)  # OpenCV rounds.
+
+
+def test_torchvisions_training_recipe_takes_the_same_crops_as_imagenets():
+    def batch(recipe):
+        steps = create_transforms(32, recipe=recipe, dtype="uint8")
+        return next(iter(Loader([IMAGE] * 8, 8, operations=[steps]))).astype(int)
+
+    assert 0 < np.abs(batch("torchvision") - batch("imagenet")).mean() < 2
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"dtype": "int8"}, 'Give "float32", "float16" or "uint8"'),
+        ({"resize_size": 256}, 'need recipe="torchvision"'),
+        ({"interpolation": "bicubic"}, 'need recipe="torchvision"'),
+        ({"recipe": "torchvision", "resize_size": 200}, "at least target_size, 224"),
+        ({"recipe": "torchvision", "interpolation": "cubic"}, 'Give "bilinear" or "bicubic"'),
+    ],
+)
+def test_wrong_choices_are_refused(options, message):
+    with pytest.raises(UsageError, match=message):
+        create_transforms(224, **options)
