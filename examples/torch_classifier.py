@@ -1,73 +1,58 @@
-"""A classifier on any number of ranks, which resumes exactly on any other number.
+"""Train with plain DDP and distributed checkpoints. Run it again to resume, on any number of ranks.
 
-torchrun --nproc-per-node 2 examples/torch_classifier.py DATASET@1 --checkpoint run.pt
+torchrun --nproc-per-node 2 examples/torch_classifier.py DATASET@1 --checkpoints run
 """
 
-import argparse
-import json
-import os
-from pathlib import Path
-
 import torch
-from torch import distributed, nn
+import torch.distributed.checkpoint as dcp
+from classifier import newest_checkpoint, parse_arguments, small_network, step_of
+from torch import distributed
+from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
 
 from shardmill.loaders import Loader, create_transforms, open_dataset
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("dataset")
-    parser.add_argument("--checkpoint", type=Path, required=True)
-    parser.add_argument("--epochs", type=int, default=3)
-    parser.add_argument("--global-batch", type=int, default=64)
-    parser.add_argument("--size", type=int, default=32)
-    arguments = parser.parse_args()
-
-    distributed.init_process_group("gloo")
-    rank, ranks = distributed.get_rank(), distributed.get_world_size()
+    arguments = parse_arguments(__doc__)
     data = open_dataset(arguments.dataset, split="train")
     loader = Loader(
         data,
-        batch_size=arguments.global_batch // ranks,
+        batch_size=arguments.global_batch // distributed.get_world_size(),
         shuffle=True,
         operations=[create_transforms(arguments.size, channels_first=True)],
-        last_batch="drop",
+        tensors="torch",
     )
-
-    torch.manual_seed(0)
-    model = nn.Sequential(
-        *(nn.Conv2d(3, 16, 3, 2), nn.ReLU(), nn.Conv2d(16, 32, 3, 2), nn.ReLU()),
-        *(nn.AdaptiveMaxPool2d(1), nn.Flatten(), nn.Linear(32, data.metadata["num_classes"])),
-    )
+    model = torch.nn.parallel.DistributedDataParallel(small_network(data.metadata["num_classes"]))
     optimizer = torch.optim.SGD(model.parameters(), lr=0.02, momentum=0.9)
-    parts = {"model": model, "optimizer": optimizer, "loader": loader}
+
+    def state() -> dict[str, object]:
+        weights, moments = get_state_dict(model, optimizer)
+        return {"model": weights, "optimizer": moments, "loader": loader}
+
     step = 0
-    if arguments.checkpoint.exists():
-        saved = torch.load(arguments.checkpoint)
-        step = saved["step"]
-        for name, part in parts.items():
-            part.load_state_dict(saved[name])
-    parallel = nn.parallel.DistributedDataParallel(model)
+    if checkpoint := newest_checkpoint(arguments.checkpoints, ".metadata"):
+        dcp.load(saved := state(), checkpoint_id=checkpoint)  # This also resumes the loader.
+        set_state_dict(
+            model, optimizer, model_state_dict=saved["model"], optim_state_dict=saved["optimizer"]
+        )
+        step = step_of(checkpoint)
 
     while loader.epoch < arguments.epochs:
         for images, labels in loader:
-            logits = parallel(torch.from_numpy(images))
-            loss = nn.functional.cross_entropy(logits, torch.from_numpy(labels))
+            loss = torch.nn.functional.cross_entropy(model(images), labels)
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()
-
-            samples = loader.indices(step % len(loader)).tolist()
-            line = {"step": step, "rank": rank, "loss": loss.item(), "samples": samples}
-            print(json.dumps(line) + "\n", end="", flush=True)
             step += 1
-            distributed.barrier()
-            if rank == 0:  # The loader's state is the same on every rank.
-                saved = {name: part.state_dict() for name, part in parts.items()}
-                torch.save({**saved, "step": step}, f"{arguments.checkpoint}.new")
-                os.replace(f"{arguments.checkpoint}.new", arguments.checkpoint)
-    distributed.destroy_process_group()
+            if distributed.get_rank() == 0:
+                print(f"step {step}, loss {loss.item():.3f}")
+            if arguments.save_every and step % arguments.save_every == 0:
+                dcp.save(state(), checkpoint_id=arguments.checkpoints / f"checkpoint-{step}")
+        if not arguments.save_every:
+            dcp.save(state(), checkpoint_id=arguments.checkpoints / f"checkpoint-{step}")
 
 
 if __name__ == "__main__":
+    distributed.init_process_group("gloo")
     main()
+    distributed.destroy_process_group()  # gloo can deadlock if the model outlives the group.

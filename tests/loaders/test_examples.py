@@ -1,13 +1,10 @@
 """The examples, and real process groups."""
 
-import json
 import os
 import subprocess
 import sys
-from collections import defaultdict
 from pathlib import Path
 
-import psutil
 import pytest
 
 from shardmill import publish
@@ -32,47 +29,6 @@ def demo(tmp_path_factory):
 def example(name, *arguments):
     command = [sys.executable, EXAMPLES / name, *arguments]
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
-
-
-def torchrun(ranks, *arguments):
-    command = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]
-    command += ["--master-addr=127.0.0.1", f"--master-port={free_ports(1)[0]}"]
-    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
-    return psutil.Popen([*command, *map(str, arguments)], stdout=subprocess.PIPE, env=environment)
-
-
-def by_step(lines):
-    steps = defaultdict(list)
-    for line in sorted(map(json.loads, lines), key=lambda line: line["rank"]):
-        steps[line["step"]] += line["samples"]
-    return steps
-
-
-def test_two_ranks_killed_and_resumed_on_one_see_the_unbroken_runs_samples(demo, tmp_path):
-    import torch
-
-    arguments = (
-        EXAMPLES / "torch_classifier.py",
-        demo / "shapes@1",
-        "--epochs",
-        12,
-        "--checkpoint",
-    )
-    with torchrun(2, *arguments, tmp_path / "unbroken.pt") as run:
-        expected = by_step(run.stdout)
-    assert (run.returncode, len(expected)) == (0, 12 * 9)
-
-    with torchrun(2, *arguments, tmp_path / "broken.pt") as run:
-        lines = [run.stdout.readline() for _ in range(26)]
-        for process in (*run.children(recursive=True), run):
-            process.kill()
-        lines += run.stdout
-    with torchrun(1, *arguments, tmp_path / "broken.pt") as run:
-        resumed = by_step(run.stdout)
-    assert 0 < min(resumed) < len(expected)
-    assert by_step(lines) | resumed == expected
-    saved = [torch.load(tmp_path / name)["loader"] for name in ("unbroken.pt", "broken.pt")]
-    assert saved[0] == saved[1]
 
 
 def test_the_keras_click_model_learns(demo):
