@@ -33,7 +33,8 @@ def with_torchvision(folder: Path) -> Any:
     from torchvision import transforms as t
 
     steps = t.Compose([t.Resize(256), t.CenterCrop(224), t.ToTensor(), t.Normalize(MEAN, STD)])
-    return DataLoader(datasets.ImageFolder(folder, steps), BATCH, num_workers=CORES)
+    images = datasets.ImageFolder(folder, steps)
+    return DataLoader(images, BATCH, num_workers=CORES, multiprocessing_context="fork")
 
 
 def with_shardmill(folder: Path, **options: str) -> Any:
