@@ -12,7 +12,8 @@ from measure import parse_arguments
 from PIL import Image
 
 from shardmill.formats.images import prepare
-from shardmill.tasks.images.duplicates import Copies, find_duplicates
+from shardmill.tasks.images.copies import Candidates, Pairs, confirmed
+from shardmill.tasks.images.copy_sorts import CONFLICT, EARLIER, REPEAT
 
 # The shorter side or the square's, the share cut from each edge, the format and the quality.
 EDITS = {
@@ -34,6 +35,9 @@ def main() -> None:
     arguments = parse_arguments(__doc__, images=1_000_000, rows=0)
     if arguments.photos:
         accuracy(data.photo_files(arguments.photos))
+    layouts(max(arguments.images // 2000, 5))
+    for count in (arguments.images // 2000, arguments.images // 500):
+        confirming(count)
     for count in (arguments.images // 10, arguments.images):
         speed(count)
 
@@ -49,16 +53,19 @@ def edited(original: bytes, side: int | tuple | None, cut: float, form: str, qua
     return encoded.getvalue()
 
 
-def table(train: list[bytes], test: list[bytes]) -> pa.Table:
-    hashes = [prepare(file, decode=True, resize=None).perceptual_hash for file in train + test]
-    return pa.table(
-        {
-            "split": ["train"] * len(train) + ["test"] * len(test),
-            "label": [0] * len(hashes),
-            "sha256": [hashlib.sha256(file).hexdigest() for file in train + test],
-            "likeness": pa.array(hashes, pa.binary(64)),
-        }
-    )
+def leaks(train: list[bytes], test: list[bytes], *, confirm: bool = True) -> Pairs:
+    """Return the test rows that are called copies, counted from 0, and their train rows."""
+    stored = [prepare(file, decode=True, resize=None) for file in train + test]
+    files = {
+        "split": ["train"] * len(train) + ["test"] * len(test),
+        "label": [0] * len(stored),
+        "sha256": [hashlib.sha256(image.data).hexdigest() for image in stored],
+        "likeness": pa.array([image.perceptual_hash for image in stored], pa.binary(64)),
+    }
+    found = Candidates(pa.table(files)).pairs(EARLIER)
+    if confirm:
+        [found] = confirmed([found], lambda row: stored[row].data)
+    return found._replace(rows=found.rows - len(train))
 
 
 def accuracy(photos: list[Path]) -> None:
@@ -68,11 +75,46 @@ def accuracy(photos: list[Path]) -> None:
     for name, edit in EDITS.items():
         copies, right, reported = [edited(file, *edit) for file in originals], 0, 0
         for half in (0, 1):
-            train = originals[half::2]
-            rows, others, _ = Copies(table(train, copies)).leaks()
-            right += int(np.sum(rows - len(train) == 2 * others + half))
+            rows, others, _ = leaks(originals[half::2], copies)
+            right += int(np.sum(rows == 2 * others + half))
             reported += len(rows)
         print(f"| {name} | {right / len(originals):.1%} | {right / max(reported, 1):.1%} |")
+
+
+def layouts(count: int) -> None:
+    """Test has as many new pictures as train has, and a smaller JPEG of every fifth in train."""
+    from tests.support.drawings import DRAWINGS
+    from tests.support.sources import encoded
+
+    print(f"\n| {count:,} in train | Precision of the hash alone | Precision | Recall |")
+    print("|---|---:|---:|---:|")
+    for name, draw in DRAWINGS.items():
+        pictures = [encoded(draw(number), "PNG") for number in range(2 * count)]
+        train, side = pictures[::2], min(draw(0).size) * 3 // 4
+        copies = [edited(file, side, 0, "JPEG", 75) for file in train[::5]]
+        shares = []
+        for confirm in (False, True):
+            rows, others, _ = leaks(train, copies + pictures[1::2], confirm=confirm)
+            right = int(np.sum(5 * rows == others))
+            shares.append(f"{right / max(len(rows), 1):.1%}")
+        print(f"| {name} | {' | '.join(shares)} | {right / len(copies):.1%} |")
+
+
+def confirming(count: int) -> None:
+    """The worst case: every picture is a candidate for a repeat and for a label conflict."""
+    from tests.support.drawings import screenshot
+    from tests.support.sources import encoded
+
+    files = [encoded(screenshot(number), "PNG") for number in range(count)]
+    hashes = [prepare(file, decode=True, resize=None).perceptual_hash for file in files]
+    table = {"split": ["train"] * count, "label": np.arange(count) % 10, "sha256": np.arange(count)}
+    began = time.perf_counter()
+    search = Candidates(pa.table(table | {"likeness": pa.array(hashes, pa.binary(64))}))
+    found = confirmed([search.pairs(REPEAT), search.pairs(CONFLICT)], files.__getitem__)
+    seconds = time.perf_counter() - began
+    print(
+        f"{count:,} screenshots: {seconds:.1f} s, {sum(len(p.rows) for p in found)} called copies"
+    )
 
 
 def speed(count: int) -> None:
@@ -86,13 +128,12 @@ def speed(count: int) -> None:
             "split": ["train"] * (count - planted) + ["test"] * planted,
             "label": np.zeros(count, np.int64),
             "sha256": [f"{number:064x}" for number in range(count)],
-            "name": [f"{number}.jpg" for number in range(count)],
             "likeness": pa.Array.from_buffers(pa.binary(64), count, [None, pa.py_buffer(hashes)]),
         }
     )
-    find_duplicates(manifest.slice(0, 10))
+    Candidates(manifest.slice(0, 10)).pairs(EARLIER)
     began = time.perf_counter()
-    found = len(find_duplicates(manifest))
+    found = len(Candidates(manifest).pairs(EARLIER).rows)
     seconds = time.perf_counter() - began
     print(f"{count:,} hashes: {seconds:.1f} s, and {found:,} of {planted:,} planted copies found")
 

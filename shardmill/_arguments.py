@@ -5,7 +5,8 @@ The command line, the Python functions, the flows and the serve config are made 
 
 import datetime
 import os
-from typing import ClassVar
+from collections.abc import Sequence
+from typing import ClassVar, Literal
 
 from shardmill.tasks.model.declarations import Declared, declare, options_class, same_as
 from shardmill.tasks.options import Options
@@ -193,4 +194,8 @@ class ConvertArguments(Declared):
     label_column: str | None = same_as(Options, "label_column")
     text_column: str | None = same_as(Options, "text_column")
     unlabelled: bool = same_as(Options, "unlabelled")
+    num_classes: int | None = same_as(Options, "num_classes")
+    background: str | None = same_as(Options, "background")
+    split_from: Literal["folder", "file"] | None = same_as(Options, "split_from")
+    exclude: Sequence[str] = same_as(Options, "exclude")
     workers: int | None = same_as(Options, "workers")

@@ -79,3 +79,6 @@ def run() -> None:
     except ShardmillError as error:
         say(f"Error: {error}")
         sys.exit(2 if isinstance(error, UsageError) else 1)
+    except MemoryError:
+        say("Error: Memory ran out. Finished parts are kept: run again with fewer --workers.")
+        sys.exit(1)

@@ -3,11 +3,12 @@
 import asyncio
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import date, datetime, timedelta
 from difflib import get_close_matches
+from itertools import combinations
 from typing import Any
 
 from prefect.schedules import Cron, Interval, Schedule
@@ -82,9 +83,25 @@ def load_config(path: str) -> Config:
     for name, section in sections.items() if isinstance(sections, dict) else ():
         with suppress(ValidationError):  # Reported above.
             datasets[name] = _checked(name, DatasetConfig.model_validate(section), folder, mistakes)
+    mistakes += _collisions(datasets)
     if config is None or mistakes:
         raise UsageError("\n  ".join([f"{path} cannot be served:", *mistakes]))
     return config.model_copy(update={"datasets": datasets})
+
+
+def _collisions(datasets: Mapping[str, DatasetConfig]) -> Iterator[str]:
+    """Two datasets may share a destination only if they publish different partitions."""
+
+    def partition(dataset: DatasetConfig) -> str | None:
+        is_dated = days.is_dated(dataset.source)
+        return "{date}" if is_dated else dataset.publish.arguments().get("partition")
+
+    for (first, a), (second, b) in combinations(datasets.items(), 2):
+        if a.destination == b.destination and len({partition(a), partition(b)} - {None}) < 2:
+            yield (
+                f"datasets.{second}.destination: {first} publishes there too, and each would "
+                "replace the other's data. Give it another destination."
+            )
 
 
 class _Mistakes(list[str]):

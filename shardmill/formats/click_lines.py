@@ -1,8 +1,9 @@
 """Lines of a click log, parsed into numbers.
 
-line   cell (delimiter cell)* "\\n"      spaces, quotes and "\\r" around a cell are passed over
-count  -?digits(.0*)?                    a label or a dense value
+line   cell (delimiter cell)* "\\n"           spaces, quotes and "\\r" around a cell are skipped
+count  [-+]?digits(.digits)?(E[-+]?digits)?    a label or a dense value, which must be whole
 id     1 to 16 hexadecimal digits
+empty  nothing, or Hive's \\N
 """
 
 from typing import NamedTuple
@@ -15,12 +16,13 @@ from shardmill.formats.jit import Bytes, inline, kernel
 EMPTY_KEY = -1
 SOUND, BAD_CELL, TOO_FEW_CELLS, TOO_MANY_CELLS = range(4)
 
-_NEWLINE, _MINUS, _POINT, _ZERO = b"\n-.0"
+_NEWLINE, _MINUS, _PLUS, _POINT, _ZERO, _BACKSLASH, _N, _E = b"\n-+.0\\Ne"
+_LOWER_CASE = 32
 _NOT_A_DIGIT = 16
 _DIGITS = np.full(256, _NOT_A_DIGIT, np.uint8)
 _DIGITS[list(b"0123456789abcdefABCDEF")] = [*range(16), *range(10, 16)]
 _IS_PADDING = np.isin(np.arange(256), list(b' "\r'))
-_MOST_DECIMAL_DIGITS, _MOST_HEX_DIGITS = 18, 16
+_MOST_DECIMAL_DIGITS, _MOST_HEX_DIGITS, _MOST_EXPONENT_DIGITS = 18, 16, 3
 
 
 class Grammar(NamedTuple):
@@ -69,18 +71,60 @@ def _skip_padding(text: Bytes, at: int) -> int:
 
 
 @inline
+def _skip_null(text: Bytes, at: int, delimiter: int) -> int:
+    if text[at] == _BACKSLASH and text[at + 1] == _N:
+        end = _skip_padding(text, at + 2)
+        if text[end] == delimiter or text[end] == _NEWLINE:
+            return end
+    return at
+
+
+@inline
+def _read_fraction(text: Bytes, at: int, value: int) -> tuple[int, int, int]:
+    """Append the digits after a point to `value`, up to the last that is not 0, and count them."""
+    first, places = at, 0
+    while _DIGITS[text[at]] < 10:
+        at += 1
+        if text[at - 1] != _ZERO:
+            while places < at - first:
+                value, places = value * 10, places + 1
+            value += _DIGITS[text[at - 1]]
+    return value, at, places
+
+
+@inline
+def _read_exponent(text: Bytes, at: int) -> tuple[int, int, bool]:
+    is_negative = text[at] == _MINUS
+    at += is_negative or text[at] == _PLUS
+    first, value = at, 0
+    while _DIGITS[text[at]] < 10 and at - first < _MOST_EXPONENT_DIGITS:
+        value = value * 10 + _DIGITS[text[at]]
+        at += 1
+    return -value if is_negative else value, at, at > first
+
+
+@inline
 def _read_count(text: Bytes, at: int) -> tuple[int, int, bool]:
     is_negative = text[at] == _MINUS
-    at += is_negative
+    at += is_negative or text[at] == _PLUS
     first, value = at, 0
     while _DIGITS[text[at]] < 10:
         value = value * 10 + _DIGITS[text[at]]
         at += 1
-    is_sound = 0 < at - first <= _MOST_DECIMAL_DIGITS
-    if text[at] == _POINT:
-        at += 1
-        while text[at] == _ZERO:
-            at += 1
+    digits = at - first
+    is_sound = 0 < digits <= _MOST_DECIMAL_DIGITS
+    if text[at] == _POINT or text[at] | _LOWER_CASE == _E:
+        places, exponent, has_digits = 0, 0, True
+        if text[at] == _POINT:
+            value, at, places = _read_fraction(text, at + 1, value)
+        if text[at] | _LOWER_CASE == _E:
+            exponent, at, has_digits = _read_exponent(text, at + 1)
+        is_sound &= has_digits and digits + max(places, exponent) <= _MOST_DECIMAL_DIGITS
+        for _ in range(places, exponent):
+            value *= 10
+        for _ in range(exponent, places):
+            is_sound &= value % 10 == 0
+            value //= 10
     return -value if is_negative else value, at, is_sound
 
 
@@ -127,7 +171,7 @@ def _parse(
             keys[row, column] = EMPTY_KEY
         while True:
             role = roles[cell] if cell < len(roles) else ignored
-            first = at = _skip_padding(text, at)
+            first = at = _skip_null(text, _skip_padding(text, at), delimiter)
             is_sound = role != label
             if text[at] != delimiter and text[at] != _NEWLINE:
                 filled += 1

@@ -5,8 +5,9 @@ import io
 import json
 import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from itertools import chain, islice
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 
 from shardmill._errors import SourceError
 
@@ -14,10 +15,18 @@ MAX_CELL_CHARACTERS = 131_072  # The csv module's own limit.
 _MAX_LINE_CHARACTERS = 2**20
 _HEADER_WITHIN_LINES = 20
 _SWALLOWED_ROW = re.compile(r"[\r\n][^\r\n]*\.(jpe?g|png|webp|gif|bmp|tiff?|avif)[,;\t|]", re.I)
+_ESCAPED = re.compile(r'"[^"]*(""[^"]*)+"')
+
+T = TypeVar("T")
+Rows = Iterator[tuple[int, list[str]]]
 
 
 class NoHeaderError(SourceError):
     """No line near the start of the file is the wanted header."""
+
+
+class _UnquotedTabsError(SourceError):
+    """The quotes of a tab-separated file make no sense as quoting, so they may be its text."""
 
 
 def column_name(text: str) -> str:
@@ -25,16 +34,20 @@ def column_name(text: str) -> str:
 
 
 def read_delimited(
-    stream: IO[bytes], url: str, rank: Callable[[list[str]], int], wanted: str
-) -> tuple[list[str], Iterator[tuple[int, list[str]]]]:
+    stream: "io.BufferedReader[Any]",
+    url: str,
+    rank: Callable[[list[str]], int],
+    wanted: str,
+    *,
+    quoting: bool = True,
+) -> tuple[list[str], Rows]:
     """Return the column names, and the rows that are not blank, each with its last line's number.
 
     `rank` scores a line's cells as a header, with 0 for no header, and the first line with the best
     score is taken. `wanted` describes the header, for error messages. A row may have fewer cells
-    than there are names.
+    than there are names. Without `quoting`, a quote is a character like any other.
     """
-    encoding = json.detect_encoding(stream.read(4))  # By its byte order mark, else UTF-8.
-    stream.seek(0)
+    encoding = json.detect_encoding(stream.peek(4)[:4])  # By its byte order mark, else UTF-8.
     lines = _lines(io.TextIOWrapper(stream, encoding, "surrogateescape", newline=""), url)
     first = list(islice(lines, _HEADER_WITHIN_LINES))
     found = [
@@ -48,8 +61,12 @@ def read_delimited(
     number, delimiter, names = best
     spaced = f"{delimiter} " in re.sub(r'"[^"]*"', "", first[number - 1])
     rest = chain(first[number:], lines)
-    rows = csv.reader(rest, delimiter=delimiter, strict=True, skipinitialspace=spaced)
-    return names, _rows(rows, url, number, len(names))
+    style: Any = csv.QUOTE_MINIMAL if quoting else csv.QUOTE_NONE
+    rows = csv.reader(
+        rest, delimiter=delimiter, strict=True, skipinitialspace=spaced, quoting=style
+    )
+    may_be_unquoted = delimiter == "\t" and '"' not in first[number - 1]
+    return names, _rows(rows, url, number, len(names), may_be_unquoted)
 
 
 def _names(line: str, delimiter: str) -> list[str]:
@@ -79,19 +96,22 @@ def _lines(text: IO[str], url: str) -> Iterator[str]:
         raise SourceError(f"{url}, line {number}, is not UTF-8. Save it as UTF-8 CSV.") from error
 
 
-def _rows(rows: Any, url: str, skipped: int, width: int) -> Iterator[tuple[int, list[str]]]:
-    last = 0
+def _rows(rows: Any, url: str, skipped: int, width: int, may_be_unquoted: bool) -> Rows:
+    last, is_literal = 0, rows.dialect.quoting == csv.QUOTE_NONE
     try:
         for row in rows:
             if rows.line_num > last + 1 and any(map(_SWALLOWED_ROW.search, row)):
                 raise csv.Error(f"a quote opened on line {skipped + last + 1} takes in other rows")
+            if is_literal and any(map(_ESCAPED.fullmatch, row)):
+                raise csv.Error("it is quoted, and other lines are not")
             last = rows.line_num
             if any(row[width:]):
                 raise csv.Error(f"it has {len(row)} cells and the header has {width}")
             if any(cell.strip() for cell in row):
                 yield skipped + rows.line_num, row[:width]
     except csv.Error as error:
-        raise bad_row(url, skipped + rows.line_num, str(error)) from error
+        problem = bad_row(url, skipped + rows.line_num, str(error))
+        raise (_UnquotedTabsError(*problem.args) if may_be_unquoted else problem) from error
 
 
 def bad_row(url: str, line: int, problem: str) -> SourceError:
@@ -99,3 +119,13 @@ def bad_row(url: str, line: int, problem: str) -> SourceError:
         f"{url}, line {line}: {problem}. "
         "Give each row all its cells, and quote one that holds the delimiter or a line break."
     )
+
+
+def quoted_or_not(read: Callable[[bool], T]) -> T:
+    """Call `read` with `quoting`, and again without if the file is a TSV that has none."""
+    try:
+        return read(True)
+    except _UnquotedTabsError:
+        with suppress(SourceError):
+            return read(False)
+        raise

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, UnidentifiedImageError
 from PIL.TiffImagePlugin import BITSPERSAMPLE, TiffImageFile
 
-from shardmill.formats import jpeg
+from shardmill.formats import exif, jpeg, png, transparency
 
 MAX_PIXELS = 178_956_970  # Pillow, and so most trainers, refuse to open a larger image.
 MAX_BYTES = 2**30
@@ -16,7 +16,6 @@ NEARLY_FLAT = "nearly flat"
 
 # Pillow's other plugins include ones that run outside programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "JPEG2000", "PPM")
-_ORIENTATION_TAG = 0x0112
 _PNG_DEPTH_AT = 24
 _JPEG_QUALITY = 95
 _FLAT_LEVELS = 8
@@ -34,15 +33,18 @@ class StoredImage(NamedTuple):
     height: int
     changed: str | None = None  # Why `data` is not the source's bytes.
     perceptual_hash: bytes | None = None  # None if the image was not decoded, or is blank.
+    loses_drawing: bool = False  # Whether dropping its transparency hides what is drawn.
 
 
-def prepare(data: bytes, *, decode: bool, resize: int | None) -> StoredImage:
+def prepare(
+    data: bytes, *, decode: bool, resize: int | None, background: str | None = None
+) -> StoredImage:
     """Check an image, and keep its bytes unless it must be turned into upright 8-bit RGB."""
     if not data:
         raise BadImageError("the image is empty")
     check_size(len(data))
     try:
-        return _plain_jpeg(data, decode, resize) or _any_image(data, decode, resize)
+        return _plain_jpeg(data, decode, resize) or _any_image(data, decode, resize, background)
     except (BadImageError, MemoryError):
         raise
     except Image.DecompressionBombError as error:
@@ -69,7 +71,7 @@ def _plain_jpeg(data: bytes, decode: bool, resize: int | None) -> StoredImage | 
     header = jpeg.plain_header(data)
     if header is None or _too_large(header.width, header.height, resize):
         return None
-    if header.may_be_rotated and _is_rotated(Image.open(io.BytesIO(data), formats=["JPEG"])):
+    if header.may_be_rotated and exif.is_rotated(Image.open(io.BytesIO(data), formats=["JPEG"])):
         return None
     size = header.width, header.height
     is_large = min(size) >= 8 * _HASHED_SIDE
@@ -105,8 +107,10 @@ def _hash_of(image: Image.Image) -> bytes | None:
     return _hash(np.asarray(image.convert("L").reduce(factor)), image.size, factor)
 
 
-def _any_image(data: bytes, decode: bool, resize: int | None) -> StoredImage:
-    stream = io.BytesIO(data)
+def _any_image(
+    source: bytes, decode: bool, resize: int | None, background: str | None
+) -> StoredImage:
+    stream = io.BytesIO(data := png.without_large_metadata(source))
     image = Image.open(stream, formats=_FORMATS)
     is_jpeg = image.format in ("JPEG", "MPO")  # Both decoders read an MPO's first picture.
     header_end = stream.tell()
@@ -116,11 +120,17 @@ def _any_image(data: bytes, decode: bool, resize: int | None) -> StoredImage:
         hashed = _check_jpeg(data, image.size, header_end, decode or bool(reasons))
     elif image.format == "PNG":
         Image.open(io.BytesIO(data)).verify()  # Decoding skips the CRCs, which OpenCV checks.
+    if background and transparency.is_transparent(image):
+        reasons.append("background")
+    is_lost = bool(decode or reasons) and not background and transparency.loses_drawing(image)
     if reasons:
-        return _normalised(image, is_jpeg, _bit_depth(image, data) > 8, resize, reasons)
+        is_deep = _bit_depth(image, data) > 8
+        stored = _normalised(image, is_jpeg, is_deep, resize, background, reasons)
+        return stored._replace(loses_drawing=is_lost)
     if decode and not is_jpeg:
         hashed = _hash_of(image)
-    return StoredImage(data, "jpg" if is_jpeg else "png", *image.size, perceptual_hash=hashed)
+    changed = None if data is source else "large metadata"
+    return StoredImage(data, "jpg" if is_jpeg else "png", *image.size, changed, hashed, is_lost)
 
 
 def _reasons_to_change(
@@ -135,7 +145,7 @@ def _reasons_to_change(
         "CMYK": image.mode == "CMYK",
         "animated": not is_jpeg and getattr(image, "is_animated", False),
         "not 8-bit": _bit_depth(image, data) != 8,
-        "rotated": may_be_rotated and _is_rotated(image),
+        "rotated": may_be_rotated and exif.is_rotated(image),
         "resized": resized,
     }
     return [reason for reason, applies in reasons.items() if applies]
@@ -145,13 +155,6 @@ def _too_large(width: int, height: int, resize: int | None) -> bool:
     if width * height > MAX_PIXELS:
         raise BadImageError(f"{width:,} x {height:,} is over the limit of {MAX_PIXELS:,} pixels")
     return resize is not None and min(width, height) > resize
-
-
-def _is_rotated(image: Image.Image) -> bool:
-    try:
-        return image.getexif().get(_ORIENTATION_TAG) in range(2, 9)
-    except (SyntaxError, ValueError):  # Unreadable EXIF rotates nothing in either decoder.
-        return False
 
 
 def _bit_depth(image: Image.Image, data: bytes) -> int:
@@ -164,15 +167,22 @@ def _bit_depth(image: Image.Image, data: bytes) -> int:
 
 
 def _normalised(
-    image: Image.Image, is_jpeg: bool, is_deep: bool, resize: int | None, reasons: list[str]
+    image: Image.Image,
+    is_jpeg: bool,
+    is_deep: bool,
+    resize: int | None,
+    background: str | None,
+    reasons: list[str],
 ) -> StoredImage:
     if "rotated" in reasons:
-        image = ImageOps.exif_transpose(image)
+        image = exif.upright(image)
     if image.mode.startswith(("I", "F")):
         values = np.asarray(image, np.float32)
         full_range = 1 if image.mode == "F" else 65535
         levels = np.rint(np.clip(values / full_range, 0, 1) * 255).astype(np.uint8)
         image = Image.fromarray(levels)
+    if background and "background" in reasons:
+        image = transparency.on_background(image, background)
     if image.mode == "P":
         image = image.convert("RGBA")
     image = image.convert("RGB")

@@ -16,7 +16,7 @@ from shardmill.formats.jit import Bytes, inline, kernel
 HASH_BYTES = 64
 
 _LENGTH = 256
-_NEAR = 32  # 99% of resized copies of a photo are within 25; two photos are 170 or more apart.
+NEAR = 32  # 99% of resized copies of a photo are within 25; two photos are 170 or more apart.
 _LEVEL_WEIGHT = 4  # For the two bytes that are not coefficients.
 _WAVES = 8
 _TURN = 4096
@@ -96,12 +96,12 @@ def _hash(
 
 
 @inline
-def are_alike(hashes: NDArray[np.int8], first: int, second: int) -> bool:
+def squared_distance(hashes: NDArray[np.int8], first: int, second: int) -> int:
     squares = 0
     for at in range(HASH_BYTES):
         gap = int(hashes[first, at]) - int(hashes[second, at])
         squares += gap * gap * (_LEVEL_WEIGHT**2 if at in (0, HASH_BYTES - 1) else 1)
-    return squares <= _NEAR**2
+    return squares
 
 
 def sign_bits(hashes: NDArray[np.int8]) -> Bytes:

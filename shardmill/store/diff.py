@@ -68,12 +68,14 @@ def diff(old: Location, new: Location) -> tuple[Difference, ...]:
 def compare(old: Outline, new: Outline) -> tuple[Difference, ...]:
     # A partition that only one version has is reported once, without its shards and settings.
     common = {p.name for p in old.build.partitions} & {p.name for p in new.build.partitions}
+    settings = [{p.name: p.settings for p in side.build.partitions} for side in (old, new)]
+    alike = {name for name in common if settings[0][name] == settings[1][name]}
     splits = old.build.split_map.keys() & new.build.split_map.keys()
     return (
         *_changed("rows", _rows(old), _rows(new)),
         *_changed("classes", _classes(old), _classes(new)),
         *_changed("partitions", _partitions(old, common), _partitions(new, common)),
-        *_changed("shards", _shards(old, common), _shards(new, common)),
+        *_changed("shards", _shards(old, common, alike), _shards(new, common, alike)),
         *_changed("settings", _settings(old, common, splits), _settings(new, common, splits)),
     )
 
@@ -121,17 +123,21 @@ def _partitions(version: Outline, common: set[str]) -> dict[str, Any]:
     }
 
 
-def _shards(version: Outline, common: set[str]) -> dict[str, Any]:
+def _shards(version: Outline, common: set[str], alike: set[str]) -> dict[str, Any]:
     return {
-        f"{partition.name} {shard.name}".strip(): {"rows": shard.rows, "content": _content(shard)}
+        f"{partition.name} {shard.name}".strip(): {
+            "rows": shard.rows,
+            "content": _content(shard, partition.name in alike),
+        }
         for partition in version.build.partitions
         if partition.name in common
         for shard in partition.shards
     }
 
 
-def _content(shard: Shard) -> str:
-    if not shard.files:  # A shard of class folders has too many to list.
+def _content(shard: Shard, has_same_settings: bool) -> str:
+    """`content` covers the images that a shard lists, but it also changes with the settings."""
+    if has_same_settings or not shard.files:
         return shard.content[:12]
     return digest([file.fingerprint for file in shard.files])[:12]
 

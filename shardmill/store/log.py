@@ -17,7 +17,7 @@ from shardmill.store.records import LogRecord, decode
 R = TypeVar("R", bound=LogRecord)
 
 _MOST_RACES = 100  # One run wins each race, so up to this many concurrent runs all commit.
-_RECORD_KEY = re.compile(rf"{filenames.LOG}/([0-9]{{8,}})\.json")
+RECORD_KEY = re.compile(rf"{filenames.LOG}/([0-9]{{8,}})\.json")
 
 
 class CommitLog(Generic[R]):
@@ -28,7 +28,7 @@ class CommitLog(Generic[R]):
 
     def head(self) -> tuple[int, R | None]:
         """Return the newest record's number and the record, or (0, None) for an empty log."""
-        matches = (_RECORD_KEY.fullmatch(file.key) for file in self._storage.walk(filenames.LOG))
+        matches = (RECORD_KEY.fullmatch(file.key) for file in self._storage.walk(filenames.LOG))
         number = max((int(match[1]) for match in matches if match), default=0)
         return number, self._read(number) if number else None
 

@@ -66,9 +66,11 @@ def read_files(version: HasTables, schema: pa.Schema | None = None) -> pa.Table:
     files, statistics = version.table(filenames.MANIFEST), version.table(filenames.STATISTICS)
     for name in statistics.column_names:
         files = files.append_column(name, statistics[name])
-    if schema is None:
-        return files
-    columns = [_column_or_nulls(files, field.name).cast(field.type) for field in schema]
+    return files if schema is None else with_schema(files, schema)
+
+
+def with_schema(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    columns = [_column_or_nulls(table, field.name).cast(field.type) for field in schema]
     return pa.Table.from_arrays(columns, schema=schema)
 
 

@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Mapping
 from datetime import UTC, datetime
+from itertools import takewhile
 from typing import Any, ClassVar, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -15,6 +16,8 @@ from shardmill.store.schema import Column
 # opening it. A writer that uses something newer raises the stamp with `Document.needing`.
 FORMAT_VERSION = 1  # The stamp of a document that uses nothing newer. It never changes.
 NEWEST_FORMAT = 1  # The highest stamp that this release reads.
+
+ROLLBACK = "rollback to version"  # How a rollback's `change` begins.
 
 
 class Record(BaseModel):
@@ -55,12 +58,13 @@ class VersionEntry(Record):
 
 
 class Hold(Record):
-    """A partition that a rollback removed. Publishing the same data does not bring it back."""
+    """Data that a rollback removed. Publishing the same data does not bring it back."""
 
     partition: str
-    content: str
+    content: str  # The partition's. Empty once other shards of it were published.
     splits: dict[str, str]  # The published name of each of the partition's splits.
     version: int  # The version that the rollback made.
+    shards: list[str] | None = None  # The `shard_mark` of each. Where absent, the log implies it.
 
     @property
     def data(self) -> tuple[str, str, dict[str, str]]:
@@ -76,10 +80,19 @@ class DatasetState(LogRecord):
     tags: dict[str, int] = {}
     holds: list[Hold] = []
     vacuum_fence: datetime | None = None
+    vocabulary_of: VersionEntry | None = None  # A deleted version whose ids a publish will inherit.
 
     @property
     def next_version(self) -> int:
         return self.versions[-1].version + 1 if self.versions else 1
+
+    @property
+    def undone(self) -> list[VersionEntry]:
+        """If the newest version is a rollback, the builds that it went back over, newest first."""
+        known = [*self.versions, *self.expired, *filter(None, [self.vocabulary_of])]
+        made = (e for e in known if not e.change.startswith(ROLLBACK))
+        newest_first = sorted(made, key=lambda entry: -entry.version)
+        return [*takewhile(lambda entry: entry.build != self.versions[-1].build, newest_first)]
 
 
 def now() -> datetime:
@@ -119,6 +132,9 @@ class Partition(Record):
 
     def splits(self, split_map: Mapping[str, str]) -> dict[str, str]:
         return {shard.source_split: split_map[shard.source_split] for shard in self.shards}
+
+    def marks(self, split_map: Mapping[str, str]) -> list[str]:
+        return [shard_mark(shard.content, split_map[shard.source_split]) for shard in self.shards]
 
 
 class Build(Document):
@@ -165,3 +181,8 @@ def sha256(data: bytes | memoryview) -> str:
 def digest(*values: Any) -> str:
     """Return a 96-bit hash of JSON values, for use in names and comparisons."""
     return sha256(json.dumps(values, sort_keys=True).encode())[:24]
+
+
+def shard_mark(content: str, split: str) -> str:
+    """Identify a shard's data in a published split, whatever the shard is called."""
+    return digest(content, split)

@@ -8,7 +8,7 @@ from shardmill.storage.locations import Location
 from shardmill.storage.retries import with_retries
 from shardmill.store import filenames
 from shardmill.store.log import CommitLog
-from shardmill.store.records import DatasetState, Hold, Partition, now
+from shardmill.store.records import ROLLBACK, DatasetState, Hold, Partition, now
 from shardmill.store.versions import (
     Version,
     find_kept_version,
@@ -40,8 +40,8 @@ class RollbackResult:
 def rollback(dataset: Location) -> RollbackResult:
     """Make a new version with the content of an earlier one. No data is copied.
 
-    A partition that the rollback removes is held: publishing it again changes nothing until its
-    source or settings change.
+    Each shard that the rollback removes is held: later publishes leave it out, with a warning,
+    until its bytes or its settings change.
 
     Args:
         dataset: `DATASET@REF`, where REF is the number or tag of the version to go back to.
@@ -86,7 +86,7 @@ def rollback(dataset: Location) -> RollbackResult:
             update={
                 "version": number,
                 "created_at": now().replace(microsecond=0),
-                "change": f"rollback to version {target.number}",
+                "change": f"{ROLLBACK} {target.number}",
             }
         )
         return state.model_copy(update={"versions": [*state.versions, entry], "holds": holds})
@@ -106,8 +106,23 @@ def _holds(state: DatasetState, head: Version, target: Version) -> list[Hold]:
         removed = []
     return [
         *(hold for hold in state.holds if hold.data not in restored),
-        *(h.model_copy(update={"version": number}) for h in removed if h.data not in restored),
+        *(
+            h.model_copy(
+                update={"version": number, "shards": removed_shards(h.partition, head, target)}
+            )
+            for h in removed
+            if h.data not in restored
+        ),
     ]
+
+
+def removed_shards(partition: str, before: Version, after: Version) -> list[str]:
+    return sorted(shard_marks(before, partition) - shard_marks(after, partition))
+
+
+def shard_marks(version: Version, partition: str) -> set[str]:
+    own = (p for p in version.build.partitions if p.name == partition)
+    return {mark for p in own for mark in p.marks(version.build.split_map)}
 
 
 def as_holds(partitions: Iterable[Partition], split_map: dict[str, str]) -> list[Hold]:

@@ -8,11 +8,13 @@ Three rules make this safe beside running publishes, whatever any clock says:
 
 So a file that vacuum found in no version can never enter a later version. The grace period
 protects readers of expired versions, and the finished parts of runs that are slow or were killed.
+`sweeps.py` keeps the second rule on a disk that is too full for the record.
 """
 
+import errno
 import math
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import cache, partial
@@ -29,6 +31,7 @@ from shardmill.store import filenames
 from shardmill.store.durations import Duration, parse_duration
 from shardmill.store.log import CommitLog
 from shardmill.store.records import DatasetState, VersionEntry, now
+from shardmill.store.sweeps import sweeping
 from shardmill.store.versions import Version, open_for_writing, published
 
 _FOLDERS = (filenames.VERSIONS, filenames.SHARDS, filenames.REPORTS)
@@ -101,7 +104,12 @@ def vacuum(
     if dry_run:
         run.next_state(with_retries(log.head)[1])
     else:
-        log.amend(run.next_state)
+        try:
+            log.amend(run.next_state)
+        except StorageError as error:
+            if getattr(error.__cause__, "errno", None) not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            run.make_room(log)
         run.delete()
     return run.result(dry_run)
 
@@ -116,6 +124,8 @@ class _Sweep:
     due: list[VersionEntry] = field(default_factory=list)
     folders: dict[str, Usage] = field(default_factory=dict)
     abandoned: int = 0
+    released: set[str] = field(default_factory=set)  # The folders of the due versions.
+    vocabulary_of: VersionEntry | None = None
     files: dict[str, int] = field(default_factory=dict)
     uploads: list[Upload] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
@@ -138,6 +148,7 @@ class _Vacuum:
             with_retries(self._check_never_committed)
         state = state or DatasetState(versions=[])
         self._sweep = sweep = self._sort_versions(state)
+        sweep.vocabulary_of = with_retries(partial(self._vocabulary_to_keep, state, sweep))
         try:
             self._find_folders(sweep)
         except DatasetError:
@@ -151,8 +162,41 @@ class _Vacuum:
         if state.vacuum_fence:  # A fence must never repeat, because keys depend on it.
             fence = max(fence, state.vacuum_fence + datetime.resolution)
         return state.model_copy(
-            update={"versions": sweep.kept, "expired": sweep.waiting, "vacuum_fence": fence}
+            update={
+                "versions": sweep.kept,
+                "expired": sweep.waiting,
+                "vacuum_fence": fence,
+                "vocabulary_of": sweep.vocabulary_of,
+            }
         )
+
+    def make_room(self, log: CommitLog[DatasetState]) -> None:
+        """Delete what is in no version, and then write the record that there was no room for."""
+        with sweeping(self._storage) as may_delete:
+            number, state = log.head()
+            record, sweep = self.next_state(state), self._sweep
+            if may_delete:
+                self.delete(sparing=sweep.released)
+            try:
+                is_first = record is None or log.append(number + 1, record)
+            except StorageError as error:
+                raise StorageError(
+                    f"{self._storage.root} has no room for the vacuum's record. A failed run's "
+                    f"files go once the grace period is over: give {option('grace', '0')} if no "
+                    "publish is running, or free a little space by hand."
+                ) from error
+        if not is_first:
+            log.amend(self.next_state)
+
+    def _vocabulary_to_keep(self, state: DatasetState, sweep: _Sweep) -> VersionEntry | None:
+        """The ids that a rolled-back version gave out must reach the next publish."""
+        staying = {entry.version for entry in (*sweep.kept, *sweep.waiting)}
+        for entry in state.undone:
+            if self._storage.stat(
+                f"{filenames.version_folder(entry.build)}/{filenames.VOCABULARY}"
+            ):
+                return None if entry.version in staying else entry
+        return None
 
     def _check_never_committed(self) -> None:
         storage = self._storage
@@ -186,8 +230,10 @@ class _Vacuum:
             for folder in with_retries(partial(storage.subfolders, parent))
             if _OUR_FOLDER.fullmatch(folder)
         }
+        if sweep.vocabulary_of:
+            found.discard(filenames.version_folder(sweep.vocabulary_of.build))
         unused = sorted(found - self._used_by(sweep.kept) - self._used_by(sweep.waiting, lax=True))
-        released = self._used_by(sweep.due, lax=True)
+        sweep.released = released = self._used_by(sweep.due, lax=True)
         usages = ordered_map(self._usage, unused, storage.concurrency)
         for folder, usage in zip(unused, usages, strict=True):
             if not (usage.files or usage.written_at):
@@ -243,12 +289,16 @@ class _Vacuum:
             else:
                 yield folder
 
-    def delete(self) -> None:
+    def delete(self, sparing: Container[str] = ()) -> None:
         storage, sweep = self._storage, self._sweep
         steps = [
             *(partial(storage.abort_upload, upload) for upload in sweep.uploads),
             *(partial(storage.delete, key) for key in sweep.files),
-            *(partial(storage.delete_folder, folder) for folder in sweep.folders),
+            *(
+                partial(storage.delete_folder, folder)
+                for folder in sweep.folders
+                if folder not in sparing
+            ),
         ]
         for_each(with_retries, steps, min(storage.concurrency, 8))
 

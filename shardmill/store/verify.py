@@ -1,9 +1,12 @@
 """Comparing a version with what storage holds."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
+
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from shardmill._errors import DatasetError
 from shardmill._threads import ordered_map, usable_cores
@@ -11,6 +14,7 @@ from shardmill.storage.base import FileInfo, Storage
 from shardmill.store import filenames
 from shardmill.store.versions import Version
 
+_MOST_RELISTED = 100_000  # Shared files of other partitions: 100 requests. `verify` checks all.
 _MOST_LISTINGS = 16
 _WORTH_A_LISTING = 100  # Files in a folder.
 
@@ -19,6 +23,14 @@ _WORTH_A_LISTING = 100  # Files in a folder.
 class Fault:
     kind: Literal["missing", "altered", "extra"]
     url: str
+
+
+def worth_listing(manifest: pa.Table, partitions: Collection[str]) -> pa.Table:
+    """Return the files that a publish of `partitions` looks for in storage."""
+    is_own = pc.is_in(manifest["partition"], pa.array(partitions, pa.string()))
+    is_shared = pc.starts_with(manifest["path"], f"{filenames.SHARDS}/")
+    others = pc.sum(pc.and_not(is_shared, is_own)).as_py() or 0
+    return manifest.filter(is_own) if others > _MOST_RELISTED else manifest
 
 
 def stored_sizes(storage: Storage, build: str, paths: Sequence[str]) -> dict[str, int]:

@@ -1,16 +1,15 @@
 """The kinds of dataset, and the choice of the reader that takes a source."""
 
 import posixpath
-import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from itertools import islice
 from typing import Any, NamedTuple
 
 from shardmill._errors import DatasetError, SourceError, UsageError
 from shardmill._spelling import option
 from shardmill._words import count, some
-from shardmill.store import filenames
 from shardmill.store.versions import Version
 from shardmill.tasks.clicks.kind import Clicks
 from shardmill.tasks.images.kind import Images
@@ -18,11 +17,11 @@ from shardmill.tasks.model.kind import Kind
 from shardmill.tasks.model.reader import Claim, Evidence, Reader
 from shardmill.tasks.options import Options
 from shardmill.tasks.sources.listing import FileListing
+from shardmill.tasks.sources.unread import refuse_unread
 
 AnyKind = Kind[Options, Any, Any]  # Each kind has its own types of reader and of profile.
 
 _ALL: tuple[AnyKind, ...] = (Images(), Clicks())
-_LOG_RECORD = re.compile(rf"{filenames.LOG}/[0-9]{{8,}}\.json")
 KINDS = {kind.info.name: kind for kind in _ALL}
 
 
@@ -48,11 +47,6 @@ def kind_of(version: Version) -> AnyKind:
 def choose_reader(listing: FileListing, options: Options, kinds: Iterable[AnyKind]) -> Match:
     """Find the one reader with the strongest claim on the source. Its kind is the dataset's."""
     check_kind_name(options.kind)
-    if any(_LOG_RECORD.fullmatch(file.key) for file in listing.hidden):
-        raise SourceError(
-            f"{listing.location} is a dataset with versions. To publish one of them again, give "
-            "the folder that `shardmill path` prints, or one that `shardmill export` wrote."
-        )
     kinds = [kind for kind in kinds if options.kind in (None, kind.info.name)]
     matches, problems = [], []
     for kind in kinds:
@@ -74,6 +68,20 @@ def choose_reader(listing: FileListing, options: Options, kinds: Iterable[AnyKin
     return first
 
 
+def check_all_is_read(
+    listing: FileListing, match: Match, read: Iterable[str], options: Options
+) -> None:
+    """Refuse a source with files that look like data, beyond those in `read` and the claim."""
+    unread = match.reader.unread_data(listing, {*read, *match.claim.keys})
+    if unread and options.kind:  # Choosing a kind leaves out the other kinds' files.
+        for kind in (kind for kind in _ALL if kind.info.name != options.kind):
+            for reader in kind.readers:
+                with suppress(SourceError):
+                    theirs = {*reader.claim(listing, options).keys}
+                    unread = [key for key in unread if key not in theirs]
+    refuse_unread(listing, unread, match.reader.name)
+
+
 def _several_readers(listing: FileListing, matches: Sequence[Match]) -> SourceError:
     found = " and ".join(f"{match.reader.name} ({match.claim.keys[0]})" for match in matches)
     if len(names := dict.fromkeys(match.kind.info.name for match in matches)) > 1:
@@ -81,7 +89,7 @@ def _several_readers(listing: FileListing, matches: Sequence[Match]) -> SourceEr
         return SourceError(f"{listing.location} holds {found}. Choose with {choices}.")
     return SourceError(
         f"{listing.location} holds {found}, which may be the same rows twice. "
-        "Give a folder, or a quoted pattern such as 'day_*.gz', that holds only one."
+        f"Leave one out with {option('exclude')}, or give a quoted pattern such as 'day_*.gz'."
     )
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from shardmill._errors import SourceError
-from shardmill.formats.delimited import bad_row, read_delimited
+from shardmill.formats.delimited import bad_row, quoted_or_not, read_delimited
 from shardmill.loaders.datasets.base import Dataset
 from shardmill.loaders.order.permutation import Indices
 from shardmill.storage.locations import Location, open_file
@@ -35,7 +35,8 @@ class CLIPDataSource(Dataset):
     def __init__(self, csv_file: Location) -> None:
         storage, _ = open_file(csv_file)
         self.csv_file = storage.root
-        self._pairs = list(_read_pairs(storage.root, with_retries(lambda: storage.read(""))))
+        data = with_retries(lambda: storage.read(""))
+        self._pairs = quoted_or_not(lambda quoting: [*_read_pairs(storage.root, data, quoting)])
         self._folder = storage.root.rpartition("/")[0]
         if not self._pairs:
             raise SourceError(f"{storage.root} has a header but no rows. Check the file.")
@@ -64,13 +65,12 @@ class CLIPDataSource(Dataset):
         return digest(self._pairs)
 
 
-def _read_pairs(url: str, data: bytes) -> Iterator[tuple[str, str]]:
+def _read_pairs(url: str, data: bytes, quoting: bool) -> Iterator[tuple[str, str]]:
     def is_header(names: list[str]) -> bool:
         return all(names.count(column) == 1 for column in _COLUMNS)
 
-    names, rows = read_delimited(
-        io.BytesIO(data), url, is_header, "one image_path and one txt column"
-    )
+    stream, wanted = io.BufferedReader(io.BytesIO(data)), "one image_path and one txt column"
+    names, rows = read_delimited(stream, url, is_header, wanted, quoting=quoting)
     path_at, text_at = map(names.index, _COLUMNS)
     for line, row in rows:
         if len(row) <= max(path_at, text_at):

@@ -95,12 +95,14 @@ def decode_with_opencv(data: bytes, shrunk_by: int = 1) -> Pixels:
 
 
 def decode_with_pillow(data: bytes) -> Pixels:
-    from PIL import Image, ImageOps
+    from PIL import Image
+
+    from shardmill.formats import exif, png
 
     with Stage("decode"):
         try:
             # Apply the EXIF rotation, as OpenCV does.
-            image = ImageOps.exif_transpose(Image.open(io.BytesIO(data)))
+            image = exif.upright(Image.open(io.BytesIO(png.without_large_metadata(data))))
             if image.mode.startswith("I;16"):  # `convert` would clip it to white.
                 image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
             return np.array((image.convert("RGBA") if image.mode == "P" else image).convert("RGB"))

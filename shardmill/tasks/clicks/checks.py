@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from shardmill._spelling import option
 from shardmill._words import count
+from shardmill.store.versions import Version
 from shardmill.tasks.clicks.rules import ClickSummary, Rules
 from shardmill.tasks.model.checks import Check, Table, agreement, at_most, between, equal, place
 from shardmill.tasks.model.metadata import totals
@@ -103,17 +104,24 @@ def labelled_or_not(places: Iterable[tuple[str, bool, str]]) -> Check:
     )
 
 
-def ids_keep_their_meaning(plan: Plan, rules: Rules) -> list[Check]:
+def ids_keep_their_meaning(plan: Plan, rules: Rules, lost: Version | None) -> list[Check]:
     if plan.head is None or (before := plan.head.metadata["rules"])["ids"] == "source":
         return []
     was = f"ids {before['ids']} and modulo {before['modulo']}"
     now = f"ids {rules.ids} and modulo {rules.modulo}"
     number = plan.head.number
+    problem = f"Version {number} has {was}, and this one {now}, so the numbering starts anew."
+    if lost and was == now:
+        was = f"the ids of version {lost.number}"
+        problem = (
+            f"The vocabulary of the rolled-back version {lost.number} is damaged or numbers its "
+            "keys in another way, so its ids may be given to other keys."
+        )
     check = Check(
         "ids_keep_their_meaning",
         Table.of("numberings", [{"was": was, "now": now}]),
         equal("was", "now"),
-        lambda _: f"Version {number} has {was}, and this one {now}, so the numbering starts anew.",
+        lambda _: problem,
         "Embeddings trained on that version do not fit. Roll back if that is not meant.",
         warning=True,
     )

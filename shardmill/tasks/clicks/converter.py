@@ -2,12 +2,15 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import accumulate
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
+from shardmill._errors import DatasetError
 from shardmill.store import filenames
 from shardmill.store.records import digest
 from shardmill.store.schema import Schema
+from shardmill.store.versions import Version
 from shardmill.tasks.clicks.layouts.tfrecord import TFRecords
 from shardmill.tasks.clicks.rules import Rules
 from shardmill.tasks.clicks.source import ClickProfile
@@ -20,6 +23,11 @@ if TYPE_CHECKING:  # These load Numba, which a publish with nothing to do should
     from shardmill.tasks.clicks.vocabulary import Vocabulary
 
 _ALWAYS_LISTED = 100
+
+
+class Inherited(NamedTuple):
+    vocabulary: "Vocabulary | None"
+    lost: Version | None = None  # A rolled-back version whose ids cannot be kept.
 
 
 @dataclass(frozen=True)
@@ -40,7 +48,7 @@ class ClickConverter:
             scans = [item.scan_keys for item in plan.incoming.values()]
             shape = rules.modulo or 0, len(rules.hotness_per_table)
             stored[filenames.VOCABULARY] = extend(
-                self._inherited, scans, plan.dataset, plan.folder, *shape
+                self.inherited.vocabulary, scans, plan.dataset, plan.folder, *shape
             )
         load_kernels(self.schema)
         return Prepared([part for part, _ in self.parts(stored)], stored, {})
@@ -83,19 +91,30 @@ class ClickConverter:
         shape = self.rules.modulo or 0, len(self.rules.hotness_per_table)
         return Vocabulary(self.plan.dataset, folder, stored[filenames.VOCABULARY], *shape)
 
-    @property
-    def _inherited(self) -> "Vocabulary | None":
-        """The parent version's vocabulary, unless its keys were taken modulo another number."""
-        head = self.plan.head
-        if head is None or head.metadata["rules"].get("modulo") != self.rules.modulo:
+    @cached_property
+    def inherited(self) -> Inherited:
+        """Find the newest vocabulary of this modulo, which a rollback may have gone back over."""
+        own = self._vocabulary_of(self.plan.head) if self.plan.head else None
+        for version in self.plan.undone if self.rules.ids == "vocabulary" else ():
+            try:
+                if newer := self._vocabulary_of(version):
+                    return (
+                        Inherited(newer) if newer.extends(own or newer) else Inherited(own, version)
+                    )
+            except DatasetError:  # The rollback may have been the remedy for that.
+                return Inherited(own, version)
+        return Inherited(own)
+
+    def _vocabulary_of(self, version: Version) -> "Vocabulary | None":
+        if version.metadata["rules"].get("modulo") != self.rules.modulo:
             return None
-        return self.vocabulary(head.folder, head.build.sha256)
+        return self.vocabulary(version.folder, version.build.sha256)
 
     def _variants(self) -> dict[str, str]:
         """A partition's ids follow from the parent's vocabulary and the partitions up to it."""
         if self.rules.ids != "vocabulary":
             return {}
-        plan, parent = self.plan, self._inherited
+        plan, parent = self.plan, self.inherited.vocabulary
         first = parent.sha256 if parent else ""
         contents = (item.partition.content for item in plan.incoming.values())
         _, *chained = accumulate(contents, digest, initial=first)

@@ -11,7 +11,7 @@ from shardmill._spelling import option
 from shardmill._words import ranges, some
 from shardmill.tasks.clicks.options import ClickOptions
 from shardmill.tasks.sources.listing import FileListing
-from shardmill.tasks.sources.splits import split_named_in
+from shardmill.tasks.sources.split_names import split_named_in
 
 Day = int | date
 

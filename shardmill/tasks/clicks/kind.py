@@ -151,7 +151,9 @@ class _Inspector:
     def plan_checks(self) -> list[Check]:
         return [
             *checks.partition_checks(self.plan, self.summaries),
-            *checks.ids_keep_their_meaning(self.plan, self.converter.rules),
+            *checks.ids_keep_their_meaning(
+                self.plan, self.converter.rules, self.converter.inherited.lost
+            ),
         ]
 
     def source_counts(self, partition: Partition) -> dict[str, Any]:

@@ -112,6 +112,8 @@ class ClickOptions(CommonOptions):
             raise UsageError(
                 f"Day {first} is in {option('train')} and in {option('test')}. Put it in only one."
             )
+        if self.train is not None or self.test is not None:
+            self.refuse_for("days that are picked", "as_split", "split_column", "split_from")
         if self.check_with_tensorflow and find_spec("tensorflow") is None:
             raise UsageError(
                 f"{option('check_with_tensorflow')} needs TensorFlow: pip install tensorflow"

@@ -1,20 +1,19 @@
 """A click source: its shards, their splits or days, and the rows that each has."""
 
-import posixpath
-import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass
 from functools import cache
 from itertools import accumulate
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
-from shardmill._errors import SourceError
 from shardmill._threads import ordered_map
 from shardmill.storage.base import Storage
 from shardmill.store.schema import Schema
 from shardmill.tasks.clicks import checks
 from shardmill.tasks.clicks.chunks import Piece
-from shardmill.tasks.clicks.days import day_of, is_named_like_data, missing_days, splits_by_day
+from shardmill.tasks.clicks.days import day_of, missing_days, splits_by_day
 from shardmill.tasks.clicks.options import ClickOptions
 from shardmill.tasks.clicks.readers.base import ClickReader, ClickShard
 from shardmill.tasks.clicks.rules import ClickSummary
@@ -22,8 +21,9 @@ from shardmill.tasks.clicks.scan import KeyScan, result_key
 from shardmill.tasks.model.checks import note_on
 from shardmill.tasks.model.kind import ScanResults, SourceProfile
 from shardmill.tasks.model.reader import ShardFiles, splits_of, with_splits
-from shardmill.tasks.model.series_checks import series_checks
-from shardmill.tasks.sources.listing import FileListing, passed_over
+from shardmill.tasks.model.source_checks import card_checks, series_checks
+from shardmill.tasks.sources.listing import FileListing
+from shardmill.tasks.sources.unread import passed_over, refuse_twins
 
 
 class OpenShard(NamedTuple):
@@ -49,15 +49,25 @@ class ClickSource:
         self._reader, self._listing, self._options = reader, listing, options
         self.settings = options.settings(ClickOptions)
         is_picked = options.train is not None or options.test is not None
-        names = [group.name for group in groups]
-        splits = splits_by_day(listing, names, options) if is_picked else splits_of(listing, groups)
+        if is_picked:
+            splits = splits_by_day(listing, [group.name for group in groups], options)
+        else:
+            splits, on_splits = splits_of(listing, groups, options)
+            notes = [*on_splits, *notes]
         self.shards = with_splits(listing, groups, splits)
-        _refuse_twins(listing, splits)
-        _refuse_strays(reader, listing, groups)
-        unused = passed_over(listing, (file for shard in self.shards for file in shard.every_file))
+        self._keys = [shard.group.key for shard in self.shards]
+        self._has_all_rows = not is_picked
+        refuse_twins(listing, self._keys)
+        unused = passed_over(listing, (f.key for shard in self.shards for f in shard.every_file))
         unused = [key for key in unused if not (is_picked and day_of(key) is not None)]
         self._notes = [*notes, *note_on(unused, "Passed over {}.")]
         self._open = {shard.name: cache(shard.group.open) for shard in self.shards}
+
+    def only(self, names: Collection[str]) -> Self:
+        narrowed = copy(self)
+        narrowed.shards = [shard for shard in self.shards if shard.name in names]
+        narrowed._has_all_rows = False
+        return narrowed
 
     def scans(self, shard: str, content: str, dataset: Storage) -> list[KeyScan]:
         opened, options = self._open[shard](), self._options
@@ -88,7 +98,10 @@ class ClickSource:
         shards = [item.shard for item in found.values()]
         labelled = {name: item.shard.is_labelled for name, item in found.items()}
         unlabelled = [name for name in found if not labelled[name]]
-        is_chosen = self._options.train is not None or listing.is_selection
+        is_chosen = self._options.train is not None or listing.is_narrowed
+        rows = Counter[str]()
+        for name, item in found.items():
+            rows[splits[name]] += sum(piece.rows for piece in item.pieces)
         return ClickProfile(
             bounds={n: [0, *accumulate(p.rows for p in item.pieces)] for n, item in found.items()},
             summary=ClickSummary(
@@ -96,9 +109,10 @@ class ClickSource:
             ),
             checks=[
                 *self._reader.checks(shards),
-                *series_checks(listing, found),
+                *series_checks(listing, self._keys),
+                *(card_checks(listing, self._keys, rows) if self._has_all_rows else ()),
                 checks.labelled_or_not((splits[n], labelled[n], listing.url(n)) for n in found),
-                checks.no_missing_days(listing, "" if is_chosen else missing_days(found)),
+                checks.no_missing_days(listing, "" if is_chosen else missing_days(self._keys)),
             ],
             notes=[
                 *note_on(
@@ -111,28 +125,3 @@ class ClickSource:
             schema=shards[0].schema,
             shards=found,
         )
-
-
-def _refuse_strays(
-    reader: ClickReader, listing: FileListing, groups: Sequence[ShardFiles[ClickShard]]
-) -> None:
-    if reader.allows_other_data:
-        return
-    for key in passed_over(listing, (file for group in groups for file in group.files)):
-        if is_named_like_data(posixpath.basename(key)):
-            raise SourceError(
-                f"{listing.url(key)} is named like data, but is damaged or is not one of the "
-                f"{reader.name} beside it. Copy it again, unpack, rename or remove it, or give a "
-                "quoted pattern that leaves it out."
-            )
-
-
-def _refuse_twins(listing: FileListing, names: Iterable[str]) -> None:
-    seen: dict[str, str] = {}
-    for name in names:
-        stem = re.sub(r"(\.(txt|tsv|csv))?(\.gz)?$", "", name)
-        if (twin := seen.setdefault(stem, name)) != name:
-            raise SourceError(
-                f"{listing.url(twin)} and {name} are probably the same rows. Remove one, or give a "
-                "quoted pattern such as 'day_*.gz'."
-            )

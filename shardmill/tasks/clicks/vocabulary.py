@@ -1,6 +1,7 @@
 """The id of each key: a version's vocabulary.parquet.
 
-A version keeps its parent's ids. Each partition then adds its new keys, in ascending order.
+A version keeps the ids of earlier ones, even rolled-back ones. Each partition then adds its new
+keys, in ascending order.
 """
 
 import hashlib
@@ -65,6 +66,12 @@ class Vocabulary:
                 )
             table = self._tables[self.sha256]
         return table.ids(keys)
+
+    def extends(self, other: "Vocabulary") -> bool:
+        """Tell whether every id of `other` has the same key here."""
+        files = self.open(), other.open()
+        columns = ([_joined(_stored_keys(f, at)) for f in files] for at in range(self.columns))
+        return all(np.array_equal(own[: len(theirs)], theirs) for own, theirs in columns)
 
     def open(self) -> pq.ParquetFile:
         try:

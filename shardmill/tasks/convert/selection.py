@@ -9,6 +9,7 @@ from itertools import filterfalse, islice
 from shardmill._errors import SourceError, UsageError
 from shardmill._spelling import option
 from shardmill._words import some
+from shardmill.tasks.images.options import ImageOptions
 from shardmill.tasks.images.readers.base import ImageShard
 from shardmill.tasks.model.reader import ShardFiles, SourceShard, splits_of, with_splits
 from shardmill.tasks.sources.listing import FileListing
@@ -21,8 +22,9 @@ def select(
     start: int,
     end: int | None,
     val_file: str | None,
+    options: ImageOptions,
 ) -> tuple[list[SourceShard[ImageShard]], list[str]]:
-    """Return the shards with their splits in the tree, and a warning if some are never taken."""
+    """Return the shards with their splits in the tree, and the warnings on that choice."""
     if start < 0 or (end is not None and end < start):
         raise UsageError(
             f"The shard range {start} to {end} is empty. "
@@ -35,7 +37,8 @@ def select(
         )
     named = _find(listing, groups, val_file) if val_file else None
     others = [group for group in groups if group is not named]
-    shards = with_splits(listing, others, splits_of(listing, others))
+    splits, notes = splits_of(listing, others, options, options.label_column)
+    shards = with_splits(listing, others, splits)
     train = [shard for shard in shards if shard.split == "train"]
     if named:
         test = [SourceShard("test", named)]
@@ -54,7 +57,7 @@ def select(
     chosen = [*_in_range(listing, train, start, end), *(replace(s, split="test") for s in test)]
     if not chosen:
         raise SourceError(f"{listing.url()} has no train or validation shards. Check the location.")
-    return chosen, [warning] if unused else []
+    return chosen, notes + [warning] * bool(unused)
 
 
 def stable_name(name: str) -> str:
@@ -116,7 +119,7 @@ def _own_numbers(shards: list[SourceShard[ImageShard]]) -> list[int]:
 def _require_series(
     listing: FileListing, shards: list[SourceShard[ImageShard]], start: int, end: int | None
 ) -> None:
-    if listing.is_selection:
+    if listing.is_narrowed:
         return
     for places in by_series(shard.name for shard in shards).values():
         whole = series_numbers(places)

@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import replace
+from functools import partial
 
 from shardmill._errors import QualityError
 from shardmill._words import some
@@ -13,7 +14,7 @@ from shardmill.tasks.images.classes import Classes
 from shardmill.tasks.images.kind import Images
 from shardmill.tasks.images.names import empty_classes
 from shardmill.tasks.images.source import ImageProfile, ImageSource
-from shardmill.tasks.kinds import choose_reader
+from shardmill.tasks.kinds import check_all_is_read, choose_reader
 from shardmill.tasks.model.plan import Output
 from shardmill.tasks.model.progress import Progress
 from shardmill.tasks.options import Options
@@ -23,7 +24,7 @@ from shardmill.tasks.pipeline.injection import injected
 from shardmill.tasks.pipeline.planning import Parent, make_plan
 from shardmill.tasks.pipeline.profiling import profile_sources
 from shardmill.tasks.pipeline.results import ConvertResult
-from shardmill.tasks.pipeline.snapshot import SourceSnapshot, fingerprint
+from shardmill.tasks.pipeline.snapshot import SourceSnapshot, fingerprint, split_files
 from shardmill.tasks.quality import gate
 from shardmill.tasks.sources.listing import list_source
 
@@ -41,13 +42,15 @@ def convert(
     started, sizes = time.monotonic(), injected().sizes
     target = PlainTree(open_storage(output_dir))
     progress.stage("Planning")
-    listing = list_source(open_storage(parquet_dir), target.storage)
+    listing = list_source(open_storage(parquet_dir), target.storage, options.exclude)
     match = choose_reader(listing, options, [_IMAGES])
-    groups = match.reader.shards(listing, match.claim.keys, options, sizes)
-    shards, warnings = select(listing, groups, *shard_range, val_file)
+    find = partial(match.reader.shards, listing, match.claim.keys, sizes=sizes)
+    shards, warnings = select(listing, find(options), *shard_range, val_file, options)
     notes = match.reader.notes(listing, match.claim.keys)
-    source = ImageSource(listing, shards, options, notes, is_whole=False)
+    source = ImageSource(listing, shards, options, notes, find, is_whole=False)
+    check_all_is_read(listing, match, (f.key for s in source.shards for f in s.every_file), options)
     snapshot = SourceSnapshot(options, listing, match, source, fingerprint(listing, source), None)
+    files = split_files([snapshot], {})
     with target.turn():
         missing, left_out = target.missing(snapshot, test_was_named=val_file is not None)
         warnings, rejected, report = warnings + left_out, 0, None
@@ -66,6 +69,7 @@ def convert(
         reused=len(shards) - len(missing),
         rejected=rejected,
         report=report,
+        split_files=files,
         warnings=tuple(warnings + _empty_class_warnings(ledger)),
         seconds=round(time.monotonic() - started, 3),
     )

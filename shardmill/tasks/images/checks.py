@@ -12,8 +12,9 @@ from shardmill._spelling import option
 from shardmill._words import count, some
 from shardmill.formats.images import NEARLY_FLAT
 from shardmill.tasks.images.classes import Classes, longest, names_in
-from shardmill.tasks.images.labels import MAX_CLASSES, UNLABELLED
+from shardmill.tasks.images.labels import UNLABELLED
 from shardmill.tasks.images.names import empty_classes
+from shardmill.tasks.images.options import MAX_CLASSES
 from shardmill.tasks.images.shards import ShardProfile
 from shardmill.tasks.model.checks import Check, Row, Table, between, equal, place
 from shardmill.tasks.model.metadata import totals
@@ -22,6 +23,7 @@ from shardmill.tasks.sources.listing import FileListing
 
 CHECKS = {
     "labels_in_range": "Every source label is a class, or -1 for none",
+    "labels_are_dense": "Numbered labels do not leave most classes empty",
     "class_names_agree": "All shards and partitions have the same classes",
     "labels_are_of_one_sort": "Captions, text labels and numbered labels are not mixed",
     "images_decode": "Broken images are within the limit",
@@ -34,6 +36,8 @@ WARNINGS = {
     "no_empty_class": "Every class has an image in every labelled split",
     "splits_are_labelled_or_not": "No split mixes labelled and unlabelled images",
     "depth_survives": "No 16-bit image became flat at 8 bits",
+    "drawings_survive": "No picture loses its drawing with its transparency",
+    "class_names_are_distinct": "No two classes differ only in case, spacing or Unicode form",
     "one_resize": "All partitions were resized alike",
     "classes_keep_their_numbers": "Each label names the same class as before",
 }
@@ -41,9 +45,11 @@ WARNINGS = {
 _CAPTIONS, _TEXTS, _NUMBERS = "captions", "labels that are text", "numbers without class names"
 
 
-def label_checks(source: FileListing, shards: Mapping[str, ShardProfile]) -> list[Check]:
+def label_checks(
+    source: FileListing, shards: Mapping[str, ShardProfile], num_classes: int | None
+) -> list[Check]:
     names = longest(shard.columns.class_names for shard in shards.values())
-    highest = (len(names) or MAX_CLASSES) - 1
+    highest = (len(names) or num_classes or MAX_CLASSES) - 1
     extremes = [
         {"shard": name, "row": row, "label": int(shard.labels[row])}
         for name, shard in shards.items()
@@ -178,6 +184,7 @@ def output_checks(plan: Plan, classes: Classes, output: Output) -> list[Check]:
         ),
         *_class_warnings(output),
         _depth_survives(output),
+        _drawings_survive(output),
         *_classes_keep_their_numbers(plan, output),
     ]
 
@@ -278,5 +285,27 @@ def _depth_survives(output: Output) -> Check:
             "uses little of its 16-bit range and is nearly flat at 8 bits."
         ),
         "Stretch its values in the source if the detail matters.",
+        warning=True,
+    )
+
+
+def _drawings_survive(output: Output) -> Check:
+    lost = output.manifest.select(["partition", "shard", "row"]).filter(
+        output.manifest["loses_drawing"]
+    )
+
+    def explain(_: Row) -> str:
+        [first] = lost.slice(0, 1).to_pylist()
+        return (
+            f"Trainers drop transparency, and with it the drawing of {count(len(lost), 'image')}, "
+            f"such as {place(first['partition'], first['shard'])}, row {first['row']}."
+        )
+
+    return Check(
+        "drawings_survive",
+        Table.of("transparency", [{"images": len(lost)}]),
+        between("images", 0, 0),
+        explain,
+        f"Put them on a colour that shows them, such as {option('background', 'white')}.",
         warning=True,
     )

@@ -13,7 +13,8 @@ from shardmill._errors import SourceError
 from shardmill._spelling import option
 from shardmill.store.records import Partition, Record
 from shardmill.store.versions import Version
-from shardmill.tasks.images.labels import MAX_CLASSES, UNLABELLED
+from shardmill.tasks.images.labels import UNLABELLED
+from shardmill.tasks.images.options import MAX_CLASSES
 from shardmill.tasks.model.plan import Plan
 
 _CLASS_SCHEMA = pa.schema(
@@ -53,13 +54,16 @@ class Classes:
     split_map: Mapping[str, str]
     is_captioned: bool
     named: Sequence[str]  # If any label is text, every class in the order of its number.
+    asked: Mapping[str, int]  # Each partition's `num_classes` option, or 0.
 
     @classmethod
     def of(cls, plan: Plan, inherited: Sequence[str]) -> "Classes":
         """Text labels keep the numbers that they have in `inherited`, and new ones follow."""
         summaries = {p.name: ImageSummary.model_validate(p.facts) for p in plan.partitions}
         is_captioned = summaries[plan.reference.name].captioned
-        return cls(summaries, plan.split_map, is_captioned, _number(summaries.values(), inherited))
+        named = _number(summaries.values(), inherited)
+        asked = {p.name: p.settings.get("num_classes", 0) for p in plan.partitions}
+        return cls(summaries, plan.split_map, is_captioned, named, asked)
 
     @cached_property
     def numbers(self) -> dict[str, int]:
@@ -79,10 +83,9 @@ class Classes:
 
     def names(self, partitions: Iterable[Partition]) -> list[str]:
         """Return every class's name. A class that has none is named by its number."""
-        summaries = [self.summaries[partition.name] for partition in partitions]
-        names = self._known_names(summaries)
-        highest = max(summary.highest_label for summary in summaries)
-        return names + [str(label) for label in range(len(names), highest + 1)]
+        own = [partition.name for partition in partitions]
+        names = self._known_names(map(self.summaries.__getitem__, own))
+        return names + [str(label) for label in range(len(names), self._numbered(own))]
 
     @property
     def known_names(self) -> list[str]:
@@ -91,8 +94,10 @@ class Classes:
     @property
     def count(self) -> int:
         """Unlike `names`, this is safe before the gate has refused a label of a trillion."""
-        highest = max(summary.highest_label for summary in self.summaries.values())
-        return max(len(self.known_names), highest + 1)
+        return max(len(self.known_names), self._numbered(self.summaries))
+
+    def _numbered(self, partitions: Iterable[str]) -> int:
+        return max(max(self.summaries[p].highest_label + 1, self.asked[p]) for p in partitions)
 
     def _known_names(self, summaries: Iterable[ImageSummary]) -> list[str]:
         return list(self.named) or longest(summary.class_names for summary in summaries)

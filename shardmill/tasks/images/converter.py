@@ -68,6 +68,7 @@ class ImageConverter:
                     target,
                     decode=options.validate == "decode",
                     resize=options.resize,
+                    background=options.background,
                     decoders=-(-cores // source_parts),
                     dropped={item.row: item for item in span.among(dropped.get(span.place, ()))},
                 )

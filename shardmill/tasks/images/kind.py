@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -12,6 +13,7 @@ from shardmill.store.schema import Column, Role, Schema
 from shardmill.store.versions import Version
 from shardmill.tasks.images import checks, drift, duplicates, leaks, sections
 from shardmill.tasks.images.captions import caption_files
+from shardmill.tasks.images.class_checks import class_checks
 from shardmill.tasks.images.classes import Classes, class_table, names_in, nested
 from shardmill.tasks.images.converter import ImageConverter
 from shardmill.tasks.images.layouts.base import MANIFEST, ImageLayout
@@ -44,7 +46,7 @@ class Images:
         options=ImageOptions,
         layouts=list(_LAYOUTS.values()),
         manifest=MANIFEST,
-        statistics=["likeness"],
+        statistics=["likeness", "loses_drawing"],
         metadata_keys=["num_classes", "class_counts", "class_names", "captioned"],
         expects_from_source=True,
         tables=["classes", "duplicates"],
@@ -62,9 +64,11 @@ class Images:
         options: ImageOptions,
         sizes: PartSizes,
     ) -> ImageSource:
-        groups = reader.shards(listing, keys, options, sizes)
-        shards = with_splits(listing, groups, splits_of(listing, groups))
-        return ImageSource(listing, shards, options, reader.notes(listing, keys))
+        find = partial(reader.shards, listing, keys, sizes=sizes)
+        groups = find(options)
+        splits, notes = splits_of(listing, groups, options, options.label_column)
+        notes += reader.notes(listing, keys)
+        return ImageSource(listing, with_splits(listing, groups, splits), options, notes, find)
 
     def is_outdated(self, head: Version, options: ImageOptions) -> bool:
         return options.drop_leaked and leaks.has_leaks_to_drop(head)
@@ -120,7 +124,9 @@ class _Describer:
     def tables(self, manifest: pa.Table, metadata: Mapping[str, Any]) -> dict[str, pa.Table]:
         return {
             "classes": class_table(metadata),
-            "duplicates": duplicates.find_duplicates(manifest),
+            "duplicates": duplicates.find_duplicates(
+                manifest, self.plan.dataset, exact_only=leaks.is_exact_only(self.plan)
+            ),
         }
 
     def extras(self, manifest: pa.Table, metadata: Mapping[str, Any]) -> Extras:
@@ -140,7 +146,10 @@ class _Inspector:
         return {"drop_leaked": self.options.drop_leaked}
 
     def plan_checks(self) -> list[Check]:
-        return checks.partition_checks(self.plan, self.classes)
+        return [
+            *checks.partition_checks(self.plan, self.classes),
+            *class_checks(self.plan, self.classes),
+        ]
 
     def source_counts(self, partition: Partition) -> dict[str, Any]:
         counts = self.classes.source_counts([partition])

@@ -1,7 +1,9 @@
 """Read a column of labels, whichever type its writer gave it."""
 
 import math
-from collections.abc import Mapping
+import re
+from collections.abc import Collection, Mapping
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -11,12 +13,40 @@ from numpy.typing import NDArray
 
 from shardmill._errors import SourceError
 from shardmill._spelling import option
+from shardmill.tasks.images.options import MAX_CLASSES
 from shardmill.tasks.sources.parquet import is_text, plain_type
 
 UNLABELLED = -1
-MAX_CLASSES = 1_000_000
 
 Labels = NDArray[np.int64]
+
+_NUMBER = r"^-?(0|[1-9][0-9]*)(\.[0-9]*([eE][-+]?[0-9]+)?|[eE][-+][0-9]+)?$"  # Not 007 or 1e5.
+_NEGATIVE = re.compile(r"-[0-9]+(\.0*)?")
+_NO_LABEL = ["", "-1", "-1.0", "nan", "\\n"]  # The last is Hive's \N.
+_NO_NUMBER = [*_NO_LABEL, "na", "n/a", "null", "none"]
+
+
+def labels_from_text(cells: pa.ChunkedArray, as_text: bool) -> pa.ChunkedArray:
+    """Type labels that a format without types holds: as numbers if all can be, unless `as_text`."""
+
+    def without(words: list[str]) -> pa.ChunkedArray:
+        return pc.if_else(pc.is_in(pc.utf8_lower(cells), pa.array(words)), None, cells)
+
+    numbers = without(_NO_NUMBER)
+    if as_text or pc.all(pc.match_substring_regex(numbers, _NUMBER)).as_py() is False:
+        return without(_NO_LABEL)
+    return numbers.cast(pa.float64())
+
+
+def without_negatives(
+    labels: Labels, names: list[str] | None, classes: Collection[str]
+) -> tuple[Labels, list[str] | None]:
+    """Read a held-out split's -100 and the like as no label, unless it is one of `classes`."""
+    if names is None:
+        return np.maximum(labels, UNLABELLED), None
+    is_kept = np.array([name in classes or not _NEGATIVE.fullmatch(name) for name in names], bool)
+    places = np.where(is_kept, np.cumsum(is_kept) - 1, UNLABELLED)
+    return np.append(places, UNLABELLED)[labels], [*compress(names, is_kept)]
 
 
 def read_labels(
@@ -54,4 +84,4 @@ def label_of(cell: Any, classes: Mapping[str, int]) -> int:
     """Read one cell, without `read_labels`, so that the gate compares two independent readings."""
     if isinstance(cell, str):
         return classes.get(cell, UNLABELLED)
-    return UNLABELLED if cell is None or math.isnan(cell) else int(cell)
+    return UNLABELLED if cell is None or math.isnan(cell) else max(int(cell), UNLABELLED)

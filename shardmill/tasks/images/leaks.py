@@ -7,17 +7,25 @@ The rows are therefore chosen first, from a pass that decodes the new images and
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
+from tempfile import TemporaryDirectory
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill._spelling import option
+from shardmill._threads import for_each, usable_cores
 from shardmill._words import count
 from shardmill.storage.base import FileInfo, Storage
+from shardmill.storage.local import LocalStorage
+from shardmill.storage.retries import with_retries
 from shardmill.store import filenames
 from shardmill.store.manifest import DROPPED
 from shardmill.store.versions import Version
-from shardmill.tasks.images.duplicates import LEAK, Copies
+from shardmill.tasks.images.copies import Candidates, Pairs, confirmed
+from shardmill.tasks.images.copy_sorts import LATER
+from shardmill.tasks.images.duplicates import LEAK
 from shardmill.tasks.images.layouts.base import MANIFEST
 from shardmill.tasks.images.part import ImageConversion
 from shardmill.tasks.model.checks import Check, Table, between, place
@@ -29,7 +37,7 @@ WARNINGS = {
     "no_dropped_rows": "No train row was dropped as leaked",
 }
 
-_HASHED = pa.schema(map(MANIFEST.field, ("row", "label", "sha256", "likeness")))
+_HASHED = pa.schema(map(MANIFEST.field, ("row", "label", "sha256", "likeness", "path")))
 
 
 @dataclass(frozen=True)
@@ -51,6 +59,10 @@ class _Hashing:
     def run(self) -> pa.Table:
         samples = self.conversion.samples(lambda _: None)
         return pa.Table.from_pylist([sample.entry for sample in samples], _HASHED)
+
+
+def is_exact_only(plan: Plan) -> bool:
+    return plan.reference.settings.get("copies") == "exact"
 
 
 def has_leaks_to_drop(head: Version) -> bool:
@@ -76,20 +88,47 @@ def to_drop(
     if "train" not in plan.splits or len(plan.splits) == 1:
         return dict(dropped)
     files = _every_file(plan, conversions, earlier, run)
-    rows, others, exact = Copies(files).leaked_from()
+    found = Candidates(files, exact_only=is_exact_only(plan)).pairs(LATER)
+    found = found.where(pc.equal(files["split"], "train").to_numpy()[found.rows])
+    rows, others, exact = _confirmed(plan, conversions, files, found)
     origins = files.select(["split", "partition", "shard", "row", "label"])
     pairs = zip(
         origins.take(rows).to_pylist(), origins.take(others).to_pylist(), exact, strict=True
     )
     for own, other, is_exact in pairs:
-        if own["split"] == "train":
-            same = "is the same file as" if is_exact else "looks the same as"
-            twin = f"row {other['row']} of {place(other['partition'], other['shard'])}"
-            reason = f"it {same} {twin}, in {other['split']}"
-            dropped[own["partition"], own["shard"]].append(
-                Rejection(own["row"], own["label"], DROPPED, reason)
-            )
+        same = "is the same file as" if is_exact else "looks the same as"
+        twin = f"row {other['row']} of {place(other['partition'], other['shard'])}"
+        reason = f"it {same} {twin}, in {other['split']}"
+        dropped[own["partition"], own["shard"]].append(
+            Rejection(own["row"], own["label"], DROPPED, reason)
+        )
     return {where: sorted(found) for where, found in dropped.items()}
+
+
+def _confirmed(
+    plan: Plan, conversions: Mapping[Span, ImageConversion], files: pa.Table, found: Pairs
+) -> Pairs:
+    """Compare the candidates' pixels. Those of the source are read again, and wait on disk."""
+    alike, spans = found.where(~found.exact), [s for placed in plan.shards for s in placed.spans()]
+    wanted: dict[Span, dict[int, int]] = defaultdict(dict)
+    for file in np.union1d(alike.rows, alike.others).tolist():
+        if (span := spans[files["span"][file].as_py()]) in conversions:
+            wanted[span][files["row"][file].as_py()] = file
+
+    with TemporaryDirectory(prefix="shardmill-") as folder:
+        scratch = LocalStorage(folder)
+
+        def fetch(span: Span) -> None:
+            for sample in conversions[span].samples_of(wanted[span]):
+                scratch.write(str(wanted[span][sample.entry["row"]]), sample.data)
+
+        def read(file: int) -> bytes:
+            if scratch.stat(str(file)):
+                return scratch.read(str(file))
+            return plan.dataset.read(files["path"][file].as_py() or "")
+
+        for_each(lambda span: with_retries(partial(fetch, span)), wanted, usable_cores())
+        return confirmed([found], read, plan.dataset.concurrency)[0]
 
 
 def _every_file(
@@ -107,8 +146,9 @@ def _every_file(
     tasks = [_Hashing(conversions[span], plan.dataset) for span in unknown]
     known |= zip(unknown, run(tasks, "Looking for leaks"), strict=True)
     tables = []
-    for span in spans:
+    for number, span in enumerate(spans):
         table = known[span].cast(_HASHED)
+        table = table.append_column("span", pa.repeat(number, len(table)))
         for name in ("split", "partition", "shard"):
             table = table.append_column(name, pa.repeat(getattr(span, name), len(table)))
         tables.append(table)

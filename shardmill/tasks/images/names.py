@@ -10,7 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from shardmill.tasks.images.labels import MAX_CLASSES, UNLABELLED
+from shardmill.tasks.images.labels import UNLABELLED
+from shardmill.tasks.images.options import MAX_CLASSES
 
 
 def class_folder(label: int, num_classes: int) -> str:

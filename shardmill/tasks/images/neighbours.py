@@ -12,20 +12,23 @@ from numpy.typing import NDArray
 
 from shardmill._threads import ordered_map, usable_cores
 from shardmill.formats.jit import count_ones, kernel
-from shardmill.formats.perceptual_hash import are_alike, sign_bits
+from shardmill.formats.perceptual_hash import NEAR, sign_bits, squared_distance
+from shardmill.tasks.images.copy_sorts import CONFLICT, EARLIER, LATER, REPEAT
 
 Ints = NDArray[np.int64]
 
+_SPLIT, _FIRST_ROW, _LOWEST, _HIGHEST = range(4)
+_NONE = np.iinfo(np.int64).max
 _WINDOW = 16
 _MOST_BITS_APART = 12
 _MOST_SORTS_AT_ONCE = 4
 _WORTH_THREADS = 50_000
 
 
-def least_among_alike(hashes: NDArray[np.int8], groups: Ints, values: Ints) -> Ints:
-    """For each hash, the least of each column of `values` over itself and those like it.
+def nearest_alike(hashes: NDArray[np.int8], traits: Ints) -> Ints:
+    """For each hash and each sort of copy, return the nearest alike hash, or else itself.
 
-    Column 0 looks only within the hash's own group.
+    `traits` has, for each hash, its images' split, first row, lowest label and highest label.
     """
     bits, count = sign_bits(hashes), len(hashes)
     words, places = bits.view(np.int64)[:, 0], np.arange(count)
@@ -37,23 +40,30 @@ def least_among_alike(hashes: NDArray[np.int8], groups: Ints, values: Ints) -> I
         order = np.sort(keys.view(np.int64)[:, 0] & ~low | places) & low
         return order, words[order]
 
-    least = values.copy()
+    nearest = np.full((count, CONFLICT + 1), _NONE)
     threads = min(usable_cores(), _MOST_SORTS_AT_ONCE) if count > _WORTH_THREADS else 1
     for order, in_order in ordered_map(sorted_by, combinations(range(8), 3), threads):
-        _compare_windows(order, in_order, hashes, groups, values, least)
-    return least
+        _compare_windows(order, in_order, hashes, traits, nearest)
+    return np.where(nearest == _NONE, places[:, None], nearest % count)
 
 
 @kernel
 def _compare_windows(
-    order: Ints, words: Ints, hashes: NDArray[np.int8], groups: Ints, values: Ints, least: Ints
+    order: Ints, words: Ints, hashes: NDArray[np.int8], traits: Ints, nearest: Ints
 ) -> None:
     for at in range(len(order)):
         for later in range(at + 1, min(at + 1 + _WINDOW, len(order))):
             if count_ones(words[at] ^ words[later]) > _MOST_BITS_APART:
                 continue
             a, b = order[at], order[later]
-            if are_alike(hashes, a, b):
-                for column in range(0 if groups[a] == groups[b] else 1, values.shape[1]):
-                    least[a, column] = min(least[a, column], values[b, column])
-                    least[b, column] = min(least[b, column], values[a, column])
+            if (distance := squared_distance(hashes, a, b)) > NEAR**2:
+                continue
+            for _ in range(2):
+                key, gap = distance * len(nearest) + b, traits[b, _SPLIT] - traits[a, _SPLIT]
+                if gap or traits[b, _FIRST_ROW] < traits[a, _FIRST_ROW]:
+                    sort = EARLIER if gap < 0 else LATER if gap else REPEAT
+                    nearest[a, sort] = min(nearest[a, sort], key)
+                own, lowest, highest = traits[a, _LOWEST], traits[b, _LOWEST], traits[b, _HIGHEST]
+                if highest >= 0 and not own == lowest == highest:
+                    nearest[a, CONFLICT] = min(nearest[a, CONFLICT], key)
+                a, b = b, a

@@ -1,11 +1,23 @@
 """The options for datasets of images."""
 
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 from shardmill._errors import UsageError
 from shardmill._spelling import option
 from shardmill.tasks.model.declarations import declare, options_class
 from shardmill.tasks.model.options import CommonOptions
+
+MAX_CLASSES = 1_000_000
+
+
+def _check_colour(colour: str) -> str | None:
+    from PIL import ImageColor
+
+    try:
+        ImageColor.getrgb(colour)
+    except ValueError:
+        return "Give a name such as white, or #RRGGBB."
+    return None
 
 
 @options_class
@@ -38,6 +50,26 @@ class ImageOptions(CommonOptions):
     )
     unlabelled: bool = declare(default=False, help="Take the images without labels or captions.")
 
+    num_classes: int | None = declare(
+        default=None,
+        help="How many classes the numbered labels have, where few of them have an image.",
+        metavar="N",
+        minimum=1,
+        check=lambda n: None if n <= MAX_CLASSES else f"Give at most {MAX_CLASSES:,}.",
+    )
+    background: str | None = declare(
+        default=None,
+        help="Put transparent images on this colour, such as white or #808080. "
+        "By default, trainers see whatever colour is stored under the transparency.",
+        metavar="COLOUR",
+        check=_check_colour,
+    )
+    copies: Literal["alike", "exact"] = declare(
+        default="alike",
+        help="What counts as a copy: the same picture, even resized or encoded again, "
+        "or only the same bytes.",
+    )
+
     def __post_init__(self) -> None:
         super().__post_init__()
         if sum(map(bool, (self.label_column, self.text_column, self.unlabelled))) > 1:
@@ -45,8 +77,8 @@ class ImageOptions(CommonOptions):
                 f"Give only one of {option('label_column')}, {option('text_column')} "
                 f"and {option('unlabelled')}."
             )
-        if self.drop_leaked and self.validate == "header":
+        if self.drop_leaked and self.validate == "header" and self.copies == "alike":
             raise UsageError(
                 f"{option('drop_leaked')} must decode the images to find resized copies. "
-                f"Leave out {option('validate', 'header')}."
+                f"Leave out {option('validate', 'header')}, or give {option('copies', 'exact')}."
             )

@@ -1,12 +1,14 @@
 """Convert one part of an image shard: validate each image, and hand it to the layout."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from shardmill._errors import SourceError
+from shardmill._spelling import option
 from shardmill._threads import ordered_map
 from shardmill.formats.delimited import MAX_CELL_CHARACTERS
 from shardmill.formats.images import BadImageError, check_size, prepare
@@ -107,6 +109,7 @@ class ImageConversion:
     target: ImageTarget
     decode: bool
     resize: int | None
+    background: str | None
     decoders: int  # Threads; more than one when there are too few parts to fill the cores.
     dropped: Mapping[int, Rejection]  # By row.
 
@@ -131,6 +134,10 @@ class ImageConversion:
                 else:
                     yield result
 
+    def samples_of(self, rows: Container[int]) -> Iterator[Sample]:
+        wanted = (row for batch in self.reading.batches() for row in batch if row.row in rows)
+        return (result for result in map(self._validate, wanted) if isinstance(result, Sample))
+
     def cost(self) -> Cost:
         span, links = self.reading.span, self.reading.links.values()
         requests, size = self.reading.range.reads()
@@ -144,14 +151,25 @@ class ImageConversion:
         reading, label = self.reading, label_of(row.label, self.reading.classes)
         try:
             caption = reading.caption(row)
-            image = prepare(reading.image(row), decode=self.decode, resize=self.resize)
+            image = prepare(
+                reading.image(row),
+                decode=self.decode,
+                resize=self.resize,
+                background=self.background,
+            )
+        except MemoryError as error:
+            storage, _ = self.source_file
+            raise SourceError(
+                f"Memory ran out on row {row.row} of {storage.url(reading.span.shard)}. Give fewer "
+                f"{option('workers')}, or shrink that image in the source."
+            ) from error
         except (BadImageError, _RowError) as error:
             check, reason = error.args if isinstance(error, _RowError) else (IMAGES_DECODE, error)
             which = f"{row.path}: " if row.path in reading.links and not row.image else ""
             if row.list_row not in (None, row.row):
-                which = (
-                    f"counting images; it is item {row.list_item} of row {row.list_row}: {which}"
-                )
+                item = "" if row.list_item is None else f"item {row.list_item} of "
+                counted = "images" if item else "its split"
+                which = f"counting {counted}; it is {item}row {row.list_row}: {which}"
             return Rejection(row.row, label, check, f"{which}{reason}")
         entry = {
             "row": row.row,
@@ -166,5 +184,6 @@ class ImageConversion:
             "list_row": row.list_row,
             "list_item": row.list_item,
             "likeness": image.perceptual_hash,
+            "loses_drawing": image.loses_drawing or None,
         }
         return Sample(entry, image.data, image.extension)

@@ -4,27 +4,29 @@ from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
 from shardmill._errors import SourceError
+from shardmill._spelling import option
 from shardmill._threads import ordered_map
 from shardmill._words import some
 from shardmill.formats.delimited import column_name
 from shardmill.storage.base import Storage
 from shardmill.tasks.images.checks import label_checks
 from shardmill.tasks.images.classes import ImageSummary, longest, nested
-from shardmill.tasks.images.labels import UNLABELLED, read_labels
+from shardmill.tasks.images.labels import UNLABELLED, read_labels, without_negatives
 from shardmill.tasks.images.links import resolve
 from shardmill.tasks.images.options import ImageOptions
 from shardmill.tasks.images.readers.base import ImageShard
 from shardmill.tasks.images.shards import OpenShard, ShardProfile
+from shardmill.tasks.model.checks import Check, note_on
 from shardmill.tasks.model.kind import Scan, ScanResults, SourceProfile
-from shardmill.tasks.model.reader import SourceShard
-from shardmill.tasks.model.series_checks import series_checks
+from shardmill.tasks.model.reader import ShardFiles, SourceShard
+from shardmill.tasks.model.source_checks import card_checks, series_checks
 from shardmill.tasks.sources.listing import FileListing
-from shardmill.tasks.sources.splits import split_named_in
+from shardmill.tasks.sources.unread import split_if_any
 
 T = TypeVar("T")
 
@@ -42,21 +44,25 @@ class ImageSource:
         listing: FileListing,
         shards: Sequence[SourceShard[ImageShard]],
         options: ImageOptions,
-        notes: Sequence[str] = (),
+        notes: Sequence[str],
+        reopen: Callable[[ImageOptions], Sequence[ShardFiles[ImageShard]]],
         *,
         is_whole: bool = True,
     ) -> None:
-        """`is_whole` is False if the caller picked some shards of a series on purpose."""
-        self._listing, self._notes, self._is_whole = listing, notes, is_whole
+        """`reopen` finds the shards again, with other options. `is_whole` is False if the caller
+        picked some shards on purpose."""
+        self._listing, self._options, self._notes, self._reopen = listing, options, notes, reopen
+        self._keys = [shard.group.key for shard in shards if is_whole]
+        self._has_all_rows = is_whole
         self._opened: dict[str, OpenShard] = {}
         self.settings = options.settings(ImageOptions)
         # The images that a shard names are part of its content, so they are found before hashing.
         self.shards = self._map(self._with_links, shards) if self._may_link(shards) else shards
 
-    def only(self, names: Collection[str]) -> "ImageSource":
-        """Return the same source with just these shards."""
+    def only(self, names: Collection[str]) -> Self:
         narrowed = copy(self)
         narrowed.shards = [shard for shard in self.shards if shard.name in names]
+        narrowed._has_all_rows = False
         return narrowed
 
     def scans(self, shard: str, content: str, dataset: Storage) -> Sequence[Scan]:
@@ -66,25 +72,55 @@ class ImageSource:
         listing, shards = self._listing, self.shards
         profiles = self._map(lambda shard: self._profile(shard.name, self._open(shard)), shards)
         found = {shard.name: item for shard, item in zip(shards, profiles, strict=True)}
-        if any(item.label_names for item in found.values()):
-            for name, item in found.items():
-                if (
-                    item.label_names is None
-                    and (text := item.open.shard.with_text_labels()) is not item.open.shard
-                ):
-                    found[name] = self._profile(name, item.open._replace(shard=text))
+        captioned = self._with_captions(found)
+        found = captioned or _without_ignored(shards, self._with_text_labels(found))
         _check_one_column(listing, found)
+        readings = {name: "text labels" for name, item in found.items() if item.label_names}
+        if readings or any(item.columns.class_names for item in found.values()):
+            self._options.refuse_for("classes that have names", "num_classes")
         return ImageProfile(
             bounds={name: item.open.shard.bounds() for name, item in found.items()},
             summary=_summary(shards, found),
-            notes=[*_notes(shards, found), *self._notes],
+            notes=[*_notes(shards, found, self._options), *self._notes],
             checks=[
-                *series_checks(listing, found if self._is_whole else ()),
-                *label_checks(listing, found),
+                *series_checks(listing, self._keys),
+                *self._card_checks(found),
+                *label_checks(listing, found, self._options.num_classes),
             ],
-            readings={name: "text labels" for name, item in found.items() if item.label_names},
+            readings=dict.fromkeys(captioned, "captions") | readings,
             shards=found,
         )
+
+    def _with_captions(self, found: Mapping[str, ShardProfile]) -> dict[str, ShardProfile]:
+        """If no row has a label and there are captions, read the shards again for those."""
+        spare = {item.columns.spare_text or item.columns.text for item in found.values()}
+        labelled = [item for item in found.values() if item.columns.label]
+        if len(spare) > 1 or None in spare or not labelled:
+            return {}
+        if any(item.labels.max(initial=UNLABELLED) != UNLABELLED for item in labelled):
+            return {}
+        groups = self._reopen(replace(self._options, text_column=spare.pop()))
+        return {
+            g.name: self._profile(g.name, found[g.name].open._replace(shard=g.open()))
+            for g in groups
+            if g.name in found
+        }
+
+    def _with_text_labels(self, found: Mapping[str, ShardProfile]) -> dict[str, ShardProfile]:
+        """If some shard's labels are text, so are those of every shard that has no types."""
+        retyped = dict(found)
+        for name, item in found.items() if any(i.label_names for i in found.values()) else ():
+            shard = item.open.shard
+            if item.label_names is None and (text := shard.with_text_labels()) is not shard:
+                retyped[name] = self._profile(name, item.open._replace(shard=text))
+        return retyped
+
+    def _card_checks(self, found: Mapping[str, ShardProfile]) -> list[Check]:
+        rows = Counter[str]()
+        # A file that a column divides counts once, in no split.
+        for shard in {s.group.key if s.group.split else s.name: s for s in self.shards}.values():
+            rows["" if shard.group.split else shard.split] += found[shard.name].open.shard.file_rows
+        return card_checks(self._listing, self._keys, rows) if self._has_all_rows else []
 
     def _map(
         self,
@@ -97,7 +133,7 @@ class ImageSource:
         """With no file to link to, a publish that has nothing to do need not open its shards."""
         if any(shard.group.linked for shard in shards):
             return False  # The reader knew them.
-        listing, names = self._listing, {shard.name for shard in shards}
+        listing, names = self._listing, {shard.group.key for shard in shards}
         others = (
             key for key in (*listing.files, *(f.key for f in listing.hidden)) if key not in names
         )
@@ -112,7 +148,7 @@ class ImageSource:
             opened = shard.group.open()
             paths, links = opened.paths(), {file.key: file for file in shard.group.linked}
             if paths is not None and not links:
-                links = resolve(self._listing, shard.name, paths.drop_null().to_pylist())
+                links = resolve(self._listing, shard.group.key, paths.drop_null().to_pylist())
             source_file = self._listing.storage, shard.every_file[0]
             self._opened[shard.name] = OpenShard(opened, source_file, paths, links)
         return self._opened[shard.name]
@@ -120,6 +156,18 @@ class ImageSource:
     def _profile(self, name: str, opened: OpenShard) -> ShardProfile:
         column, cells = opened.shard.columns.label, opened.shard.labels()
         return ShardProfile(opened, *read_labels(self._listing.url(name), column, cells))
+
+
+def _without_ignored(
+    shards: Sequence[SourceShard[ImageShard]], found: dict[str, ShardProfile]
+) -> dict[str, ShardProfile]:
+    train = {shard.name for shard in shards if shard.split == "train"}
+    classes = {label for name in train for label in found[name].label_names or ()}
+    return found | {
+        name: ShardProfile(item.open, *without_negatives(item.labels, item.label_names, classes))
+        for name, item in found.items()
+        if name not in train
+    }
 
 
 def _summary(
@@ -145,7 +193,9 @@ def _summary(
 
 
 def _notes(
-    shards: Sequence[SourceShard[ImageShard]], found: Mapping[str, ShardProfile]
+    shards: Sequence[SourceShard[ImageShard]],
+    found: Mapping[str, ShardProfile],
+    options: ImageOptions,
 ) -> list[str]:
     """Remark on the columns. Raise if a shard lacks labels and that is not plainly meant."""
     columns = {shard.name: found[shard.name].columns for shard in shards}
@@ -157,15 +207,22 @@ def _notes(
         is_only_images = len(bare) == len(shards) and not columns[shard.name].has_candidates
         if not (is_held_out or is_only_images):
             raise SourceError(columns[shard.name].why_no_label)
-    notes = []
-    if bare:
-        names = some([shard.name for shard in bare])
-        notes.append(f"There is no label column in {names}, so those rows are unlabelled.")
+    told = "There is no label column in {}, so those rows are unlabelled."
+    if any("=" in shard.group.parent for shard in bare):
+        told += f" If a key=value folder holds the label, give its key as {option('label_column')}."
+    notes = note_on([shard.name for shard in bare], told)
+    train = [found[shard.name] for shard in shards if shard.split == "train"]
+    if "train" in labelled and all((item.labels == UNLABELLED).all() for item in train):
+        notes.append(
+            f"No row of train has a label. Choose another {option('label_column')}, "
+            f"or give {option('unlabelled', True)} if that is meant."
+        )
     notes += dict.fromkeys(note for item in columns.values() for note in item.notes)
-    if unsplit := [n for n, c in columns.items() if c.has_split_column and not split_named_in(n)]:
+    unsplit = [n for n, c in columns.items() if c.has_split_column and not split_if_any(n)]
+    if unsplit and not (options.as_split or options.split_column):
         notes.append(
             f"The split column of {some(unsplit)} is not read, so all its rows are in one split. "
-            "To keep splits apart, write a file for each, named for it."
+            f"To keep splits apart, name it with {option('split_column')}."
         )
     labels = {name for item in found.values() for name in item.label_names or ()}
     words = sorted(name for name in labels if not name.isdecimal())

@@ -7,9 +7,9 @@ Each stage hands the pipeline the next:
 A `Draft` holds the `Converter`, `Describer` and `Inspector` of one version.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, Self, TypeVar
 
 import pyarrow as pa
 from pydantic import JsonValue
@@ -67,6 +67,9 @@ class Source(Protocol[ProfileT_co]):
     @property
     def settings(self) -> dict[str, JsonValue]:
         """The options that change the converted files."""
+
+    def only(self, names: Collection[str]) -> Self:
+        """Return the same source with just these shards."""
 
     def scans(self, shard: str, content: str, dataset: Storage) -> Sequence[Scan]: ...
 

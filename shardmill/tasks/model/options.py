@@ -47,10 +47,10 @@ def _check_limit(value: object) -> str | None:
 def _check_split_names(renamed: Mapping[str, str]) -> str | None:
     if not renamed:
         return None
-    from shardmill.tasks.sources.splits import SPLIT_NAME
+    from shardmill.tasks.sources.split_names import SPLIT_NAME
 
     is_plain = all(map(SPLIT_NAME.fullmatch, (*renamed, *renamed.values())))
-    return None if is_plain else "Give the old and new names in letters, digits, _ and -."
+    return None if is_plain else "Name each split in letters, digits, _ and -."
 
 
 def _absolute(location: str | os.PathLike[str]) -> str:
@@ -97,6 +97,31 @@ class CommonOptions(Declared):
         setting=False,
         convert=dict,
         check=_check_split_names,
+    )
+    split_column: str | None = declare(
+        default=None,
+        help="The column, or the key of the key=value folders, that gives each row's split.",
+        metavar="NAME",
+        setting=False,
+    )
+    as_split: str | None = declare(
+        default=None,
+        help="Put the whole source in this split, such as test. Other partitions keep theirs.",
+        metavar="NAME",
+        setting=False,
+        check=lambda name: _check_split_names({name: name}),
+    )
+    split_from: Literal["folder", "file"] | None = declare(
+        default=None,
+        help="Which gives the split, where a folder and a file inside it name different ones.",
+        setting=False,
+    )
+    exclude: Sequence[str] = declare(
+        default=(),
+        help="Files or folders of the source to leave out, as patterns such as '*.zip'.",
+        metavar="PATTERN",
+        setting=False,
+        convert=_names,
     )
     max_rejected: int | str = declare(
         default=0,
@@ -167,6 +192,8 @@ class CommonOptions(Declared):
             raise UsageError(
                 f"{name} is in {option('fail_on')} and in {option('silence')}. Put it in only one."
             )
+        if self.split_column and self.as_split:
+            raise UsageError(f"Give {option('split_column')} or {option('as_split')}, not both.")
         if self.dask is not None:
             _check_cluster_address(self.dask)
 

@@ -91,6 +91,7 @@ class Plan:
     options: CommonOptions
     dataset: Storage
     head: Version | None  # The newest version, which this one follows.
+    undone: Sequence[Version]  # If that is a rollback, those that it went back over, newest first.
     build: str  # Names the version's folder.
     layout: Layout
     salt: str  # Part of every new shared folder's name, so that an expired one is never reused.

@@ -2,17 +2,27 @@
 
 import posixpath
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import partial
 from typing import Generic, NamedTuple, TypeVar
 
+from shardmill._errors import SourceError
+from shardmill._spelling import option
+from shardmill._threads import ordered_map
 from shardmill.storage.base import FileInfo
 from shardmill.tasks.model.options import CommonOptions
 from shardmill.tasks.model.parts import PartSizes
 from shardmill.tasks.sources.listing import FileListing
-from shardmill.tasks.sources.splits import assign_splits, refuse_variants
+from shardmill.tasks.sources.split_names import standard_name
+from shardmill.tasks.sources.splits import (
+    Assignment,
+    assign_splits,
+    refuse_variants,
+    split_by_folder,
+)
+from shardmill.tasks.sources.unread import like_data, passed_over
 
 OptionsT_contra = TypeVar("OptionsT_contra", bound=CommonOptions, contravariant=True)
 OpenT_co = TypeVar("OpenT_co", covariant=True)
@@ -41,6 +51,16 @@ class ShardFiles(Generic[OpenT_co]):
     linked: Sequence[FileInfo] = ()  # Files of one sample each, too many for build.json.
     folder: str | None = None  # If set, this folder names the shard's split, and `name` does not.
     context: str = ""  # Anything beyond its files that its rows depend on.
+    split: str | None = None  # Set if it is the rows that a file's column puts in this split.
+
+    @property
+    def parent(self) -> str:
+        return posixpath.dirname(self.name) if self.folder is None else self.folder
+
+    @property
+    def key(self) -> str:
+        """The file or folder that it is read from."""
+        return self.files[0].key if self.split else self.folder or self.name
 
 
 class Reader(ABC, Generic[OptionsT_contra, OpenT_co]):
@@ -67,6 +87,10 @@ class Reader(ABC, Generic[OptionsT_contra, OpenT_co]):
         """Name what the user may have expected to be read, and is not."""
         return []
 
+    def unread_data(self, listing: FileListing, read: Collection[str]) -> list[str]:
+        """Return the other files that look like data. The run fails unless they are excluded."""
+        return like_data(passed_over(listing, read), read)
+
 
 def one_shard_per_file(
     listing: FileListing, keys: Iterable[str], open_file: Callable[[FileInfo], OpenT_co]
@@ -76,12 +100,63 @@ def one_shard_per_file(
     return [ShardFiles(file.key, partial(open_file, file), [file]) for file in files]
 
 
-def splits_of(listing: FileListing, shards: Sequence[ShardFiles[object]]) -> dict[str, str]:
-    """Map each shard's name to the split that its path names."""
+def splits_of(
+    listing: FileListing,
+    shards: Sequence[ShardFiles[object]],
+    options: CommonOptions,
+    label_column: str | None = None,
+) -> Assignment:
+    """Map each shard's name to the split that the options, or else its path, give it."""
+    if options.as_split:
+        return Assignment({shard.name: standard_name(options.as_split) for shard in shards}, [])
+    if column := options.split_column:
+        return Assignment({s.name: s.split or _by_folder(listing, s, column) for s in shards}, [])
     paths = {shard.name: shard.name if shard.folder is None else shard.folder for shard in shards}
-    are_folders = any(shard.folder is not None for shard in shards)
-    splits = assign_splits(listing, dict.fromkeys(paths.values()), are_folders=are_folders)
-    return {name: splits[path] for name, path in paths.items()}
+    splits, notes = assign_splits(
+        listing,
+        dict.fromkeys(paths.values()),
+        are_folders=any(shard.folder is not None for shard in shards),
+        split_from=options.split_from,
+        label_column=label_column,
+    )
+    return Assignment({name: splits[path] for name, path in paths.items()}, notes)
+
+
+def _by_folder(listing: FileListing, shard: ShardFiles[object], column: str) -> str:
+    if split := split_by_folder(listing, shard.parent, column):
+        return split
+    raise SourceError(
+        f"{listing.url(shard.name)} is in no {column}=VALUE folder, and the split cannot be read "
+        f"from a column of this format. Move it into one, or leave out {option('split_column')}."
+    )
+
+
+def one_shard_per_split(
+    listing: FileListing,
+    shards: Sequence[ShardFiles[OpenT_co]],
+    column: str | None,
+    divide: Callable[[OpenT_co, str], Mapping[str, OpenT_co]],
+) -> list[ShardFiles[OpenT_co]]:
+    """Cut each file into a shard for each split in `column`, unless its folder names its split."""
+
+    def pieces(shard: ShardFiles[OpenT_co]) -> list[ShardFiles[OpenT_co]]:
+        if column is None or split_by_folder(listing, shard.parent, column):
+            return [shard]
+        return [
+            replace(
+                shard,
+                name=f"{shard.name}[{split}]",
+                open=partial(lambda opened: opened, opened),
+                split=split,
+                context=f"{shard.context} {column}={split}",
+            )
+            for split, opened in divide(shard.open(), column).items()
+        ]
+
+    threads = listing.storage.concurrency if column else 1
+    if found := [piece for own in ordered_map(pieces, shards, threads) for piece in own]:
+        return found
+    raise SourceError(f"{listing.location} has no rows. Check the location.")
 
 
 @dataclass(frozen=True)
@@ -105,6 +180,5 @@ def with_splits(
 ) -> list[SourceShard[OpenT_co]]:
     """Keep the shards that `splits` names, and refuse folders that look like two datasets."""
     chosen = [shard for shard in shards if shard.name in splits]
-    folders = (posixpath.dirname(s.name) if s.folder is None else s.folder for s in chosen)
-    refuse_variants(listing, zip(folders, (splits[s.name] for s in chosen), strict=True))
+    refuse_variants(listing, ((shard.parent, splits[shard.name]) for shard in chosen))
     return [SourceShard(splits[shard.name], shard) for shard in chosen]

@@ -36,7 +36,8 @@ def backfill(
     missing: dict[date, NotArrivedError] = {}
 
     def gather(destination: Storage) -> list[tuple[FileListing, Options]]:
-        found = dict(zip(days, arrival.sources(storages, destination, progress.note), strict=True))
+        listed = arrival.sources(storages, destination, options.exclude, progress.note)
+        found = dict(zip(days, listed, strict=True))
         arrived = {day: item for day, item in found.items() if isinstance(item, FileListing)}
         missing.clear()
         missing.update(

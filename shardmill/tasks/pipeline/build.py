@@ -55,7 +55,9 @@ def lay_out(draft: Draft, run: RunTasks) -> Work:
             ready[span] = earlier
         else:
             rebuild = plan.options.rebuild and from_source
-            jobs.append(Job(part, plan.dataset, earlier, by_reference, rebuild, turn))
+            jobs.append(
+                Job(part, plan.dataset, plan.kind.manifest, earlier, by_reference, rebuild, turn)
+            )
     # The source's parts go first: they are worth keeping if a kept partition turns out damaged.
     jobs.sort(key=lambda job: not plan.is_from_source(job.part.span))
     return Work(prepared, ready, jobs)

@@ -1,5 +1,7 @@
 """The last stage: write a checked build's documents, and make it the next version."""
 
+from collections.abc import Sequence
+
 import pyarrow.compute as pc
 
 from shardmill._errors import DatasetError
@@ -7,11 +9,12 @@ from shardmill.store import filenames
 from shardmill.store.log import CommitLog
 from shardmill.store.manifest import encode_table
 from shardmill.store.records import DatasetState, VersionEntry, encode_json, now, sha256
-from shardmill.store.rollback import as_holds
+from shardmill.store.sweeps import no_sweep_since
 from shardmill.store.versions import Version
 from shardmill.tasks.model.gate_results import Report
 from shardmill.tasks.model.kind import Draft
 from shardmill.tasks.model.plan import Output
+from shardmill.tasks.pipeline.holds import Held, holds_after
 from shardmill.tasks.pipeline.planning import Parent
 from shardmill.tasks.report.render import render
 
@@ -23,6 +26,7 @@ def commit(
     output: Output,
     report: Report,
     change: str,
+    held: Sequence[Held],
 ) -> Version | None:
     """Return the new version, or None if another run committed after `parent`."""
     plan, state = draft.plan, parent.state
@@ -37,16 +41,12 @@ def commit(
         bytes=pc.sum(output.manifest["size"]).as_py(),
         change=change,
     )
-    # A rollback holds a partition back only until that partition is published anew.
-    before = (
-        as_holds(parent.head.build.partitions, parent.head.build.split_map) if parent.head else []
-    )
-    after = as_holds([item.partition for item in plan.incoming.values()], plan.split_map)
-    anew = {item.partition for item in after if item not in before}
-    holds = [hold for hold in state.holds if hold.partition not in anew]
     plan.dataset.sync()
-    record = state.model_copy(update={"versions": [*state.versions, entry], "holds": holds})
-    return Version(plan.dataset, entry) if log.append(parent.number + 1, record) else None
+    holds = holds_after(parent, plan, held)
+    update = {"versions": [*state.versions, entry], "holds": holds, "vocabulary_of": None}
+    with no_sweep_since(plan.dataset, parent.last_sweep) as is_safe:
+        is_first = is_safe and log.append(parent.number + 1, state.model_copy(update=update))
+    return Version(plan.dataset, entry) if is_first else None
 
 
 def _write_documents(draft: Draft, output: Output, report: Report) -> str:

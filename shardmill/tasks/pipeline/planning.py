@@ -9,12 +9,13 @@ from shardmill._spelling import option
 from shardmill.storage.base import Storage
 from shardmill.storage.names import natural_order
 from shardmill.store.log import CommitLog
-from shardmill.store.records import DatasetState, Hold, Partition, digest
+from shardmill.store.records import DatasetState, Partition, digest
 from shardmill.store.versions import Version
 from shardmill.tasks.model.libraries import libraries
 from shardmill.tasks.model.plan import Incoming, KindInfo, Plan
 from shardmill.tasks.options import Options
 from shardmill.tasks.pipeline.snapshot import SourceSnapshot
+from shardmill.tasks.sources.split_names import standard_name
 from shardmill.tasks.sources.splits import map_splits
 
 
@@ -35,7 +36,11 @@ def check_fits(snapshot: SourceSnapshot, head: Version) -> None:
 
 
 def split_map_for(found: Iterable[str], options: Options, head: Version | None) -> dict[str, str]:
-    return map_splits({*found}, head.build.split_map if head else {}, options.split)
+    stored = head.build.split_map if head else {}
+    if options.as_split:  # Otherwise a lone validation split would become test.
+        name = standard_name(options.as_split)
+        stored = {name: name} | stored
+    return map_splits({*found}, stored, options.split)
 
 
 @dataclass(frozen=True)
@@ -45,6 +50,7 @@ class Parent:
     number: int = 0
     state: DatasetState = field(default_factory=lambda: DatasetState(versions=[]))
     head: Version | None = None
+    last_sweep: int | None = None  # Known once the run is about to write.
 
     @classmethod
     def read(cls, log: CommitLog[DatasetState], dataset: Storage) -> "Parent":
@@ -69,14 +75,6 @@ class Parent:
         if snapshot.options.layout not in (None, build.layout):
             return None
         return next((p for p in build.partitions if (p.name, p.content) == wanted), None)
-
-    def hold(self, snapshot: SourceSnapshot, split_map: dict[str, str]) -> Hold | None:
-        """Return the hold of a rollback that removed this very data."""
-        splits = {shard.split: split_map[shard.split] for shard in snapshot.shards}
-        wanted = None if snapshot.options.rebuild else (snapshot.name, snapshot.content, splits)
-        return next(
-            (h for h in self.state.holds if (h.partition, h.content, h.splits) == wanted), None
-        )
 
 
 def make_plan(
@@ -116,6 +114,7 @@ def make_plan(
         options=options,
         dataset=dataset,
         head=head,
+        undone=[Version(dataset, entry) for entry in parent.state.undone],
         build=build,
         layout=layout,
         salt=salt,

@@ -1,12 +1,12 @@
 """What a finished run reports."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from boltons.dictutils import FrozenDict
 
 
-class _Rows(FrozenDict):  # type: ignore[misc]
+class _Frozen(FrozenDict):  # type: ignore[misc]
     """A dict, unlike MappingProxyType, so that json and pickle take it. It prints as one too."""
 
     __repr__ = dict.__repr__
@@ -22,9 +22,13 @@ class _Result:
     warnings: tuple[str, ...]
     seconds: float
     report: str | None  # Where the gate's HTML report is; None if no gate has run.
+    # By split, the source's files or folders that its rows came from.
+    split_files: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "rows", _Rows(self.rows))
+        object.__setattr__(self, "rows", _Frozen(self.rows))
+        files = {split: tuple(names) for split, names in self.split_files.items()}
+        object.__setattr__(self, "split_files", _Frozen(files))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -15,7 +15,7 @@ from shardmill._spelling import option
 from shardmill._threads import for_each
 from shardmill.storage.base import FileInfo, MissingFileError, Storage
 from shardmill.store import filenames
-from shardmill.store.manifest import decode_table, encode_table
+from shardmill.store.manifest import decode_table, encode_table, with_schema
 from shardmill.store.records import FORMAT_VERSION, digest
 from shardmill.tasks.model.libraries import libraries
 from shardmill.tasks.model.parts import Part, PartRows, Rejection
@@ -38,6 +38,7 @@ class Job:
 
     part: Part
     dataset: Storage
+    schema: pa.Schema  # Of its rows in the manifest.
     earlier: PartRows | None  # The same rows in the newest version.
     by_reference: bool  # Whether the new version may refer to `earlier`'s files.
     rebuild: bool
@@ -131,4 +132,4 @@ def read_receipt(job: Job) -> PartRows | None:
         rejected = [Rejection(*item) for item in json.loads(table.schema.metadata[b"rejected"])]
     except (MissingFileError, pa.ArrowException, OSError, ValueError, TypeError, KeyError):
         return None  # A damaged receipt only costs a conversion.
-    return PartRows(table.replace_schema_metadata(), rejected)
+    return PartRows(with_schema(table, job.schema), rejected)

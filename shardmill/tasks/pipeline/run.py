@@ -11,14 +11,14 @@ from functools import cached_property
 from typing import Any
 
 from shardmill._errors import ShardmillError, StorageError, UsageError
-from shardmill._spelling import option
 from shardmill._threads import for_each, ordered_map
 from shardmill._words import some
 from shardmill.storage.base import Storage
 from shardmill.storage.locations import Location, open_storage
 from shardmill.store import filenames
 from shardmill.store.log import CommitLog, races
-from shardmill.store.records import DatasetState, Hold
+from shardmill.store.records import DatasetState
+from shardmill.store.sweeps import last_sweep
 from shardmill.store.versions import Version, open_for_writing, published
 from shardmill.tasks.kinds import AnyKind, kind_of
 from shardmill.tasks.model.gate_results import Report
@@ -31,7 +31,9 @@ from shardmill.tasks.pipeline.build import Work, assemble, lay_out, run_parts
 from shardmill.tasks.pipeline.commit import commit
 from shardmill.tasks.pipeline.estimate import estimate
 from shardmill.tasks.pipeline.executors import Executor, PlanningTasks
+from shardmill.tasks.pipeline.holds import Held, find_held
 from shardmill.tasks.pipeline.injection import injected
+from shardmill.tasks.pipeline.losses import find_lost
 from shardmill.tasks.pipeline.planning import (
     Parent,
     check_fits,
@@ -42,7 +44,12 @@ from shardmill.tasks.pipeline.planning import (
 from shardmill.tasks.pipeline.profiling import profile_sources
 from shardmill.tasks.pipeline.results import PublishResult
 from shardmill.tasks.pipeline.reuse import discard_receipts
-from shardmill.tasks.pipeline.snapshot import SourceSnapshot, check_unchanged, take_snapshot
+from shardmill.tasks.pipeline.snapshot import (
+    SourceSnapshot,
+    check_unchanged,
+    split_files,
+    take_snapshot,
+)
 from shardmill.tasks.quality import gate
 from shardmill.tasks.quality.expect import Expected
 from shardmill.tasks.sources.listing import FileListing, list_source
@@ -54,7 +61,7 @@ def publish(
     storage = open_storage(source)
 
     def gather(destination: Storage) -> list[tuple[FileListing, Options]]:
-        return [(list_source(storage, destination), options)]
+        return [(list_source(storage, destination, options.exclude), options)]
 
     return Run(dataset, options, executor, progress, gather).finish()
 
@@ -102,7 +109,10 @@ class Run:
         self._dataset = open_for_writing(self.location)
         self._log = CommitLog(self._dataset, DatasetState)
         self._parent: Parent | None = None
-        self._holds: list[Hold] = []
+        self._held: list[Held] = []
+        self._current: list[SourceSnapshot] = []  # The sources that the newest version holds.
+        self._lost: list[str] = []  # Warnings about its files.
+        self._split_map: Mapping[str, str] = {}
         self._converted: set[tuple[str, str]] = set()
         self._started = time.monotonic()
 
@@ -146,7 +156,9 @@ class Run:
         progress.stage("Committing")
         version = executor.step(
             "commit",
-            lambda: commit(self._log, step.parent, step.draft, output, report, self._change),
+            lambda: commit(
+                self._log, step.parent, step.draft, output, report, self._change, self._held
+            ),
         )
         if version is None:
             return None
@@ -159,15 +171,24 @@ class Run:
     def _was_vacuumed(self) -> bool:
         """A vacuum may take this run's files or its parent's, and any step may fail for that."""
         with suppress(StorageError):
-            if self._parent and (state := self._log.head()[1]):
-                return state.vacuum_fence != self._parent.state.vacuum_fence
+            if parent := self._parent:
+                state = self._log.head()[1] or parent.state
+                was_swept = parent.last_sweep not in (None, last_sweep(self._dataset))
+                return was_swept or state.vacuum_fence != parent.state.vacuum_fence
         return False
 
     def _plan(self) -> PublishResult | _Next:
         self._parent = None
         snapshots = self.snapshots
         self._parent = parent = Parent.read(self._log, self._dataset)
-        unchecked = self._sort_snapshots(parent)
+        self._sort_snapshots(parent)
+        if parent.head and not (self.fresh or self.dropped):
+            self.fresh, self._lost = find_lost(parent.head, self._current)
+        gates = {p.name: p.gate for p in parent.head.build.partitions} if parent.head else {}
+        gates |= {snapshot.name: snapshot.gate for snapshot in self.fresh}
+        unchecked = [
+            snapshot for snapshot in self._current if snapshot.gate != gates[snapshot.name]
+        ]
         if parent.head and not (self.fresh or self.dropped):
             return self._unchanged(parent, parent.head, unchecked)
         kind = snapshots[0].kind if snapshots else kind_of(self._version_to_drop_from(parent))
@@ -176,6 +197,7 @@ class Run:
         if self.options.dry_run:
             return self._forecast(parent, draft.plan, lay_out(draft, self._run_tasks))
         self._log.check_storage()
+        self._parent = parent = replace(parent, last_sweep=last_sweep(self._dataset))
         work = lay_out(draft, self._run_tasks)
         gate.start_loading()
         return _Next(parent, draft, work)
@@ -196,26 +218,24 @@ class Run:
         profiles = {name: item.profile for name, item in profiled.items()}
         return kind.draft(plan, profiles, options, self._injected.sizes)
 
-    def _sort_snapshots(self, parent: Parent) -> list[SourceSnapshot]:
-        """Find the changed and the held sources. Return unchanged ones with other gate options."""
-        self.fresh, self._holds, unchecked = [], [], []
+    def _sort_snapshots(self, parent: Parent) -> None:
+        """Find the changed, the unchanged and the held sources."""
+        self.fresh, self._current, self._held, self._lost = [], [], [], []
         if parent.head and self.snapshots:
             check_fits(self.snapshots[0], parent.head)
-        split_map = split_map_for(
+        self._split_map = split_map = split_map_for(
             (shard.split for item in self.snapshots for shard in item.shards),
             self.options,
             parent.head,
         )
         head, first = parent.head, next(iter(self.snapshots), None)
         is_outdated = head and first and first.kind.is_outdated(head, self.options)
-        for snapshot in self.snapshots:
-            if not is_outdated and (partition := parent.current(snapshot, split_map)):
-                unchecked += [snapshot] if partition.gate != snapshot.gate else []
-            elif hold := parent.hold(snapshot, split_map):
-                self._holds.append(hold)
-            else:
-                self.fresh.append(snapshot)
-        return unchecked
+        for whole in self.snapshots:
+            held = None if parent.current(whole, split_map) else find_held(parent, whole, split_map)
+            self._held += [held] if held else []
+            if snapshot := held.rest if held else whole:
+                is_current = not is_outdated and parent.current(snapshot, split_map)
+                (self._current if is_current else self.fresh).append(snapshot)
 
     def _version_to_drop_from(self, parent: Parent) -> Version:
         head = Version(self._dataset, published(self._dataset, parent.state).versions[-1])
@@ -231,7 +251,7 @@ class Run:
     def _unchanged(
         self, parent: Parent, head: Version, unchecked: list[SourceSnapshot]
     ) -> PublishResult:
-        names = {snapshot.name for snapshot in self.snapshots} - {h.partition for h in self._holds}
+        names = {snapshot.name for snapshot in self._current}
         # Stored warnings are about the partition that made the version.
         made_it = names == {head.entry.partition or ""}
         warnings = Report.decode(head.quality, self.options.silence).warnings if made_it else []
@@ -297,22 +317,13 @@ class Run:
         )
 
     def _common(self, warnings: list[str]) -> dict[str, Any]:
-        held = [hold.partition for hold in self._holds]
-        shards = sum(
-            len(snapshot.shards) for snapshot in self.snapshots if snapshot.name not in held
-        )
+        taken = {snapshot.name: snapshot for snapshot in (*self._current, *self.fresh)}
+        shards = sum(len(snapshot.shards) for snapshot in taken.values())
         return {
             "converted": len(self._converted),
             "reused": max(shards - len(self._converted), 0),
-            "held": tuple(held),
-            "warnings": (*warnings, *map(_hold_warning, self._holds)),
+            "held": tuple(held.partition for held in self._held if held.rest is None),
+            "split_files": split_files(taken.values(), self._split_map),
+            "warnings": (*warnings, *(held.warning for held in self._held), *self._lost),
             "seconds": round(time.monotonic() - self._started, 3),
         }
-
-
-def _hold_warning(hold: Hold) -> str:
-    what = f"Partition {hold.partition}" if hold.partition else "The source"
-    return (
-        f"{what} was not published: the rollback in version {hold.version} removed this very "
-        f"data. Correct the source, or give {option('rebuild', True)} to publish it as it is."
-    )

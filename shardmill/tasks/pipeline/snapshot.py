@@ -1,7 +1,8 @@
 """The first stage: choose a source's reader, find its shards, and fingerprint their files."""
 
 import posixpath
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,7 +12,7 @@ from shardmill._threads import ordered_map
 from shardmill.storage.base import Storage
 from shardmill.storage.locations import open_storage
 from shardmill.store.records import digest
-from shardmill.tasks.kinds import KINDS, AnyKind, Match, choose_reader
+from shardmill.tasks.kinds import KINDS, AnyKind, Match, check_all_is_read, choose_reader
 from shardmill.tasks.model.kind import Source, SourceProfile
 from shardmill.tasks.model.reader import SourceShard
 from shardmill.tasks.model.user_suites import check_user_expectations, user_expectations
@@ -22,6 +23,7 @@ from shardmill.tasks.quality.expect import Expected, read_expected
 from shardmill.tasks.quality.tables import COMMON_TABLES
 from shardmill.tasks.sources.fingerprints import fingerprints
 from shardmill.tasks.sources.listing import FileListing, list_source
+from shardmill.tasks.sources.splits import split_order
 
 # Raise this when a converter's bytes change, so that old and new bytes never share a key.
 _OUTPUT_REVISION = 1
@@ -95,6 +97,8 @@ def take_snapshot(listing: FileListing, options: Options, injected: Injected) ->
     match = choose_reader(listing, options, injected.kinds)
     check_options(options, [match.kind])
     source = match.kind.open(match.reader, listing, match.claim.keys, options, injected.sizes)
+    read = (file.key for shard in source.shards for file in shard.every_file)
+    check_all_is_read(listing, match, read, options)
     expected = read_expected(match.kind.info, listing, options.expect)
     return SourceSnapshot(options, listing, match, source, fingerprint(listing, source), expected)
 
@@ -131,7 +135,7 @@ def check_unchanged(snapshot: SourceSnapshot, dataset: Storage) -> None:
     """Raise if a file was added, or was replaced after its last read. Reads check themselves."""
     before = snapshot.listing
     try:
-        now = list_source(open_storage(before.location), dataset)
+        now = list_source(open_storage(before.location), dataset, before.exclude)
         added = {*snapshot.match.reader.claim(now, snapshot.options).keys} - before.files.keys()
         added -= {file.key for file in before.hidden}
     except SourceError as error:
@@ -143,3 +147,16 @@ def check_unchanged(snapshot: SourceSnapshot, dataset: Storage) -> None:
     changed = [file.key for file, other in zip(files, found, strict=True) if file != other]
     for key in (*changed, *sorted(added)):
         raise before.storage.changed_while_read(key)
+
+
+def split_files(
+    snapshots: Collection[SourceSnapshot], split_map: Mapping[str, str]
+) -> dict[str, tuple[str, ...]]:
+    """Name the files or folders that each published split takes its rows from."""
+    found: dict[str, dict[str, None]] = defaultdict(dict)
+    for snapshot in snapshots:
+        prefix = f"{snapshot.name}: " if len(snapshots) > 1 else ""
+        for shard in snapshot.shards:
+            name = shard.name if shard.group.folder is None else f"{shard.group.folder or '.'}/"
+            found[split_map.get(shard.split, shard.split)][prefix + name] = None
+    return {split: tuple(found[split]) for split in sorted(found, key=split_order)}

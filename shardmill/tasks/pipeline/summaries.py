@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from datetime import date
 from typing import TYPE_CHECKING
 
-from shardmill._words import count, ranges, rows_text, size_text
+from shardmill._words import count, ranges, rows_text, size_text, some
 from shardmill.tasks.pipeline.days import runs_of
 from shardmill.tasks.pipeline.results import BackfillResult, ConvertResult, Estimate, PublishResult
 
@@ -17,7 +17,12 @@ Summary = tuple[str, Mapping[str, object]]
 def of_publish(result: PublishResult) -> Summary:
     days = _days(result) if isinstance(result, BackfillResult) else {}
     if result.estimate:
-        fields = {**days, "rows": rows_text(result.rows), **_of_estimate(result.estimate)}
+        fields = {
+            **days,
+            "rows": rows_text(result.rows),
+            **_sources(result),
+            **_of_estimate(result.estimate),
+        }
         return f"Dry run: this would publish version {result.version}", fields
     if result.changed:
         title = "Published"
@@ -42,12 +47,17 @@ def _fields(result: PublishResult | ConvertResult, **more: str) -> dict[str, obj
     return {
         "path": result.path,
         "rows": rows_text(result.rows) + rejected,
+        **_sources(result),
         **more,
         **({"shards": shards} if result.converted or result.reused else {}),
         "time": f"{result.seconds:.1f} s",
         "warnings": len(result.warnings),
         **({"report": result.report} if result.report else {}),
     }
+
+
+def _sources(result: PublishResult | ConvertResult) -> dict[str, str]:
+    return {f"{split} from": some(names, shown=3) for split, names in result.split_files.items()}
 
 
 def _days(result: BackfillResult) -> dict[str, str]:

@@ -22,7 +22,7 @@ from shardmill.tasks.sources.splits import AbsentSplitError
 # The checks that a source fails while the rest of it is on its way.
 _SIGNS_OF_MORE_TO_COME = {
     *("series_is_complete", "sizes_agree", "no_empty_split", "splits_keep_their_rows"),
-    "matches_expected",
+    *("matches_expected", "matches_the_card"),
     *SIGNS_OF_A_PARTIAL_DAY,
 }
 
@@ -50,7 +50,7 @@ def publish_on_arrival(
     storage, options = open_storage(source), unattended(options)
 
     def gather(destination: Storage) -> list[tuple[FileListing, Options]]:
-        [found] = arrival.sources([storage], destination, progress.note)
+        [found] = arrival.sources([storage], destination, options.exclude, progress.note)
         if isinstance(found, NotArrivedError):
             raise found
         return [(found, options)]

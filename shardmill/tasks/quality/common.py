@@ -11,7 +11,7 @@ from shardmill._spelling import option
 from shardmill._words import count, some
 from shardmill.store import filenames
 from shardmill.store.manifest import DROPPED
-from shardmill.store.verify import stored_sizes
+from shardmill.store.verify import stored_sizes, worth_listing
 from shardmill.store.versions import Version
 from shardmill.tasks.model.checks import (
     Check,
@@ -26,7 +26,7 @@ from shardmill.tasks.model.checks import (
 from shardmill.tasks.model.gate_results import NOTES, SHOWN_ROWS
 from shardmill.tasks.model.metadata import totals
 from shardmill.tasks.model.plan import KindInfo, Output, Plan
-from shardmill.tasks.model.series_checks import PARTIAL_SERIES
+from shardmill.tasks.model.source_checks import PARTIAL_SERIES
 
 USUAL_SPLITS = "partition_has_usual_splits"
 # Nobody reads a warning in time, so these fail a run that is unattended.
@@ -37,9 +37,11 @@ CHECKS = {
     "rejected_within_limit": "Rejected rows are within the limit",
     "manifest_matches_storage": "Storage holds the manifest's files and bytes",
     "splits_keep_their_rows": "No split lost over 20% of its rows",
+    "kept_rows_keep_their_split": "No other partition's rows move into or out of train",
     "matches_expected": "The figures match yours",
     "every_expectation_ran": "Every check examined its whole table",
     "series_is_complete": "No shard of a numbered series is missing",
+    "matches_the_card": "Each split has the rows that its dataset card counts",
 }
 WARNINGS = {
     "no_rejected_rows": "No row was rejected as faulty",
@@ -51,7 +53,6 @@ WARNINGS = {
 }
 
 _ABSENT = -1
-_MOST_RELISTED = 100_000  # Shared files of kept partitions: 100 requests. `verify` checks them all.
 _FILL_SPLIT = "Restore its rows, or take its files out of the source."
 
 
@@ -70,6 +71,11 @@ def notes(plan: Plan) -> list[str]:
         told.append(
             "The source's validation split is published as test. "
             f"To keep its name, give {option('split', kept_name)}."
+        )
+    if "train" in found and plan.split_map["train"] != "train" and not plan.options.split:
+        told.append(
+            f"The source's train split is published as {plan.split_map['train']}, as an earlier "
+            f"run asked. To keep its name, give {option('split', {'train': 'train'})}."
         )
     if len(plan.partitions) > 1 and not plan.partitions[0].name:
         told.append(
@@ -121,6 +127,7 @@ def source_checks(plan: Plan) -> list[Check]:
     return [
         *([not_empty] if splits else []),
         *_usual_splits(plan),
+        *_kept_splits(plan),
         Check(
             "no_repeated_shards",
             Table.of("contents", [{"shards": some(v), "copies": len(v)} for v in twins.values()]),
@@ -132,10 +139,45 @@ def source_checks(plan: Plan) -> list[Check]:
     ]
 
 
+def _moved(plan: Plan) -> list[Row]:
+    """Compare the split of each kept partition's rows with the one that they had."""
+    before = plan.head.build.split_map if plan.head else {}
+    kept = (p for p in plan.partitions if p.name not in plan.incoming)
+    found = defaultdict(list)
+    for partition in kept:
+        for split, now in partition.splits(plan.split_map).items():
+            found[before[split], now].append(repr(partition.name))
+    return [
+        {
+            "names": some(names),
+            "was": was,
+            "now": now,
+            "moved": int((was == "train") != (now == "train")),
+        }
+        for (was, now), names in found.items()
+    ]
+
+
+def _kept_splits(plan: Plan) -> list[Check]:
+    check = Check(
+        "kept_rows_keep_their_split",
+        Table.of("kept_splits", rows := _moved(plan)),
+        between("moved", 0, 0),
+        lambda row: (
+            f"{option('split')} renames a split in every partition, so the {row['was']} rows of "
+            f"{row['names']} would become {row['now']}."
+        ),
+        f"To put only this source in a split, give {option('as_split', 'test')} instead. "
+        f"To move them all, give {option('allow_shrink', True)}.",
+    )
+    return [check] if rows and plan.options.split and not plan.options.allow_shrink else []
+
+
 def _usual_splits(plan: Plan) -> list[Check]:
     """A day without a split that both days beside it have is probably still arriving."""
     splits = {p.name: {*p.splits(plan.split_map).values()} for p in plan.partitions if p.name}
-    names, rows = list(splits), []
+    # A day that is all test says nothing of what the others should have.
+    names, rows = [n for n in splits if "train" in splits[n] or n in plan.incoming], []
     for at, name in enumerate(names):
         # Those before it; for the first days, those after it that are published already.
         later = (other for other in names[at + 1 :] if other not in plan.incoming)
@@ -155,7 +197,7 @@ def _usual_splits(plan: Plan) -> list[Check]:
         f"If that is meant, give {option('allow_shrink', True)}.",
         warning=True,
     )
-    return [check] if rows and not plan.options.allow_shrink else []
+    return [check] if rows and not (plan.options.allow_shrink or plan.options.as_split) else []
 
 
 def rejection_checks(plan: Plan, output: Output, name: str, by_check: Counter[str]) -> list[Check]:
@@ -249,10 +291,9 @@ def output_checks(plan: Plan, output: Output) -> list[Check]:
 
 
 def _storage_check(plan: Plan, output: Output) -> list[Check]:
-    manifest = output.manifest.select(["partition", "path", "size"])
-    own = manifest.filter(pc.field("partition").isin(pa.array(plan.incoming, pa.string())))
-    if plan.layout.is_shared and len(manifest) - len(own) > _MOST_RELISTED:
-        manifest = own
+    manifest = worth_listing(
+        output.manifest.select(["partition", "path", "size"]), [*plan.incoming]
+    )
     if not len(manifest):
         return []
     paths = manifest["path"].to_pylist()

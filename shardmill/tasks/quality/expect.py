@@ -18,7 +18,7 @@ from shardmill.tasks.model.metadata import describe, row_counts
 from shardmill.tasks.model.plan import KindInfo, Output
 from shardmill.tasks.sources.documents import read_json_object
 from shardmill.tasks.sources.listing import FileListing
-from shardmill.tasks.sources.splits import standard_name
+from shardmill.tasks.sources.split_names import standard_name
 
 Path = tuple[str, ...]
 

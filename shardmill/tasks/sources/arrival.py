@@ -11,8 +11,8 @@ from shardmill._spelling import option
 from shardmill._threads import ordered_map
 from shardmill.storage.base import FileInfo, Storage, Usage
 from shardmill.store.durations import Duration, duration_text, parse_duration
+from shardmill.tasks.sources.hive import SPARK_AT_WORK, find_above
 from shardmill.tasks.sources.listing import (
-    SPARK_AT_WORK,
     FileListing,
     NotArrivedError,
     StillWrittenError,
@@ -23,6 +23,7 @@ from shardmill.tasks.sources.listing import (
 _UNFINISHED = re.compile(
     r"(?i)\.(tmp|part|partial|filepart|crdownload|_copying_|inprogress|incomplete)$"
 )
+_COPYING_SECONDS = 60  # A copy of a table may bring its marker before its files.
 
 
 @dataclass(frozen=True)
@@ -39,13 +40,17 @@ class Arrival:
         return cls(marker, parse_duration(quiet, option("quiet")))
 
     def sources(
-        self, storages: Sequence[Storage], dataset: Storage, note: Callable[[str], None]
+        self,
+        storages: Sequence[Storage],
+        dataset: Storage,
+        exclude: Sequence[str],
+        note: Callable[[str], None],
     ) -> list[FileListing | NotArrivedError]:
         """List each source, or say why it is not ready. Waits once if any was written lately."""
 
         def look(storage: Storage) -> FileListing | NotArrivedError:
             try:
-                source = list_source(storage, dataset)
+                source = list_source(storage, dataset, exclude)
                 self._check_finished(source)
             except NotArrivedError as error:
                 return error
@@ -73,7 +78,7 @@ class Arrival:
     def _check_finished(self, source: FileListing) -> None:
         files = {file.key: file for file in _every_file(source)}
         if self.marker and not source.storage.stat(self.marker):
-            raise _still_written(source, f"{source.url(self.marker)} is not there yet")
+            _check_marker_of_table(source, self.marker)
         empty_folders = () if source.is_selection else source.storage.empty_folders("") or ()
         for key in (*files, *empty_folders):
             if _UNFINISHED.search(key) or SPARK_AT_WORK in key.split("/"):
@@ -89,6 +94,15 @@ class Arrival:
             finished = files.get(upload.key)  # A later attempt at the same file may have been.
             if not finished or Usage.of([finished]).written_at < upload.written_at:
                 raise _still_written(source, f"{upload.key} is being uploaded; abort that if stale")
+
+
+def _check_marker_of_table(source: FileListing, name: str) -> None:
+    """Spark marks a table's root, where yesterday's marker lies until today's job ends."""
+    if (marker := find_above(source.storage, name)) is None:
+        raise _still_written(source, f"{source.url(name)} is not there yet")
+    files_written, marked = (Usage.of(f).written_at for f in (source.files.values(), [marker]))
+    if files_written > marked + _COPYING_SECONDS:
+        raise _still_written(source, f"its files are newer than its table's {name}")
 
 
 def _every_file(source: FileListing) -> list[FileInfo]:

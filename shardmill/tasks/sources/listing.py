@@ -1,12 +1,14 @@
 """List the files of a source, which may be a folder, one file or a pattern."""
 
+import fnmatch
 import glob
 import os
 import posixpath
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate, chain
 
 from fsspec.utils import glob_translate
 
@@ -14,14 +16,15 @@ from shardmill._errors import SourceError, UsageError
 from shardmill.storage.base import FileInfo, Storage
 from shardmill.storage.locations import key_inside, open_storage
 from shardmill.storage.names import is_hidden, natural_order
+from shardmill.store import filenames
+from shardmill.store.log import RECORD_KEY
+from shardmill.store.versions import split_ref
+from shardmill.tasks.sources.hive import empty_parts
+from shardmill.tasks.sources.tables import logs_above, not_in_their_table
 
-SPARK_AT_WORK = "_temporary"  # The folder of a job that has not finished.
 IMAGE_EXTENSIONS = (
     *(".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".ppm", ".pgm"),
     *(".tif", ".tiff", ".webp", ".gif", ".avif"),
-)
-_NO_DATA = re.compile(
-    r"(?i)(readme|licen[cs]e|(md5|sha[0-9]*)sums|vocabulary).*|.*\.(md|json|ya?ml|py|sh|md5|sha[0-9]+|crc)"
 )
 
 
@@ -42,6 +45,11 @@ class FileListing:
     files: dict[str, FileInfo]  # By key, in natural order.
     is_selection: bool = False  # The user picked these files, so a series may be partial.
     hidden: tuple[FileInfo, ...] = ()  # No data, but they may show that a writer is at work.
+    exclude: tuple[str, ...] = ()  # The user's patterns for the files that were left out.
+
+    @property
+    def is_narrowed(self) -> bool:
+        return self.is_selection or bool(self.exclude)
 
     @property
     def is_one_file(self) -> bool:
@@ -60,7 +68,7 @@ class FileListing:
         return {file.key: file for file in self.hidden}
 
 
-def list_source(storage: Storage, destination: Storage) -> FileListing:
+def list_source(storage: Storage, destination: Storage, exclude: Sequence[str] = ()) -> FileListing:
     location = storage.root
     _check_name(location)
     if storage.stat("") is not None:
@@ -73,8 +81,12 @@ def list_source(storage: Storage, destination: Storage) -> FileListing:
         if not found and (split := _split_pattern(location, marks)):
             storage, is_selection = open_storage(split[0]), True
             found = _outside(destination, storage, _matching(storage, split[1]))
+    if exclude:
+        found = [file for file in found if not _is_excluded(file.key, exclude)]
     files = [file for file in found if not _is_hidden(file.key)]
-    if not files:
+    no_rows = empty_parts(storage, found) | _deleted(storage, found, is_selection, exclude)
+    if not (files := [file for file in files if file.key not in no_rows]):
+        _refuse_version(location)
         raise NotArrivedError(f"{location} does not exist or holds no files. Check the location.")
     for file in files:
         _check_name(storage.url(file.key))
@@ -84,7 +96,43 @@ def list_source(storage: Storage, destination: Storage) -> FileListing:
             )
     ordered = {file.key: file for file in sorted(files, key=lambda f: natural_order(f.key))}
     hidden = sorted((file for file in found if file.key not in ordered), key=lambda f: f.key)
-    return FileListing(location, storage, ordered, is_selection, tuple(hidden))
+    if any(RECORD_KEY.fullmatch(file.key) for file in hidden):
+        raise _is_a_dataset(location)
+    return FileListing(location, storage, ordered, is_selection, tuple(hidden), tuple(exclude))
+
+
+def _is_excluded(key: str, patterns: Sequence[str]) -> bool:
+    """As in .gitignore, a pattern with no slash matches a file or folder at any depth."""
+    names = key.split("/")
+    paths = [*accumulate(names, posixpath.join)]
+    return any(
+        fnmatch.filter(paths if "/" in pattern.rstrip("/") else names, pattern.strip("/"))
+        for pattern in patterns
+    )
+
+
+def _deleted(
+    storage: Storage, found: Sequence[FileInfo], is_selection: bool, exclude: Sequence[str]
+) -> set[str]:
+    keys = [f.key for f in found if f.key.endswith(".parquet") and "_delta_log/" not in f.key]
+    if not keys:
+        return set()
+    above = (x for x in logs_above(storage, is_selection) if not _is_excluded(x[1].key, exclude))
+    logs = chain(((storage, file) for file in found), above)
+    return not_in_their_table(storage, keys, logs, is_whole=not (is_selection or exclude))
+
+
+def _refuse_version(location: str) -> None:
+    dataset, ref = split_ref(location)
+    if dataset and ref and any(open_storage(dataset).walk(filenames.LOG)):
+        raise _is_a_dataset(dataset)
+
+
+def _is_a_dataset(location: str) -> SourceError:
+    return SourceError(
+        f"{location} is a dataset with versions. To publish one of them again, give "
+        "the folder that `shardmill path` prints, or one that `shardmill export` wrote."
+    )
 
 
 def _is_hidden(key: str) -> bool:
@@ -93,13 +141,6 @@ def _is_hidden(key: str) -> bool:
     if name.startswith("_") and name.lower().endswith(IMAGE_EXTENSIONS):
         return is_hidden(folder)
     return is_hidden(key) or name.endswith("_$folder$")  # Hadoop's marker for a folder on S3.
-
-
-def passed_over(listing: FileListing, used: Iterable[FileInfo]) -> list[str]:
-    """Return the files that are not `used` and may hold data, unlike a README or a checksum."""
-    keys = {file.key for file in used}
-    others = (key for key in listing.files if key not in keys)
-    return [key for key in others if not _NO_DATA.fullmatch(posixpath.basename(key))]
 
 
 def _outside(destination: Storage, storage: Storage, files: Iterable[FileInfo]) -> list[FileInfo]:

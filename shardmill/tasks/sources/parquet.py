@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 from shardmill._errors import ShardmillError, SourceError
 from shardmill.storage.base import FileInfo, PinnedFile, Storage
 from shardmill.store import filenames
+from shardmill.tasks.sources.compression import without_compression
 from shardmill.tasks.sources.documents import what_it_is
 from shardmill.tasks.sources.listing import FileListing
 
@@ -32,7 +33,7 @@ def parquet_keys(listing: FileListing) -> list[str]:
 
 
 def is_csv(key: str) -> bool:
-    return key.lower().endswith((".csv", ".tsv"))
+    return without_compression(key).lower().endswith((".csv", ".tsv"))
 
 
 def first_schema(listing: FileListing, keys: Sequence[str]) -> tuple[str, pa.Schema]:

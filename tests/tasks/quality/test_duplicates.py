@@ -8,7 +8,8 @@ import pytest
 from PIL import Image
 
 from shardmill import publish
-from shardmill.tasks.images.duplicates import Copies
+from shardmill.tasks.images.copies import Candidates
+from shardmill.tasks.images.copy_sorts import CONFLICT, EARLIER, LATER, REPEAT
 from tests.support.reading import beside, gate_failure, warned
 from tests.support.sources import copy_of, encoded, photo, shard
 
@@ -127,12 +128,12 @@ def test_the_search_finds_what_comparing_every_pair_does(seed):
     alike = np.linalg.norm(hashes[:, None] - hashes, axis=2) < 32
     mine, theirs = np.meshgrid(*[np.arange(700)] * 2, indexing="ij")
     both_labelled = (labels[mine] >= 0) & (labels[theirs] >= 0)
-    copies = Copies(made_up(hashes, splits, labels))
+    copies = Candidates(made_up(hashes, splits, labels))
     for (rows, others, _), related in (
-        (copies.repeats(), (splits[mine] == splits[theirs]) & (theirs < mine)),
-        (copies.leaks(), splits[theirs] < splits[mine]),
-        (copies.leaked_from(), splits[theirs] > splits[mine]),
-        (copies.label_conflicts(), both_labelled & (labels[mine] != labels[theirs])),
+        (copies.pairs(REPEAT), (splits[mine] == splits[theirs]) & (theirs < mine)),
+        (copies.pairs(EARLIER), splits[theirs] < splits[mine]),
+        (copies.pairs(LATER), splits[theirs] > splits[mine]),
+        (copies.pairs(CONFLICT), both_labelled & (labels[mine] != labels[theirs])),
     ):
         assert rows.tolist() == np.flatnonzero((alike & related).any(axis=1)).tolist()
         assert len(rows) > 50
@@ -142,12 +143,12 @@ def test_the_search_finds_what_comparing_every_pair_does(seed):
 def test_a_chain_of_small_changes_joins_only_its_neighbours():
     start = np.random.default_rng(0).normal(0, 30, 64).round()
     frames = np.array([start + 20 * step * (np.arange(64) == 5) for step in range(4)])
-    rows, _, _ = Copies(made_up(frames, [0, 0, 0, 1], [0] * 4)).leaked_from()
+    rows, _, _ = Candidates(made_up(frames, [0, 0, 0, 1], [0] * 4)).pairs(LATER)
     assert rows.tolist() == [2]
 
 
 def test_thousands_of_copies_of_one_picture_are_all_found():
     one = np.random.default_rng(0).normal(0, 30, 64).round()
     hashes = np.array([*itertools.repeat(one, 5000), one + (np.arange(64) == 5)])
-    rows, _, _ = Copies(made_up(hashes, [0] * 5000 + [1], [0] * 5001)).leaked_from()
+    rows, _, _ = Candidates(made_up(hashes, [0] * 5000 + [1], [0] * 5001)).pairs(LATER)
     assert len(rows) == 5000

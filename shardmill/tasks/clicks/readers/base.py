@@ -11,20 +11,32 @@ It yields Arrow batches, which `click_batch` makes without a copy. Their columns
 A reader of lines also gives each batch the metadata `lines`: how many it has passed in the range.
 """
 
+import posixpath
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from shardmill._errors import SourceError
+from shardmill._spelling import option
+from shardmill.formats.delimited import column_name
 from shardmill.storage.base import FileInfo, Storage
 from shardmill.store.schema import Role, Schema
+from shardmill.tasks.clicks.days import is_named_like_data
 from shardmill.tasks.clicks.options import ClickOptions
 from shardmill.tasks.clicks.rules import Rules
 from shardmill.tasks.model.checks import Check
-from shardmill.tasks.model.reader import Reader
+from shardmill.tasks.model.reader import Reader, ShardFiles
+from shardmill.tasks.sources.hive import folder_columns
+from shardmill.tasks.sources.listing import FileListing
+from shardmill.tasks.sources.unread import like_data, passed_over
+
+LABEL_NAMES = ("label", "labels", "click", "clicked", "is_click", "target", "y")
+_FOLDER_LABELS = {"0": 0, "0.0": 0, "false": 0, "1": 1, "1.0": 1, "true": 1}
 
 
 class ClickShard(ABC):
@@ -74,11 +86,38 @@ class ClickShard(ABC):
 
 
 class ClickReader(Reader[ClickOptions, ClickShard]):
-    allows_other_data = False  # Whether files that are named like data may lie beside its own.
+    def unread_data(self, listing: FileListing, read: Collection[str]) -> list[str]:
+        others = passed_over(listing, read)
+        named = (key for key in others if is_named_like_data(posixpath.basename(key)))
+        return [*dict.fromkeys([*named, *like_data(others, read)])]
 
     def checks(self, shards: Sequence[ClickShard]) -> list[Check]:
         """Compare what the format declares, such as sizes and types, with what its files hold."""
         return []
+
+
+def folder_label(storage: Storage, key: str) -> int | None:
+    """Return the label of a file that lies in a folder such as label=1."""
+    for name, value in folder_columns(posixpath.dirname(key)).items():
+        if column_name(name) in LABEL_NAMES:
+            if (label := _FOLDER_LABELS.get((value or "").lower())) is None:
+                raise SourceError(
+                    f"{storage.url(key)} is in a folder whose {name} is not 0 or 1. "
+                    f"Correct it, or leave it out with {option('exclude')}."
+                )
+            return label
+    return None
+
+
+def with_folder_labels(
+    storage: Storage, shards: Sequence[ShardFiles[ClickShard]]
+) -> list[ShardFiles[ClickShard]]:
+    """Make a folder's label part of the content of the shards in it."""
+    labels = (folder_label(storage, shard.name) for shard in shards)
+    return [
+        shard if label is None else replace(shard, context=f"label={label}")
+        for shard, label in zip(shards, labels, strict=True)
+    ]
 
 
 def click_batch(

@@ -4,12 +4,13 @@ import io
 import posixpath
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import partial
 
 import numpy as np
 
 from shardmill._errors import SourceError
+from shardmill._spelling import option
 from shardmill.storage.base import FileInfo, Storage
 from shardmill.store import filenames
 from shardmill.tasks.clicks.days import is_named_like_data
@@ -25,10 +26,12 @@ from shardmill.tasks.model.parts import PartSizes
 from shardmill.tasks.model.reader import Claim, ShardFiles
 from shardmill.tasks.sources.documents import what_it_is
 from shardmill.tasks.sources.listing import FileListing
+from shardmill.tasks.sources.unread import split_if_any
 
 SPLIT_FILES = ("label.bin", "dense.bin", "category.bin")
 _ARRAYS = ("labels", "dense", "sparse")
-_ARRAY = re.compile(rf"(.+)_({'|'.join(_ARRAYS)})\.npy")
+_ARRAY = re.compile(rf"(.*[^/])_({'|'.join(_ARRAYS)})\.npy")
+_MULTI_HOT = "_sparse_multi_hot.npz"
 _ARRAY_HEADER_BYTES = 2**16
 
 
@@ -42,10 +45,14 @@ class _BinaryReader(ClickReader):
 class SplitBinaries(_BinaryReader):
     name = "split binaries"
     description = "Criteo's label.bin, dense.bin and category.bin, with a metadata.json"
-    allows_other_data = True  # They are often left beside what they were made from.
 
     def claim(self, listing: FileListing, options: ClickOptions) -> Claim:
         return Claim(_split_keys(listing))
+
+    def unread_data(self, listing: FileListing, read: Collection[str]) -> list[str]:
+        """They are often left beside what they were made from, so only a new split counts."""
+        splits = {None, "train", *map(split_if_any, read)}
+        return [k for k in super().unread_data(listing, read) if split_if_any(k) not in splits]
 
     def shards(
         self, listing: FileListing, keys: Sequence[str], options: ClickOptions, sizes: PartSizes
@@ -92,12 +99,20 @@ class Arrays(_BinaryReader):
     refuses = ("dense_missing", "dense_add", "clip_dense")
 
     def claim(self, listing: FileListing, options: ClickOptions) -> Claim:
-        keys = (key for key in listing.files if key.endswith(".npy"))
-        return Claim([key for key in keys if _ARRAY.fullmatch(posixpath.basename(key))])
+        keys = (key for key in listing.files if key.endswith((".npy", ".npz")))
+        return Claim([key for key in keys if _ARRAY.fullmatch(key) or key.endswith(_MULTI_HOT)])
 
     def shards(
         self, listing: FileListing, keys: Sequence[str], options: ClickOptions, sizes: PartSizes
     ) -> list[ShardFiles[ClickShard]]:
+        for key in (key for key in keys if key.endswith(_MULTI_HOT)):
+            raise SourceError(
+                f"{listing.url(key)} is a day of MLPerf's multi-hot Criteo, a form that is not "
+                "read. Give the day_N_sparse.npy that it was made from, with "
+                f"{option('exclude', ['*.npz'])}, or write it as split binaries whose "
+                "metadata.json has hotness_per_table."
+            )
+
         def shard(day: str) -> ShardFiles[ClickShard]:
             files = _required(listing, [f"{day}_{name}.npy" for name in _ARRAYS])
             return ShardFiles(

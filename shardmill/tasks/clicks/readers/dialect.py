@@ -8,16 +8,17 @@ from statistics import mode
 
 from shardmill._errors import SourceError
 from shardmill._words import count, some
+from shardmill.tasks.clicks.readers.base import LABEL_NAMES
 from shardmill.tasks.clicks.schema import CRITEO, CRITEO_DENSE, CRITEO_IDS
 
 FEATURES = CRITEO_DENSE + CRITEO_IDS
 LABEL, IGNORED = FEATURES, FEATURES + 1  # Roles, after those of the features in their order.
 
 _ROLE_NAMES = (*CRITEO.names("dense"), *CRITEO.names("categorical"), "the label")
-_LABEL_NAMES = ("label", "labels", "click", "clicked", "is_click", "target", "y")
 _ROW_NUMBER_NAMES = ("id", "", "index", "unnamed: 0", "row_id")
 _COUNT = re.compile(r"-?[0-9]+(\.0*)?")
-_FRACTION = re.compile(r"-?[0-9]*\.[0-9]*[1-9][0-9]*(e[-+]?[0-9]+)?")
+NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]{1,3})?")
+_DELIMITERS = "\t,;|\x01"  # The last is Hive's.
 _HEX = re.compile(r"[0-9a-f]+")
 _NUMBERED = re.compile(r"(.*?)([0-9]{1,3})")
 _HEADER_WITHIN_LINES = 20
@@ -58,7 +59,7 @@ def sniff(url: str, lines: Sequence[str]) -> Dialect:
     delimiter = _delimiter(lines)
     if delimiter is None:
         raise SourceError(f"{url} {_why_not_wide(lines)}")
-    table = [[cell.strip(' "\r').lower() for cell in line.split(delimiter)] for line in lines]
+    table = [[*map(_plain, line.split(delimiter))] for line in lines]
     skipped = next((at for at, row in enumerate(table) if sum(map(bool, row)) >= CRITEO_DENSE), 0)
     header = _without_empty_end(table[skipped]) if _is_header(table[skipped]) else None
     if header is None:  # What stands above the first row is then a damaged row, not a title.
@@ -87,13 +88,22 @@ def sniff(url: str, lines: Sequence[str]) -> Dialect:
     )
 
 
+def _plain(cell: str) -> str:
+    text = cell.strip(' "\r')
+    return "" if text == "\\N" else text.lower()
+
+
+def _is_fraction(cell: str) -> bool:
+    return bool(NUMBER.fullmatch(cell)) and not float(cell).is_integer()
+
+
 def _mostly(truths: Sequence[object], share: float = 0.5) -> bool:
     return sum(map(bool, truths)) > share * len(truths)
 
 
 def _delimiter(lines: Sequence[str]) -> str | None:
     first = [line for line in lines if line.strip()][:_HEADER_WITHIN_LINES]
-    counts = {mark: max((line.count(mark) for line in first), default=0) for mark in "\t,;|"}
+    counts = {mark: max((line.count(mark) for line in first), default=0) for mark in _DELIMITERS}
     best = max(counts, key=counts.__getitem__)
     has_cells = any(
         line.count(best) >= CRITEO_DENSE and line.strip(f'{best} "\r') for line in first
@@ -105,7 +115,7 @@ def _why_not_wide(lines: Sequence[str]) -> str:
     first = next((line for line in lines if line.strip()), None)
     if first is None:
         return "has no rows. Copy or download it again."
-    cells = max(first.count(mark) for mark in "\t,;|") + 1
+    cells = max(first.count(mark) for mark in _DELIMITERS) + 1
     found = "slot:value pairs" if re.match(r"(\S+:\S+ ){3}", first) else count(cells, "column")
     return (
         f"is not a click log: it has {found}, starting {first[:40]!r}. A click log has a label, "
@@ -156,7 +166,7 @@ def roles_by_name(url: str, header: Row, rows: list[Row]) -> list[int] | None:
     features = [*by_size[CRITEO_DENSE], *by_size[CRITEO_IDS]]
     roles = {at: role for role, (_, at) in enumerate(features)}
     others = {at: name for at, name in enumerate(header) if at not in roles}
-    labels = [at for at, name in others.items() if name in _LABEL_NAMES]
+    labels = [at for at, name in others.items() if name in LABEL_NAMES]
     unknown = [
         name
         for at, name in others.items()
@@ -241,8 +251,8 @@ def _is_surely_id(cell: str) -> bool:
 def refuse_encoded(url: str, dense: list[str], ids: list[str]) -> None:
     """Raise if these sample cells were already scaled or renumbered for training."""
     causes = []
-    if _mostly([_FRACTION.fullmatch(cell) for cell in dense], 0.2):
-        causes.append(f"its dense values are scaled ({next(filter(_FRACTION.fullmatch, dense))})")
+    if _mostly([*map(_is_fraction, dense)], 0.2):
+        causes.append(f"its dense values are scaled ({next(filter(_is_fraction, dense))})")
     is_decimal = _mostly([_COUNT.fullmatch(cell) for cell in ids], 0.99)
     if is_decimal and any(len(cell) != _USUAL_ID_DIGITS for cell in ids):
         causes.append(f"its ids are decimal ({some(ids[:3])}), not hexadecimal")

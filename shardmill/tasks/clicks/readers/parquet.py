@@ -4,6 +4,7 @@ import binascii
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from decimal import Decimal
 from itertools import accumulate, pairwise
 
 import numpy as np
@@ -21,11 +22,14 @@ from shardmill.tasks.clicks.readers.base import (
     ClickShard,
     click_batch,
     error_column,
+    folder_label,
     keys_of,
+    with_folder_labels,
 )
 from shardmill.tasks.clicks.readers.dialect import (
     IGNORED,
     LABEL,
+    NUMBER,
     bad_cell,
     names_features,
     refuse_encoded,
@@ -35,7 +39,13 @@ from shardmill.tasks.clicks.rules import Rules
 from shardmill.tasks.clicks.schema import CRITEO, CRITEO_DENSE
 from shardmill.tasks.model.checks import note_on
 from shardmill.tasks.model.parts import PartSizes
-from shardmill.tasks.model.reader import Claim, Evidence, ShardFiles, one_shard_per_file
+from shardmill.tasks.model.reader import (
+    Claim,
+    Evidence,
+    ShardFiles,
+    one_shard_per_file,
+    one_shard_per_split,
+)
 from shardmill.tasks.sources.listing import FileListing
 from shardmill.tasks.sources.parquet import (
     check_count,
@@ -47,6 +57,7 @@ from shardmill.tasks.sources.parquet import (
     parquet_keys,
     plain_type,
 )
+from shardmill.tasks.sources.split_column import find_column, splits_of_rows
 
 # A column's values, and which of its cells cannot be read.
 Parsed = tuple[NDArray[np.int64], NDArray[np.bool_]]
@@ -74,9 +85,11 @@ class CriteoParquet(ClickReader):
     def shards(
         self, listing: FileListing, keys: Sequence[str], options: ClickOptions, sizes: PartSizes
     ) -> list[ShardFiles[ClickShard]]:
-        return one_shard_per_file(
+        files: list[ShardFiles[ClickShard]] = one_shard_per_file(
             listing, keys, lambda file: _open(listing.storage, file, options, sizes)
         )
+        files = with_folder_labels(listing.storage, files)
+        return one_shard_per_split(listing, files, options.split_column, _by_split)
 
     def explain(self, listing: FileListing, options: ClickOptions) -> None:
         if keys := parquet_keys(listing):
@@ -98,6 +111,7 @@ class _Shard(ClickShard):
     left_out: Sequence[str]
     group_starts: Sequence[int]  # The first row of each row group, and the end.
     part_rows: int
+    folder_label: int | None
 
     @property
     def source_file(self) -> tuple[Storage, FileInfo]:
@@ -105,7 +119,7 @@ class _Shard(ClickShard):
 
     @property
     def is_labelled(self) -> bool:
-        return len(self.names) > LABEL
+        return len(self.names) > LABEL or self.folder_label is not None
 
     @property
     def notes(self) -> Sequence[str]:
@@ -123,7 +137,7 @@ class _Shard(ClickShard):
         row, url = start, self.storage.url(self.file.key)
         with explained(self.storage, self.file, lambda: row):
             parquet = open_parquet(self.storage, self.file, _COLUMN_BUFFER_BYTES)
-            groups = self._groups(start, stop)
+            groups = self.groups(start, stop)
             for batch in parquet.iter_batches(self.batch_rows, groups, self.names, False):
                 columns = [_plain(batch[name]) for name in self.names]
                 if row == 0:
@@ -135,9 +149,9 @@ class _Shard(ClickShard):
     def reads(self, start: int, stop: int) -> tuple[int, int]:
         with explained(self.storage, self.file):
             parquet = open_parquet(self.storage, self.file)
-        return column_reads(parquet, self._groups(start, stop), self.names, _COLUMN_BUFFER_BYTES)
+        return column_reads(parquet, self.groups(start, stop), self.names, _COLUMN_BUFFER_BYTES)
 
-    def _groups(self, start: int, stop: int) -> list[int]:
+    def groups(self, start: int, stop: int) -> list[int]:
         return [at for at, first in enumerate(self.group_starts[:-1]) if start <= first < stop]
 
     def _parse(self, columns: Sequence[pa.Array]) -> pa.RecordBatch:
@@ -155,9 +169,43 @@ class _Shard(ClickShard):
                 errors.setdefault(
                     row, bad_cell("" if cell is None else cell, role, self.names[role])
                 )
-        labels = values[LABEL] if self.is_labelled else None
+        labels = values[LABEL] if len(values) > LABEL else None
+        if labels is None and self.folder_label is not None:
+            labels = np.full(values.shape[1], self.folder_label)
         dense, keys = values[:CRITEO_DENSE].T, values[CRITEO_DENSE:LABEL].T
         return click_batch(labels, dense, keys, **error_column(len(dense), errors))
+
+
+@dataclass(frozen=True)
+class _Split(_Shard):
+    """The rows of a file that a column puts in one split."""
+
+    column: str
+    split: str
+
+    knows_rows = False
+
+    def batches(self, start: int, stop: int) -> Iterator[pa.RecordBatch]:
+        is_own, at = pc.equal(_splits(self, self.column, start, stop), self.split), 0
+        for batch in super().batches(start, stop):
+            yield batch.filter(is_own[at : at + len(batch)].combine_chunks())
+            at += len(batch)
+
+
+def _splits(shard: _Shard, column: str, start: int, stop: int) -> pa.ChunkedArray:
+    url = shard.storage.url(shard.file.key)
+    with explained(shard.storage, shard.file):
+        parquet = open_parquet(shard.storage, shard.file)
+        name = find_column(url, parquet.schema_arrow.names, column)
+        cells = parquet.read_row_groups(shard.groups(start, stop), [name], use_threads=False)[name]
+    check_count(url, len(cells), stop - start)
+    return splits_of_rows(url, name, cells, start)
+
+
+def _by_split(shard: ClickShard, column: str) -> dict[str, ClickShard]:
+    assert isinstance(shard, _Shard), "This reader opened it."
+    found = (pc.unique(_splits(shard, column, *rows)).to_pylist() for rows in shard.ranges())
+    return {s: _Split(**vars(shard), column=column, split=s) for s in sorted(set().union(*found))}
 
 
 def _open(storage: Storage, file: FileInfo, options: ClickOptions, sizes: PartSizes) -> _Shard:
@@ -168,6 +216,8 @@ def _open(storage: Storage, file: FileInfo, options: ClickOptions, sizes: PartSi
         rows = [footer.row_group(at).num_rows for at in range(footer.num_row_groups)]
     check_count(url, sum(map(abs, rows)), footer.num_rows)
     fields = [field for field in found if not field.name.startswith("__index_level_")]  # pandas'.
+    if options.split_column:
+        fields = [f for f in fields if column_name(f.name) != column_name(options.split_column)]
     roles = roles_by_name(url, [column_name(field.name) for field in fields], [])
     if roles is None:
         raise SourceError(
@@ -185,7 +235,8 @@ def _open(storage: Storage, file: FileInfo, options: ClickOptions, sizes: PartSi
     names = [by_role[role].name for role in sorted(by_role)]
     left_out = [field.name for field in fields if field.name not in names]
     rules, starts = Rules.for_raw_rows(CRITEO, options), [0, *accumulate(rows)]
-    return _Shard(storage, file, CRITEO, rules, names, left_out, starts, sizes.records)
+    label = folder_label(storage, file.key)
+    return _Shard(storage, file, CRITEO, rules, names, left_out, starts, sizes.records, label)
 
 
 def _plain(cells: pa.Array) -> pa.Array:
@@ -212,9 +263,11 @@ def _whole_numbers(cells: pa.Array, missing: int | None) -> Parsed:
     """An empty cell counts as `missing`, or cannot be read if that is None."""
     if is_text(cells.type):
         cells = pc.ascii_trim_whitespace(cells)
-        cells = pc.if_else(pc.equal(cells, ""), None, cells)
-        sound = pc.match_substring_regex(cells, r"^-?[0-9]{1,18}(\.0*)?$")
-        cells = pc.replace_substring_regex(cells, r"\.0*$", "")
+        cells = pc.if_else(pc.is_in(cells, pa.array(["", "\\N"])), None, cells)
+        sound = pc.match_substring_regex(cells, r"^-?[0-9]{1,18}$")
+        if pc.all(sound).as_py() is False:
+            cells = pa.array(map(_in_digits, cells.to_pylist()), pa.string())
+            sound = pc.match_substring_regex(cells, r"^-?[0-9]{1,18}$")
     elif pa.types.is_floating(cells.type):
         sound = pc.and_(pc.equal(pc.floor(cells), cells), pc.less(pc.abs(cells), 2.0**53))
     else:
@@ -223,6 +276,13 @@ def _whole_numbers(cells: pa.Array, missing: int | None) -> Parsed:
     if sound is not None:
         bad, cells = bad | ~np.asarray(sound.fill_null(True)), pc.if_else(sound, cells, None)
     return np.asarray(cells.cast(pa.int64(), safe=False).fill_null(missing or 0)), bad
+
+
+def _in_digits(cell: str | None) -> str | None:
+    """Respell a whole number such as 1E+03 or 7.0, and leave any other cell as it is."""
+    if cell and NUMBER.fullmatch(cell.lower()) and (value := Decimal(cell)) == int(value):
+        return str(int(value))
+    return cell
 
 
 def _keys(cells: pa.Array, modulo: int) -> Parsed:
@@ -239,6 +299,7 @@ def _keys(cells: pa.Array, modulo: int) -> Parsed:
             keys[lengths > 0] = hashes % np.uint64(modulo)
             return keys, bad
     cells = pc.ascii_trim_whitespace(cells.fill_null(""))
+    cells = pc.if_else(pc.equal(cells, "\\N"), "", cells)
     bad = ~np.asarray(pc.match_substring_regex(cells, "^[0-9a-fA-F]{0,16}$"))
     filled = ~bad & (_characters(cells)[0] > 0)
     digits = _characters(pc.ascii_lpad(cells.filter(filled), 16, "0"))[1]

@@ -1,4 +1,4 @@
-"""Criteo's click logs as text, plain or gzip."""
+"""Criteo's click logs as text, plain or compressed."""
 
 import posixpath
 import re
@@ -17,32 +17,41 @@ from shardmill._threads import one_ahead
 from shardmill.storage.base import FileInfo, Storage
 from shardmill.store.schema import Schema
 from shardmill.tasks.clicks.options import ClickOptions
-from shardmill.tasks.clicks.readers.base import ClickReader, ClickShard, click_batch, error_column
+from shardmill.tasks.clicks.readers.base import (
+    ClickReader,
+    ClickShard,
+    click_batch,
+    error_column,
+    folder_label,
+    with_folder_labels,
+)
 from shardmill.tasks.clicks.readers.dialect import LABEL, Dialect, bad_cell, is_wide, sniff
 from shardmill.tasks.clicks.readers.text_file import MAX_LINE_BYTES, Text, utf8
 from shardmill.tasks.clicks.rules import Rules
 from shardmill.tasks.clicks.schema import CRITEO
 from shardmill.tasks.model.parts import PartSizes
 from shardmill.tasks.model.reader import Claim, Evidence, ShardFiles, one_shard_per_file
+from shardmill.tasks.sources.compression import COMPRESSED
 from shardmill.tasks.sources.listing import FileListing
 from shardmill.tasks.sources.parquet import parquet_keys
-from shardmill.tasks.sources.splits import split_named_in
+from shardmill.tasks.sources.split_names import split_named_in
+from shardmill.tasks.sources.unread import stem
 
 if TYPE_CHECKING:
     from shardmill.formats.click_lines import Grammar, Lines
 
 _MAY_BE_TEXT = re.compile(
-    r"[^.]*(\.[^.]*)*\.(txt|tsv|csv|log|dat|c[0-9]{3})(\.gz)?|[^.]*(\.gz)?", re.IGNORECASE
+    rf"(.*\.(txt|tsv|csv|log|dat|c[0-9]{{3}})|[^.]*)({COMPRESSED})?", re.IGNORECASE
 )
-_SURELY_A_LOG = re.compile(
-    r"day[-_]?[0-9]+(\.(txt|tsv|csv))?(\.(gz|bz2|zst|xz|zip))?", re.IGNORECASE
-)
+_SURELY_A_LOG = re.compile(rf"day[-_]?[0-9]+(\.(txt|tsv|csv))?({COMPRESSED}|\.zip)?", re.IGNORECASE)
 _MOST_SNIFFED = 50
 
 
 class ClickLogs(ClickReader):
     name = "click logs"
-    description = "Criteo's click logs as text or gzip: a label, 13 integers and 26 hexadecimal ids"
+    description = (
+        "Criteo's logs as text, compressed or not: a label, 13 integers and 26 hexadecimal ids"
+    )
 
     def claim(self, listing: FileListing, options: ClickOptions) -> Claim:
         """A file that is named like a log counts as one, so a damaged one is never passed over."""
@@ -57,9 +66,15 @@ class ClickLogs(ClickReader):
     ) -> list[ShardFiles[ClickShard]]:
         def open_log(file: FileInfo) -> Log:
             text, rules = Text.open(listing.storage, file), Rules.for_raw_rows(CRITEO, options)
-            return Log(text, sniff(text.url, text.first_lines()), CRITEO, rules, sizes)
+            dialect, label = (
+                sniff(text.url, text.first_lines()),
+                folder_label(text.storage, file.key),
+            )
+            return Log(
+                text, dialect, CRITEO, rules, sizes, None if LABEL in dialect.roles else label
+            )
 
-        return one_shard_per_file(listing, keys, open_log)
+        return with_folder_labels(listing.storage, one_shard_per_file(listing, keys, open_log))
 
     def explain(self, listing: FileListing, options: ClickOptions) -> None:
         for key in () if parquet_keys(listing) else _text_keys(listing):
@@ -75,6 +90,7 @@ class Log(ClickShard):
     schema: Schema
     rules: Rules
     sizes: PartSizes
+    folder_label: int | None
 
     knows_rows = False
 
@@ -84,7 +100,7 @@ class Log(ClickShard):
 
     @property
     def is_labelled(self) -> bool:
-        return LABEL in self.dialect.roles
+        return LABEL in self.dialect.roles or self.folder_label is not None
 
     def ranges(self) -> list[tuple[int, int]]:
         """Return ranges of bytes. Each range has the lines that start in it."""
@@ -154,7 +170,9 @@ class Log(ClickShard):
 
         dialect, start = self.dialect, text.rfind(b"\n", 0, -1) + 1
         lines, _, _ = parse(text, start, 1, self._grammar)
-        last = text[start:].split(dialect.delimiter.encode())[-1].strip(b' "\r\n')
+        last = (
+            text[start:].split(dialect.delimiter.encode())[-1].strip(b' "\r\n').removesuffix(b"\\N")
+        )
         is_short_id = dialect.roles[-1] < LABEL and 0 < len(last) < dialect.id_digits
         if len(lines.faults) and (lines.faults[0, 0] == TOO_FEW_CELLS or is_short_id):
             raise SourceError(
@@ -173,6 +191,8 @@ class Log(ClickShard):
                 return f"has {len(cells)} cells, not {self.dialect.most_cells}"
             return bad_cell(cells[cell], self.dialect.roles[cell])
 
+        if self.folder_label is not None:
+            lines.labels.fill(self.folder_label)
         faulty = np.flatnonzero(lines.faults[:, 0]).tolist()
         errors = {row: why_unreadable(*lines.faults[row, :3].tolist()) for row in faulty}
         return click_batch(
@@ -186,7 +206,7 @@ def _with_sniffed(listing: FileListing, named: set[str]) -> set[str]:
     """Add the files whose first lines are a log's, and those that are named like them."""
     found, texts, alike = {*named}, _text_keys(listing), defaultdict(list)
     for key in texts:
-        alike[re.sub(r"[0-9a-f]*[0-9][0-9a-f]*", "#", posixpath.basename(key))].append(key)
+        alike[re.sub(r"[0-9a-f]*[0-9][0-9a-f]*", "#", stem(posixpath.basename(key)))].append(key)
     for sniffed, keys in enumerate(alike.values()):
         if sniffed >= _MOST_SNIFFED and not found:
             break  # They are something else, such as a caption beside each image.
@@ -202,8 +222,8 @@ def _text_keys(listing: FileListing) -> list[str]:
 
 
 def _is_named_for_a_split(name: str) -> bool:
-    stem = name.partition(".")[0]
-    return stem.isalpha() and split_named_in(stem) is not None
+    word = name.partition(".")[0]
+    return word.isalpha() and split_named_in(word) is not None
 
 
 def _is_log(listing: FileListing, key: str) -> bool:

@@ -6,7 +6,8 @@ It yields Arrow batches with a row for each image, and with those of these colum
     path                  the file that holds it, where `image` is absent, null or empty
     label                 a number or a class name
     caption               text
-    list_row, list_item   if the source's cells are lists: its own row, and the place in the list
+    list_row              the file's own row, if its cells are lists or it holds other splits too
+    list_item             the place in the list
 """
 
 from abc import ABC, abstractmethod
@@ -35,6 +36,7 @@ class Columns:
     text: str | None = None
     class_names: tuple[str, ...] | None = None  # Those that the source declares for its numbers.
     notes: tuple[str, ...] = ()
+    spare_text: str | None = None  # A column of captions, to take if no row has a label.
     has_split_column: bool = False
     why_no_label: str = ""  # The message for a shard that has neither label nor caption.
     has_candidates: bool = False  # Whether some other column might have been meant.
@@ -69,6 +71,15 @@ class ImageShard(ABC):
 
     @abstractmethod
     def range(self, start: int, stop: int) -> ImageRange: ...
+
+    def splits(self, column: str) -> pa.ChunkedArray:
+        """Return each image's split, as this column gives it. Only a table has columns."""
+        raise NotImplementedError
+
+    @property
+    def file_rows(self) -> int:
+        """The rows of its whole file, where a list of images is one row."""
+        return self.bounds()[-1]
 
     def with_text_labels(self) -> "ImageShard":
         """Other shards' labels are text. A format without types then reads numbers as text too."""

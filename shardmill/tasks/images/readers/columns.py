@@ -19,11 +19,11 @@ PATH_NAMES = (
     *("image_path", "image", "img", "img_path", "image_file", "images", "image_paths"),
     *("file_name", "filename", "file_path", "filepath", "path", "file"),
 )
-_LABEL_NAMES = ("label", "labels")
+LABEL_NAMES = ("label", "labels")
 _LABEL_WORDS = {"label", "labels", "class", "cls", "category", "target"}
 _TEXT_NAMES = ("text", "txt", "caption")
 _TEXT_WORDS = {"text", "txt", "caption", "captions", "prompt", "description"}
-_MEANT_NAMES = (*_LABEL_NAMES, *_TEXT_NAMES, "captions")
+_MEANT_NAMES = (*LABEL_NAMES, *_TEXT_NAMES, "captions")
 # A column with one of these words says something about a label or a caption, and is neither.
 _ABOUT = {"num", "count", "len", "length", "size", "width", "height", "score", "source", "url"}
 _NOT_THE_PICTURE = {"mask", "seg", "segmentation", "depth", "annotation", "thumbnail", "hash"}
@@ -69,7 +69,7 @@ def _choose(shard: "_Table", schema: pa.Schema, options: ImageOptions) -> Column
     texts = [field.name for field in others if is_text(field.type) or pa.types.is_null(field.type)]
 
     # Never just any column that fits: an id would pass for a label.
-    sure = _named(labels, _LABEL_NAMES) or [n for n in labels if shard.feature(n) == "ClassLabel"]
+    sure = _named(labels, LABEL_NAMES) or [n for n in labels if shard.feature(n) == "ClassLabel"]
     likely_text = _named(texts, _TEXT_NAMES) or _with_word(
         texts, _TEXT_WORDS, but=_LABEL_WORDS | _ABOUT
     )
@@ -98,6 +98,7 @@ def _choose(shard: "_Table", schema: pa.Schema, options: ImageOptions) -> Column
             None,
             shard.class_names(label),
             () if is_plain else (f"{told} {_either()} chooses, and ends this note.",),
+            spare_text=likely_text[0] if len(likely_text) == 1 else None,
         )
     if likely_text:
         text = shard.only("text", likely_text)

@@ -1,9 +1,9 @@
 """A CSV that lists image files, each with a caption or a label."""
 
-import io
 import posixpath
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
@@ -12,27 +12,35 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill._errors import SourceError
-from shardmill.formats.delimited import NoHeaderError, bad_row, column_name, read_delimited
-from shardmill.storage.base import FileInfo, PinnedFile, Storage
+from shardmill.formats.delimited import (
+    NoHeaderError,
+    Rows,
+    bad_row,
+    column_name,
+    quoted_or_not,
+    read_delimited,
+)
+from shardmill.storage.base import FileInfo, Storage
 from shardmill.storage.names import natural_order
+from shardmill.tasks.images.labels import labels_from_text
 from shardmill.tasks.images.options import ImageOptions
 from shardmill.tasks.images.readers.base import ImageReader, ImageShard, PathTable, check_rows
 from shardmill.tasks.images.readers.columns import PATH_NAMES, choose_columns
+from shardmill.tasks.images.readers.tables import table_shards
 from shardmill.tasks.model.checks import note_on
 from shardmill.tasks.model.parts import PartSizes
-from shardmill.tasks.model.reader import Claim, ShardFiles, one_shard_per_file
+from shardmill.tasks.model.reader import Claim, ShardFiles
+from shardmill.tasks.sources.compression import detect_compression, unpacked, without_compression
 from shardmill.tasks.sources.documents import what_it_is
 from shardmill.tasks.sources.listing import FileListing
 from shardmill.tasks.sources.parquet import is_csv, parquet_keys
-from shardmill.tasks.sources.splits import split_named_in
+from shardmill.tasks.sources.split_column import find_column, splits_of_rows
+from shardmill.tasks.sources.split_names import split_named_in
+from shardmill.tasks.sources.unread import refuse_twins
 
 _READ_BYTES = 2**20
 _PARSED_AT_ONCE = 2**16
-_SCHEMA = pa.schema([("path", pa.large_string()), ("caption", pa.large_string())])
 _PLAIN_WORDS = {"image", "images", "img", "file", "path"}
-_NUMBER = r"^-?(0|[1-9][0-9]*)(\.[0-9]*)?$"
-_NO_LABEL = ["", "-1", "-1.0", "nan"]
-_NO_NUMBER = [*_NO_LABEL, "na", "n/a", "null", "none"]
 
 
 class ImageCsv(ImageReader):
@@ -53,7 +61,8 @@ class ImageCsv(ImageReader):
     def shards(
         self, listing: FileListing, keys: Sequence[str], options: ImageOptions, sizes: PartSizes
     ) -> list[ShardFiles[ImageShard]]:
-        return one_shard_per_file(listing, keys, partial(_open, listing.storage, options, sizes))
+        refuse_twins(listing, keys)
+        return table_shards(listing, keys, options, partial(_open, listing.storage, options, sizes))
 
     def notes(self, listing: FileListing, keys: Sequence[str]) -> list[str]:
         others = sorted({*filter(is_csv, listing.files)} - {*keys}, key=natural_order)
@@ -61,77 +70,89 @@ class ImageCsv(ImageReader):
 
 
 def _shape(key: str) -> str:
-    return re.sub("[0-9]+", "#", posixpath.basename(key))
+    return re.sub("[0-9]+", "#", without_compression(posixpath.basename(key)))
 
 
 def _lists_images(listing: FileListing, key: str, options: ImageOptions) -> bool:
     try:
-        _open_rows(listing.storage, listing.files[key], options)
+        with _Csv(listing.storage, listing.files[key], options).rows():
+            return True
     except NoHeaderError:
         # What a failed download leaves has no header either, and may stand for a shard.
         found = what_it_is(listing.storage, listing.files[key])
         if found and listing.files[key].size:
             raise SourceError(f"{listing.url(key)} {found}. Copy or download it again.") from None
         return False
-    return True
 
 
-def _open_rows(
-    storage: Storage, file: FileInfo, options: ImageOptions
-) -> tuple[list[str], Iterator[tuple[int, list[str]]]]:
-    wanted = {column_name(options.image_column)} if options.image_column else {*PATH_NAMES}
+@dataclass(frozen=True)
+class _Csv:
+    storage: Storage
+    file: FileInfo
+    options: ImageOptions
 
-    def rank(names: list[str]) -> int:
-        # A title may well hold a plain word such as "images".
-        found = wanted.intersection(names)
-        return (
-            2 * bool(found - _PLAIN_WORDS) + (len(names) > 1 or bool(options.image_column))
-            if found
-            else 0
-        )
+    @property
+    def url(self) -> str:
+        return self.storage.url(self.file.key)
 
-    stream = io.BufferedReader(PinnedFile(storage, file), _READ_BYTES)
-    described = f"a column {options.image_column or 'image_path'}"
-    return read_delimited(stream, storage.url(file.key), rank, described)
+    @contextmanager
+    def rows(self, *, quoting: bool = True) -> Iterator[tuple[list[str], Rows]]:
+        asked = self.options.image_column
+        wanted = {column_name(asked)} if asked else {*PATH_NAMES}
+
+        def rank(names: list[str]) -> int:
+            # A title may well hold a plain word such as "images".
+            found = wanted.intersection(names)
+            return 2 * bool(found - _PLAIN_WORDS) + (len(names) > 1 or bool(asked)) if found else 0
+
+        compression = detect_compression(self.storage, self.file)
+        with unpacked(self.storage, self.file, compression, _READ_BYTES) as stream:
+            described = f"a column {asked or 'image_path'}"
+            yield read_delimited(stream, self.url, rank, described, quoting=quoting)
+
+    def read(self, wanted: Sequence[str]) -> list[pa.ChunkedArray]:
+        return quoted_or_not(partial(self._read, wanted))
+
+    def _read(self, wanted: Sequence[str], quoting: bool) -> list[pa.ChunkedArray]:
+        chunks, total = [list[pa.Array]() for _ in wanted], 0
+        with self.rows(quoting=quoting) as (names, rows):
+            places = [*map(names.index, wanted)]
+            while some := list(islice(rows, _PARSED_AT_ONCE)):
+                for line, row in some:
+                    if len(row) <= max(places):
+                        problem = f"it has {len(row)} cells and the header has {len(names)}"
+                        raise bad_row(self.url, line, problem)
+                check_rows(self.url, total := total + len(some))
+                for own, at in zip(chunks, places, strict=True):
+                    own.append(pa.array([row[at] for _, row in some], pa.large_string()))
+        return [pa.chunked_array(own, pa.large_string()) for own in chunks]
 
 
 def _open(storage: Storage, options: ImageOptions, sizes: PartSizes, file: FileInfo) -> PathTable:
-    url, (names, rows) = storage.url(file.key), _open_rows(storage, file, options)
-    columns = choose_columns(url, pa.schema([(name, pa.string()) for name in names]), options)
-    path_at = names.index(columns.image)
-    target_at = names.index(columns.label or columns.text or columns.image)
-    batches, total = [], 0
-    while some := list(islice(rows, _PARSED_AT_ONCE)):
-        for line, row in some:
-            if len(row) <= max(path_at, target_at):
-                raise bad_row(url, line, f"it has {len(row)} cells and the header has {len(names)}")
-        check_rows(url, total := total + len(some))
-        cells = ([row[path_at].strip() for _, row in some], [row[target_at] for _, row in some])
-        batches.append(pa.record_batch(list(cells), _SCHEMA))
-    table = pa.Table.from_batches(batches, _SCHEMA)
-    if columns.label is None:
-        return PathTable(table if columns.text else table.select(["path"]), columns, sizes)
-    texts = pc.utf8_trim_whitespace(table["caption"])
-    labelled = pa.table({"path": table["path"], "label": _as_labels(texts, as_text=False)})
-    return _Labelled(labelled, columns, sizes, texts=texts)
+    csv = _Csv(storage, file, options)
+    with csv.rows() as (names, _):
+        columns = choose_columns(csv.url, pa.schema([(n, pa.string()) for n in names]), options)
+    paths, cells = csv.read([columns.image, columns.label or columns.text or columns.image])
+    table, texts = {"path": pc.utf8_trim_whitespace(paths)}, None
+    if columns.label:
+        table["label"] = labels_from_text(texts := pc.utf8_trim_whitespace(cells), as_text=False)
+    elif columns.text:
+        table["caption"] = cells
+    return _Shard(pa.table(table), columns, sizes, csv=csv, names=names, texts=texts)
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Labelled(PathTable):
-    """A CSV has no types. Its labels are numbers if all can be, here and in the other CSVs."""
+class _Shard(PathTable):
+    csv: _Csv
+    names: list[str]
+    texts: pa.ChunkedArray | None  # Its labels are numbers if all can be, here and in other CSVs.
 
-    texts: pa.ChunkedArray
+    def splits(self, column: str) -> pa.ChunkedArray:
+        name = find_column(self.csv.url, self.names, column)
+        return splits_of_rows(self.csv.url, name, *self.csv.read([name]))
 
     def with_text_labels(self) -> ImageShard:
-        labels = _as_labels(self.texts, as_text=True)
+        if self.texts is None:
+            return self
+        labels = labels_from_text(self.texts, as_text=True)
         return replace(self, table=self.table.set_column(1, "label", labels))
-
-
-def _as_labels(cells: pa.ChunkedArray, as_text: bool) -> pa.ChunkedArray:
-    def without(words: list[str]) -> pa.ChunkedArray:
-        return pc.if_else(pc.is_in(pc.utf8_lower(cells), pa.array(words)), None, cells)
-
-    numbers = without(_NO_NUMBER)
-    if as_text or pc.all(pc.match_substring_regex(numbers, _NUMBER)).as_py() is False:
-        return without(_NO_LABEL)
-    return numbers.cast(pa.float64())

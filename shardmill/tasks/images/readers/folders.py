@@ -29,18 +29,15 @@ from shardmill.tasks.model.checks import note_on
 from shardmill.tasks.model.parts import PartSizes
 from shardmill.tasks.model.reader import Claim, Evidence, ShardFiles
 from shardmill.tasks.sources.documents import read_json_object
-from shardmill.tasks.sources.listing import (
-    IMAGE_EXTENSIONS,
-    SPARK_AT_WORK,
-    FileListing,
-    passed_over,
-)
-from shardmill.tasks.sources.splits import is_split_name, split_named_in
+from shardmill.tasks.sources.hive import SPARK_AT_WORK
+from shardmill.tasks.sources.listing import IMAGE_EXTENSIONS, FileListing
+from shardmill.tasks.sources.split_names import is_split_name, split_named_in
+from shardmill.tasks.sources.unread import passed_over
 
 _HOLDS_IMAGES = re.compile(r"(?i)(jpeg)?(images?|imgs?|photos?|pictures?|data|files)")
 # Beside other top folders, these show that the folders are no classes. `photo` may be one.
 _NEVER_A_CLASS = re.compile(r"(?i)(jpeg)?images|imgs|(test|testing|val|valid|validation)[-_0-9]*")
-_DESKTOP_FILES = ("thumbs.db", "desktop.ini")
+_OTHER_PICTURES = re.compile(r"(?i)\.(hei[cf]|jxl|jp2|jpe|svg|psd|dcm|exr|dng|cr[23]|nef|arw)$")
 
 
 class ClassFolders(ImageReader):
@@ -90,10 +87,12 @@ class ClassFolders(ImageReader):
         ]
 
     def notes(self, listing: FileListing, keys: Sequence[str]) -> list[str]:
-        unused = passed_over(listing, filter(None, map(listing.files.get, keys)))
-        ours = (*filenames.DOCUMENTS, filenames.DUPLICATES)
-        unused = [k for k in unused if k not in ours and not k.lower().endswith(_DESKTOP_FILES)]
+        unused = passed_over(listing, keys)
         return note_on(unused, "Passed over {}: only images in class folders are read.")
+
+    def unread_data(self, listing: FileListing, read: Collection[str]) -> list[str]:
+        pictures = (k for k in passed_over(listing, read) if "/" in k and _OTHER_PICTURES.search(k))
+        return [*pictures, *super().unread_data(listing, read)]
 
 
 # The keys of the images in torchvision's order, by split folder and by class folder. A name is
@@ -146,7 +145,7 @@ def _unwrap_lone_folders(listing: FileListing, splits: dict[str, dict[str, list[
     for name in filter(_NEVER_A_CLASS.fullmatch, sure if "" in splits else ()):
         raise SourceError(
             f"{listing.url(name)} does not look like a class. Arrange the images as CLASS/IMAGE "
-            "or SPLIT/CLASS/IMAGE, or give a quoted pattern that picks the class folders."
+            f"or SPLIT/CLASS/IMAGE, or leave it out with {option('exclude')}."
         )
     for split, classes in splits.items():
         [name, *others] = classes
@@ -181,7 +180,7 @@ def _refuse_captions(listing: FileListing, options: ImageOptions) -> None:
             raise SourceError(
                 f"{listing.url(key)} may hold the images' captions or labels, and is not read. "
                 "List the images in a CSV with an image_path column. If the folders are the "
-                "classes, give a quoted pattern that leaves that file out."
+                f"classes, give {option('exclude', [key])}."
             )
 
 

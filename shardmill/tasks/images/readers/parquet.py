@@ -1,6 +1,6 @@
 """Images in Parquet: the footer and the labels first, and then the rows in small batches."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -25,8 +25,9 @@ from shardmill.tasks.images.readers.columns import (
     has_field,
     has_image_column,
 )
+from shardmill.tasks.images.readers.tables import table_shards
 from shardmill.tasks.model.parts import PartSizes
-from shardmill.tasks.model.reader import Claim, ShardFiles, one_shard_per_file
+from shardmill.tasks.model.reader import Claim, ShardFiles
 from shardmill.tasks.sources.listing import FileListing
 from shardmill.tasks.sources.parquet import (
     check_count,
@@ -39,6 +40,7 @@ from shardmill.tasks.sources.parquet import (
     open_parquet,
     parquet_keys,
 )
+from shardmill.tasks.sources.split_column import find_column, splits_of_rows
 
 _BATCH_BYTES = 2 * 2**20
 _BATCH_ROWS = 64
@@ -57,8 +59,8 @@ class ImageParquet(ImageReader):
     def shards(
         self, listing: FileListing, keys: Sequence[str], options: ImageOptions, sizes: PartSizes
     ) -> list[ShardFiles[ImageShard]]:
-        return one_shard_per_file(
-            listing, keys, lambda file: _Shard(listing.storage, file, options, sizes)
+        return table_shards(
+            listing, keys, options, lambda file: _Shard(listing.storage, file, options, sizes)
         )
 
     def explain(self, listing: FileListing, options: ImageOptions) -> None:
@@ -76,7 +78,7 @@ class _Shard(ImageShard):
             parquet = open_parquet(storage, file)
             self._footer, schema = parquet.metadata, parquet.schema_arrow
             self.columns = choose_columns(self._url, schema, options)
-            self._type = schema.field(self.columns.image).type
+            self._names, self._type = schema.names, schema.field(self.columns.image).type
             self._leaves = leaves(parquet, self.columns.image)
             self._groups = [*map(self._footer.row_group, range(self._footer.num_row_groups))]
             # An empty or null list has one value too, and becomes one rejected sample.
@@ -106,10 +108,21 @@ class _Shard(ImageShard):
         return cells
 
     def labels(self) -> pa.ChunkedArray:
-        if self.columns.label is None:
+        if (label := self.columns.label) is None:
             return pa.chunked_array([pa.nulls(sum(self._samples))])
+        return self._for_each_image(lambda: self._read(label))
+
+    def splits(self, column: str) -> pa.ChunkedArray:
+        name = find_column(self._url, self._names, column)
+        return self._for_each_image(lambda: splits_of_rows(self._url, name, self._read(name)))
+
+    @property
+    def file_rows(self) -> int:
+        return int(self._footer.num_rows)
+
+    def _for_each_image(self, read: Callable[[], pa.ChunkedArray]) -> pa.ChunkedArray:
         with explained(self._storage, self._file):
-            cells = self._read(self.columns.label)
+            cells = read()
             cells.validate(full=True)
             check_count(self._url, len(cells), self._footer.num_rows)
             if sum(self._samples) != len(cells):

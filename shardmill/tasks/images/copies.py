@@ -1,0 +1,143 @@
+"""Find the copies among images: the same bytes, or the nearest hash whose pixels agree.
+
+Only direct matches count. A chain of small differences, as between video frames, joins nothing.
+An image is compared with one candidate for each sort of copy, so the work grows with the images.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from shardmill._threads import ordered_map, usable_cores
+from shardmill.formats.same_picture import are_same_picture
+from shardmill.storage.base import MissingFileError
+from shardmill.storage.retries import with_retries
+from shardmill.tasks.images.copy_sorts import CONFLICT, REPEAT
+from shardmill.tasks.images.labels import UNLABELLED
+
+Ints = NDArray[np.int64]
+
+_NONE = np.iinfo(np.int64).max
+
+
+class Pairs(NamedTuple):
+    rows: Ints
+    others: Ints  # The row of a copy of each.
+    exact: NDArray[np.bool_]  # Whether their bytes are equal.
+
+    def where(self, wanted: NDArray[np.bool_]) -> "Pairs":
+        return Pairs(self.rows[wanted], self.others[wanted], self.exact[wanted])
+
+
+class Candidates:
+    """Searches a table that has the manifest's order and its split, label, sha256 and likeness."""
+
+    def __init__(self, files: pa.Table, *, exact_only: bool = False) -> None:
+        self._files, self._exact_only = files, exact_only
+        self._rows = np.arange(len(files))
+        self._splits, self._labels = _codes(files["split"]), files["label"].to_numpy()
+
+    def pairs(self, sort: int) -> Pairs:
+        """Return the rows that may have a copy of this sort."""
+        exact = self._is_copy(sort, self._equal[sort])
+        others = np.where(exact, self._equal[sort], self._alike[sort])
+        return Pairs(self._rows, others, exact).where(self._is_copy(sort, others))
+
+    def _is_copy(self, sort: int, others: Ints) -> NDArray[np.bool_]:
+        if sort == CONFLICT:
+            return np.asarray((self._labels[others] != self._labels) & (self._labels != UNLABELLED))
+        differ_in = self._rows if sort == REPEAT else self._splits
+        return np.asarray(differ_in[others] != differ_in)
+
+    @cached_property
+    def _equal(self) -> list[Ints]:
+        """For each sort, a row with the same bytes."""
+        codes, rows = _codes(self._files["sha256"]), self._rows
+        firsts, places = _within_splits(codes, self._splits)
+        lowest, highest = (found[codes] for found in self._label_extremes(codes, rows))
+        first, last = _least(codes, rows)[codes], -_least(codes, -rows)[codes]
+        return [firsts[places], first, last, self._other_label(rows, lowest, highest)]
+
+    @cached_property
+    def _alike(self) -> Ints:
+        """For each sort, the row with the nearest hash, or else the row itself."""
+        found, hashes = np.tile(self._rows, (CONFLICT + 1, 1)), self._files["likeness"]
+        rows = np.flatnonzero(pc.is_valid(hashes).to_numpy())
+        if self._exact_only or not len(rows):
+            return found
+        from shardmill.tasks.images.neighbours import nearest_alike  # Numba loads slowly.
+
+        # Equal hashes are one group, or a thousand copies of a picture would hide its neighbours.
+        firsts, groups = _within_splits(_codes(hashes.drop_null()), self._splits[rows])
+        firsts, (lowest, highest) = rows[firsts], self._label_extremes(groups, rows)
+        distinct = hashes.take(firsts).combine_chunks()
+        matrix = np.frombuffer(distinct.buffers()[1], np.int8, len(firsts) * hashes.type.byte_width)
+        traits = [self._splits[firsts], firsts, self._labels[lowest], self._labels[highest]]
+        nearest = nearest_alike(matrix.reshape(len(firsts), -1).copy(), np.column_stack(traits))
+
+        nearest = nearest[groups].T
+        nearest[REPEAT] = np.where(firsts[groups] == rows, nearest[REPEAT], groups)
+        is_mixed = (self._labels[lowest] != self._labels[highest])[groups]
+        labelled = np.where(is_mixed, groups, nearest[CONFLICT])
+        found[:, rows] = firsts[nearest]
+        found[CONFLICT, rows] = self._other_label(rows, lowest[labelled], highest[labelled])
+        return found
+
+    def _label_extremes(self, groups: Ints, rows: Ints) -> tuple[Ints, Ints]:
+        """Return each group's row with the lowest label, and with the highest. None comes last."""
+        labels, count = self._labels[rows], max(len(self._rows), 1)
+        top = labels.max(initial=0) + 1
+        orders = (np.where(labels == UNLABELLED, top, key) for key in (labels, top - 1 - labels))
+        lowest, highest = (_least(groups, order * count + rows) % count for order in orders)
+        return lowest, highest
+
+    def _other_label(self, rows: Ints, lowest: Ints, highest: Ints) -> Ints:
+        return np.where(self._labels[lowest] != self._labels[rows], lowest, highest)
+
+
+def confirmed(
+    found: Sequence[Pairs], read: Callable[[int], bytes], threads: int = 1
+) -> list[Pairs]:
+    """Keep the pairs whose bytes or pixels agree. `read` returns a row's image."""
+
+    def keys(pairs: Pairs) -> list[tuple[int, int]]:
+        alike = pairs.where(~pairs.exact)
+        return [*map(tuple, np.sort(np.column_stack([alike.rows, alike.others])).tolist())]
+
+    def agree(rows: tuple[int, int]) -> bool:
+        try:
+            return are_same_picture(*with_retries(lambda: [*map(read, rows)]))
+        except (MissingFileError, OSError, SyntaxError, ValueError):
+            return False  # A lost or altered file has a check of its own.
+
+    wanted = sorted({key for pairs in found for key in keys(pairs)})
+    verdicts = ordered_map(agree, wanted, max(threads, usable_cores()))
+    is_same, kept = dict(zip(wanted, verdicts, strict=True)), []
+    for pairs in found:
+        keep = pairs.exact.copy()
+        keep[~pairs.exact] = [is_same[key] for key in keys(pairs)]
+        kept.append(pairs.where(keep))
+    return kept
+
+
+def _codes(column: pa.ChunkedArray) -> Ints:
+    """Equal values get equal numbers, in order of first appearance."""
+    return np.asarray(column.combine_chunks().dictionary_encode().indices.to_numpy(), np.int64)
+
+
+def _least(groups: Ints, values: Ints) -> Ints:
+    least = np.full(groups.max(initial=-1) + 1, _NONE)
+    np.minimum.at(least, groups, values)
+    return least
+
+
+def _within_splits(codes: Ints, splits: Ints) -> tuple[Ints, Ints]:
+    """The first row of each combination, and each row's combination."""
+    keys = codes * (splits.max(initial=0) + 1) + splits
+    _, firsts, places = np.unique(keys, return_index=True, return_inverse=True)
+    return firsts, places
