@@ -55,10 +55,11 @@ def _compare_windows(
         for later in range(at + 1, min(at + 1 + _WINDOW, len(order))):
             if count_ones(words[at] ^ words[later]) > _MOST_BITS_APART:
                 continue
-            a, b = order[at], order[later]
-            if (distance := squared_distance(hashes, a, b)) > NEAR**2:
+            first, second = order[at], order[later]
+            distance = squared_distance(hashes, first, second)
+            if distance > NEAR**2:
                 continue
-            for _ in range(2):
+            for a, b in ((first, second), (second, first)):
                 key, gap = distance * len(nearest) + b, traits[b, _SPLIT] - traits[a, _SPLIT]
                 if gap or traits[b, _FIRST_ROW] < traits[a, _FIRST_ROW]:
                     sort = EARLIER if gap < 0 else LATER if gap else REPEAT
@@ -66,4 +67,3 @@ def _compare_windows(
                 own, lowest, highest = traits[a, _LOWEST], traits[b, _LOWEST], traits[b, _HIGHEST]
                 if highest >= 0 and not own == lowest == highest:
                     nearest[a, CONFLICT] = min(nearest[a, CONFLICT], key)
-                a, b = b, a
