@@ -30,6 +30,10 @@ def test_publish_prints_one_json_object_and_its_progress_apart(place):
         "changed": True,
         "rows": {"train": 18, "holdout": 3},
         "bytes": sum(map(len, (place / "data").contents(".jpg").values())),
+        "split_files": {
+            "train": [f"train-0000{number}-of-00003.parquet" for number in range(3)],
+            "holdout": ["validation-00000-of-00001.parquet"],
+        },
         "converted": 4,
         "reused": 0,
         "rejected": 0,

@@ -181,4 +181,26 @@ def test_every_wrong_option_is_reported_at_its_own_key(disk):
         line.strip().removeprefix("datasets.a.publish.").split(": ", 1) for line in lines
     )
     assert mistakes.keys() == {"max_rejected", "drop_leaked", "test"}
-    assert mistakes["drop_leaked"].endswith('Leave out validate: "header".')
+    assert mistakes["drop_leaked"].endswith(
+        'Leave out validate: "header", or give copies: "exact".'
+    )
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "collide"),
+    [
+        ("source: 'eu/{date}'", "source: 'us/{date}'", True),
+        ("source: eu", "source: us, publish: {partition: us}", True),
+        ("source: eu, publish: {partition: eu}", "source: us, publish: {partition: us}", False),
+    ],
+)
+def test_two_datasets_may_share_a_destination_only_in_different_partitions(
+    disk, first, second, collide
+):
+    text = f"datasets: {{a: {{{first}, destination: d}}, b: {{{second}, destination: ./d/}}}}"
+    load_config = import_module("shardmill.flows.config").load_config
+    file = (disk / "config.yaml").write(text.encode())
+    if collide:
+        assert "datasets.b.destination: a publishes there too" in cli("serve", file).err
+    else:
+        assert {item.destination for item in load_config(file).datasets.values()} == {disk / "d"}

@@ -16,10 +16,8 @@ from shardmill.tasks.sources.listing import list_source
 
 def open_source(location, sizes=None, **options):
     """The kind's `Source`, as the reader that claims `location` finds it."""
-    listing, options = (
-        list_source(open_storage(location), open_storage("/no/dataset")),
-        Options(**options),
-    )
+    options = Options(**options)
+    listing = list_source(open_storage(location), open_storage("/no/dataset"), options.exclude)
     kind, reader, claim = choose_reader(listing, options, KINDS.values())
     return kind.open(reader, listing, claim.keys, options, sizes or PartSizes())
 

@@ -41,6 +41,18 @@ def shard(rows, names=CLASS_NAMES, **options):
     return parquet(pa.Table.from_pylist(cells, schema), **{"row_group_size": 2, **options})
 
 
+def table(seed, count=4, **columns):
+    """Parquet with `image` and `label`, unless `columns` has others. None leaves a column out."""
+    images = [picture(1000 * seed + row) for row in range(count)]
+    columns = {"image": images, "label": [row % 2 for row in range(count)]} | columns
+    return parquet(pa.table({k: v for k, v in columns.items() if v is not None}), row_group_size=2)
+
+
+def card(**rows):
+    splits = "".join(f"  - name: {name}\n    num_examples: {n}\n" for name, n in rows.items())
+    return f"---\ndataset_info:\n  splits:\n{splits}---\n# Pictures\n".encode()
+
+
 def train_name(number, total=3):
     return f"train-{number:05d}-of-{total:05d}.parquet"
 

@@ -35,7 +35,7 @@ CLICK_SETTINGS = {
 
 @options_class
 class LaterImageOptions(ImageOptions):
-    background: str = declare(default="white", help="What shows through transparent pixels.")
+    border: str = declare(default="white", help="The colour around each picture.")
 
 
 @options_class
@@ -52,17 +52,17 @@ def test_the_settings_are_those_of_stored_digests():
 
 
 def test_a_new_option_is_a_setting_only_when_it_is_set():
-    for unset in ({}, {"background": None}, {"background": "white"}):
+    for unset in ({}, {"border": None}, {"border": "white"}):
         assert LaterOptions(**unset).settings(LaterImageOptions) == IMAGE_SETTINGS
-    black = LaterOptions(background="black")
-    assert black.settings(LaterImageOptions) == IMAGE_SETTINGS | {"background": "black"}
+    black = LaterOptions(border="black")
+    assert black.settings(LaterImageOptions) == IMAGE_SETTINGS | {"border": "black"}
     assert black.settings(ClickOptions) == CLICK_SETTINGS
 
 
 def test_an_option_of_another_kind_is_refused():
-    options = LaterOptions(kind="images", background="black", workers=2)
+    options = LaterOptions(kind="images", border="black", workers=2)
     options.refuse_others(LaterImageOptions, "images")
-    with pytest.raises(UsageError, match="`background` does not apply to clicks"):
+    with pytest.raises(UsageError, match="`border` does not apply to clicks"):
         options.refuse_others(ClickOptions, "clicks")
 
 

@@ -30,7 +30,7 @@ class Pairs(NamedTuple):
     others: Ints  # The row of a copy of each.
     exact: NDArray[np.bool_]  # Whether their bytes are equal.
 
-    def where(self, wanted: NDArray[np.bool_]) -> "Pairs":
+    def where(self, wanted: NDArray[np.bool_] | Ints) -> "Pairs":
         return Pairs(self.rows[wanted], self.others[wanted], self.exact[wanted])
 
 

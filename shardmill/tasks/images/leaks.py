@@ -24,7 +24,7 @@ from shardmill.store import filenames
 from shardmill.store.manifest import DROPPED
 from shardmill.store.versions import Version
 from shardmill.tasks.images.copies import Candidates, Pairs, confirmed
-from shardmill.tasks.images.copy_sorts import LATER
+from shardmill.tasks.images.copy_sorts import EARLIER, LATER
 from shardmill.tasks.images.duplicates import LEAK
 from shardmill.tasks.images.layouts.base import MANIFEST
 from shardmill.tasks.images.part import ImageConversion
@@ -88,9 +88,15 @@ def to_drop(
     if "train" not in plan.splits or len(plan.splits) == 1:
         return dict(dropped)
     files = _every_file(plan, conversions, earlier, run)
-    found = Candidates(files, exact_only=is_exact_only(plan)).pairs(LATER)
+    search = Candidates(files, exact_only=is_exact_only(plan))
+    # A picture need not be the nearest of its nearest, so the gate's own pairs are tried too.
+    rows, others, exact = search.pairs(EARLIER)
+    found = Pairs(
+        *map(np.concatenate, zip(search.pairs(LATER), (others, rows, exact), strict=True))
+    )
     found = found.where(pc.equal(files["split"], "train").to_numpy()[found.rows])
-    rows, others, exact = _confirmed(plan, conversions, files, found)
+    found = _confirmed(plan, conversions, files, found)
+    rows, others, exact = found.where(np.unique(found.rows, return_index=True)[1])
     origins = files.select(["split", "partition", "shard", "row", "label"])
     pairs = zip(
         origins.take(rows).to_pylist(), origins.take(others).to_pylist(), exact, strict=True

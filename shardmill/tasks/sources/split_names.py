@@ -17,9 +17,10 @@ _FILLERS = ("set", "data", "dataset", "split", "images", "imgs", "files", "part"
 _SPLIT_WORD = re.compile(f"(?:is)?({'|'.join(_SPELLINGS)})(?:{'|'.join(_FILLERS)})?")
 LABEL_KEY = re.compile(r"(?i)(.*[_-])?(labels?|class|cls|category|target)([_-].*)?")
 _FLAGS = dict.fromkeys(("1", "true", "yes"), True) | dict.fromkeys(("0", "false", "no"), False)
-# What tells pieces apart: a UUID, a hash, or a number.
+# What tells pieces apart: a UUID, a hash, a number, or the xaa of the split command.
 _COUNTERS = re.compile(
     r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|(?<![a-z])[0-9a-f]{8,}(?![a-z])|\bc?[0-9]+|[0-9]+"
+    r"|^x[a-z]{2}$"
 )
 
 

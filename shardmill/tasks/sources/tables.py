@@ -59,7 +59,7 @@ def not_in_their_table(
         if folder != "_delta_log":
             name = [*_LOGS][_LOG_FOLDERS.index(folder)]
             raise _unreadable(table, folder, f"is managed by {name}, whose log is not read")
-        live = {f"{table}/{path}" for path in _live_files(table, entries)}
+        live = {f"{table}/{path}" for path in _live_files(table, sorted({*entries}))}
         dead |= {key for url, key in inside.items() if url not in live}
         for url in sorted(live - inside.keys()) if is_whole else ():
             if url.startswith(f"{storage.root.rstrip('/')}/"):

@@ -15,6 +15,9 @@ from shardmill.tasks.quality import gate
 from shardmill.tasks.quality.common import descriptions
 from tests.support.logs import write_logs
 from tests.support.sources import (
+    card,
+    image_rows,
+    shard,
     write_criteo,
     write_images,
 )
@@ -52,6 +55,11 @@ def test_it_stops_a_publish(source, data, monkeypatch):
         publish(source, data)
 
 
+def write_with_card(folder, seed):
+    (folder / "train.parquet").write(shard(image_rows(seed), names=None))
+    (folder / "README.md").write(card(train=6))
+
+
 @pytest.mark.slow
 def test_every_check_is_tested_and_documented(disk):
     names = set()
@@ -59,13 +67,16 @@ def test_every_check_is_tested_and_documented(disk):
         (write_images, {"drop_leaked": True, "fail_on": ["notes"]}),
         (write_criteo, {"check_with_tensorflow": True}),
         (write_logs, {}),
+        (write_with_card, {}),
     ):
         source, data = disk / write.__name__, disk / f"{write.__name__}-data"
         expect = (disk / "expect.json").write_json({"total_holdout_samples": 0})
         for seed, partition in enumerate("abcc"):
             write(source, seed)
-            pattern = source / "*" if partition == "b" else source
-            result = publish(pattern, data, partition=partition, expect=expect, **options)
+            pattern, kept = source / "*" if partition == "b" else source, {"train": "train"}
+            result = publish(
+                pattern, data, partition=partition, expect=expect, split=kept, **options
+            )
             results = (disk.at(result.path) / "quality.json").json()["results"]
             assert all(r["ran"] and r["rows"] for r in results)
             names |= {r["name"] for r in results}

@@ -1,5 +1,6 @@
 """Duplicates, leaks and label conflicts."""
 
+import io
 import itertools
 
 import numpy as np
@@ -10,6 +11,7 @@ from PIL import Image
 from shardmill import publish
 from shardmill.tasks.images.copies import Candidates
 from shardmill.tasks.images.copy_sorts import CONFLICT, EARLIER, LATER, REPEAT
+from tests.support.drawings import DRAWINGS
 from tests.support.reading import beside, gate_failure, warned
 from tests.support.sources import copy_of, encoded, photo, shard
 
@@ -106,6 +108,36 @@ def test_real_photos_are_told_apart_and_their_copies_found(samples, source, data
     numbers = [[int(name[-9:-4]) for name in row[1:3]] for row in found]
     assert all(2 * copy == original for copy, original in numbers)
     assert len(found) >= 0.97 * len(copies)
+
+
+def test_screenshots_that_differ_in_one_digit_are_no_copies(source, data):
+    write(source, train=[(encoded(DRAWINGS["dialog"](number)), 0) for number in range(10)])
+    assert "no_duplicate_images" not in warned(publish(source, data))
+
+
+@pytest.mark.parametrize("name", ["screenshot", "chart", "document", "digits"])
+def test_pictures_of_one_layout_are_no_copies_and_a_real_copy_among_them_is_one(source, data, name):
+    files = [encoded(DRAWINGS[name](number), "PNG") for number in range(10)]
+    train, test = files[:6], [*files[6:], copy_of(files[2], quality=90)]
+    write(source, train=[(file, 0) for file in train], test=[(file, 0) for file in test])
+    [(problem, name, other, _)] = listed(data, publish(source, data))
+    assert (problem, name[-9:], other[-9:]) == ("leak", "00004.jpg", "00002.png")
+    result = publish(source, data / "dropped", drop_leaked=True)
+    assert [row["row"] for row in beside(data, result.report, "rejected.parquet").rows()] == [2]
+
+
+def test_the_same_drawing_in_other_colours_is_no_copy(source, data):
+    grey = Image.open(io.BytesIO(photo(0))).convert("L")
+    tinted = [Image.merge("YCbCr", [grey, *[Image.new("L", grey.size, n)] * 2]) for n in (110, 146)]
+    write(source, train=[(encoded(image), 0) for image in tinted])
+    assert "no_duplicate_images" not in warned(publish(source, data))
+
+
+def test_only_the_same_bytes_count_if_that_is_asked(source, data):
+    write(source, train=labelled(0, 6), test=[(photo(0), 0), (copy_of(photo(1)), 1), (photo(9), 2)])
+    assert [row[3] for row in listed(data, publish(source, data, copies="exact"))] == [True]
+    options = {"copies": "exact", "drop_leaked": True, "validate": "header"}
+    assert publish(source, data, **options).rows == {"train": 5, "test": 3}
 
 
 def made_up(hashes, splits, labels):

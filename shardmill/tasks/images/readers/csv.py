@@ -53,7 +53,7 @@ class ImageCsv(ImageReader):
         tables = [key for key in listing.files if is_csv(key)]
         if not listing.is_selection:  # Kaggle's sample_submission.csv has made-up labels.
             tables = [key for key in tables if "submission" not in posixpath.basename(key).lower()]
-        found = {key for key in tables if _lists_images(listing, key, options)}
+        found = {key for key in tables if lists_images(listing, key, options)}
         # A file that is named like those is a shard too, so that a damaged one is not passed over.
         shapes = {_shape(key) for key in found}
         return Claim([k for k in tables if _shape(k) in shapes or (found and split_named_in(k))])
@@ -73,7 +73,7 @@ def _shape(key: str) -> str:
     return re.sub("[0-9]+", "#", without_compression(posixpath.basename(key)))
 
 
-def _lists_images(listing: FileListing, key: str, options: ImageOptions) -> bool:
+def lists_images(listing: FileListing, key: str, options: ImageOptions) -> bool:
     try:
         with _Csv(listing.storage, listing.files[key], options).rows():
             return True

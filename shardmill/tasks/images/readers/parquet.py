@@ -1,6 +1,7 @@
 """Images in Parquet: the footer and the labels first, and then the rows in small batches."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from shardmill._errors import SourceError
 from shardmill.storage.base import FileInfo, Storage
 from shardmill.tasks.images.options import ImageOptions
 from shardmill.tasks.images.readers.base import (
@@ -25,7 +27,9 @@ from shardmill.tasks.images.readers.columns import (
     has_field,
     has_image_column,
 )
+from shardmill.tasks.images.readers.csv import lists_images
 from shardmill.tasks.images.readers.tables import table_shards
+from shardmill.tasks.model.checks import note_on
 from shardmill.tasks.model.parts import PartSizes
 from shardmill.tasks.model.reader import Claim, ShardFiles
 from shardmill.tasks.sources.listing import FileListing
@@ -34,6 +38,7 @@ from shardmill.tasks.sources.parquet import (
     column_reads,
     explained,
     first_schema,
+    is_csv,
     is_list,
     is_text,
     leaves,
@@ -63,9 +68,24 @@ class ImageParquet(ImageReader):
             listing, keys, options, lambda file: _Shard(listing.storage, file, options, sizes)
         )
 
+    def notes(self, listing: FileListing, keys: Sequence[str]) -> list[str]:
+        lists = [key for key in listing.files if is_csv(key) and _may_list_images(listing, key)]
+        return note_on(lists, "Passed over {}: only the Parquet files are read.")
+
+    def unread_data(self, listing: FileListing, read: Collection[str]) -> list[str]:
+        """A CSV that lists no images is a side table, whatever it is named."""
+        found = super().unread_data(listing, read)
+        return [key for key in found if not is_csv(key) or _may_list_images(listing, key)]
+
     def explain(self, listing: FileListing, options: ImageOptions) -> None:
         if keys := parquet_keys(listing):
             choose_columns(*first_schema(listing, keys), options)
+
+
+def _may_list_images(listing: FileListing, key: str) -> bool:
+    with suppress(SourceError):
+        return lists_images(listing, key, ImageOptions())
+    return True
 
 
 class _Shard(ImageShard):

@@ -274,7 +274,7 @@ FULL_LAST_LINE = log_text([*ROWS, [*ROWS[0][:39], "0badf00d"]])
         (b"", "is empty"),
         (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
         (b"<html><title>404</title>", "is a web page"),
-        (b"BZh91AY&SY", "compressed with bzip2"),
+        (b"\xfd7zXZ\0", "compressed with xz"),
         (PLAIN + b"1\t" + b"7" * 200_000 + b"\n", "a line over the limit of 65,536 bytes"),
         (log_text([[*row, "5", "6", "7"] for row in ROWS]), "which is which cannot be told"),
         (

@@ -137,7 +137,7 @@ def test_a_null_or_endless_caption_rejects_its_row(disk):
             "line 2: field larger than field limit",
         ),
         (b"image_path,txt\nimages/0.jpg," + b"x," * 2**20, "line 2, is over the limit"),
-        (b'image_path\ttxt\n0.jpg\t"Untitled\n1.jpg\tpizza 12"\n', "opened on line 2 takes in"),
+        (b'image_path,txt\n0.jpg,"Untitled\n1.jpg,pizza 12"\n', "opened on line 2 takes in"),
         (b"image_path,txt,r\xe9sum\xe9\n", "line 1, is not UTF-8"),
         (b"image_path,label\nimages/0.jpg,0.5\n", "not a whole number"),
         (b"images/0.jpg,a cat\n", "needs a header with image_path"),
