@@ -78,7 +78,11 @@ def accuracy(photos: list[Path]) -> None:
             rows, others, _ = leaks(originals[half::2], copies)
             right += int(np.sum(rows == 2 * others + half))
             reported += len(rows)
-        print(f"| {name} | {right / len(originals):.1%} | {right / max(reported, 1):.1%} |")
+        print(f"| {name} | {share(right, len(originals))} | {share(right, reported)} |")
+
+
+def share(part: int, whole: int) -> str:
+    return f"{part / whole:.1%}" if whole else "none reported"
 
 
 def layouts(count: int) -> None:
@@ -86,18 +90,21 @@ def layouts(count: int) -> None:
     from tests.support.drawings import DRAWINGS
     from tests.support.sources import encoded
 
-    print(f"\n| {count:,} in train | Precision of the hash alone | Precision | Recall |")
-    print("|---|---:|---:|---:|")
+    print(
+        f"\n| {count:,} in train | False copies by the hash alone | False copies | Precision | Recall |"
+    )
+    print("|---|---:|---:|---:|---:|")
     for name, draw in DRAWINGS.items():
         pictures = [encoded(draw(number), "PNG") for number in range(2 * count)]
         train, side = pictures[::2], min(draw(0).size) * 3 // 4
         copies = [edited(file, side, 0, "JPEG", 75) for file in train[::5]]
-        shares = []
+        cells = []
         for confirm in (False, True):
             rows, others, _ = leaks(train, copies + pictures[1::2], confirm=confirm)
             right = int(np.sum(5 * rows == others))
-            shares.append(f"{right / max(len(rows), 1):.1%}")
-        print(f"| {name} | {' | '.join(shares)} | {right / len(copies):.1%} |")
+            cells.append(str(len(rows) - right))
+        cells += [share(right, len(rows)), share(right, len(copies))]
+        print(f"| {name} | {' | '.join(cells)} |")
 
 
 def confirming(count: int) -> None:

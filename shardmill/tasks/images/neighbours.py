@@ -20,6 +20,7 @@ Ints = NDArray[np.int64]
 _SPLIT, _FIRST_ROW, _LOWEST, _HIGHEST = range(4)
 _NONE = np.iinfo(np.int64).max
 _WINDOW = 16
+_WIDEST = 1024  # The window moves on while it finds alike hashes, as among pictures of one layout.
 _MOST_BITS_APART = 12
 _MOST_SORTS_AT_ONCE = 4
 _WORTH_THREADS = 50_000
@@ -52,13 +53,17 @@ def _compare_windows(
     order: Ints, words: Ints, hashes: NDArray[np.int8], traits: Ints, nearest: Ints
 ) -> None:
     for at in range(len(order)):
-        for later in range(at + 1, min(at + 1 + _WINDOW, len(order))):
+        last_alike = at
+        for later in range(at + 1, min(at + 1 + _WIDEST, len(order))):
+            if later > last_alike + _WINDOW:
+                break
             if count_ones(words[at] ^ words[later]) > _MOST_BITS_APART:
                 continue
             first, second = order[at], order[later]
             distance = squared_distance(hashes, first, second)
             if distance > NEAR**2:
                 continue
+            last_alike = later
             for a, b in ((first, second), (second, first)):
                 key, gap = distance * len(nearest) + b, traits[b, _SPLIT] - traits[a, _SPLIT]
                 if gap or traits[b, _FIRST_ROW] < traits[a, _FIRST_ROW]:
