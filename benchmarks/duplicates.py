@@ -90,9 +90,7 @@ def layouts(count: int) -> None:
     from tests.support.drawings import DRAWINGS
     from tests.support.sources import encoded
 
-    print(
-        f"\n| {count:,} in train | False copies by the hash alone | False copies | Precision | Recall |"
-    )
+    print(f"\n| {count:,} in train | False by the hash alone | False copies | Precision | Recall |")
     print("|---|---:|---:|---:|---:|")
     for name, draw in DRAWINGS.items():
         pictures = [encoded(draw(number), "PNG") for number in range(2 * count)]

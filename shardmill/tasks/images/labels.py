@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Collection, Mapping
 from itertools import compress
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
@@ -32,8 +32,12 @@ def labels_from_text(cells: pa.ChunkedArray, as_text: bool) -> pa.ChunkedArray:
     def without(words: list[str]) -> pa.ChunkedArray:
         return pc.if_else(pc.is_in(pc.utf8_lower(cells), pa.array(words)), None, cells)
 
+    def share(pattern: str) -> float | None:
+        return cast(float | None, pc.mean(pc.match_substring_regex(numbers, pattern)).as_py())
+
     numbers = without(_NO_NUMBER)
-    if as_text or pc.all(pc.match_substring_regex(numbers, _NUMBER)).as_py() is False:
+    may_be_thousands = share(r"^[1-9][0-9]*\.000$") and share(r"^[0-9]+$")  # 1.000 beside 7.
+    if as_text or may_be_thousands or share(_NUMBER) not in (1, None):
         return without(_NO_LABEL)
     return numbers.cast(pa.float64())
 

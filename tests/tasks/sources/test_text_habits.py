@@ -7,10 +7,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shardmill import SourceError
+from shardmill import SourceError, publish
 from shardmill.formats.click_lines import Grammar, parse
 from tests.support.logs import HEADER, log_rows, log_text, values_of
 from tests.support.readers import read_clicks, read_images
+from tests.support.reading import metadata
 from tests.support.sources import parquet, write_pictures
 
 ROWS = log_rows(0)
@@ -86,3 +87,11 @@ def test_a_label_may_be_spelled_as_a_spreadsheet_does(source):
     write_pictures(source, "0.jpg", "1.jpg", "2.jpg")
     (source / "a.csv").write(b"path,label\n0.jpg,1E+03\n1.jpg,1.20E+01\n2.jpg,\\N\n")
     assert [label for _, label in read_images(source)["train"]] == [1000, 12, -1]
+
+
+def test_a_label_that_may_have_a_thousands_point_is_named(source, data):
+    write_pictures(source, "0.jpg", "1.jpg")
+    (source / "a.csv").write(b"path;label\n0.jpg;1.000\n1.jpg;1\n")
+    result = publish(source, data)
+    assert "Some labels are numbers and some are not (1.000)" in result.warnings[0]
+    assert metadata(data, result)["class_names"] == ["1", "1.000"]

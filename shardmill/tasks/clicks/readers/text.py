@@ -188,7 +188,7 @@ class Log(ClickShard):
             line = text[start : text.index(b"\n", start)].decode(errors="replace")
             cells = line.rstrip("\r").split(self.dialect.delimiter)
             if fault != BAD_CELL:
-                return f"has {len(cells)} cells, not {self.dialect.most_cells}"
+                return f"has {len(cells)} cells, not {len(self.dialect.roles)}"
             return bad_cell(cells[cell], self.dialect.roles[cell])
 
         if self.folder_label is not None:
