@@ -50,7 +50,9 @@ def reported(dataset: str, work: Callable[[Progress], R]) -> R:
     for warning in result.warnings:
         get_run_logger().warning("%s", warning)
     if result.changed and not result.estimate:
-        _emit(PUBLISHED, root, asdict(result), version=str(result.version))
+        # Prefect refuses a large event, and a source may have any number of files.
+        payload = {key: value for key, value in asdict(result).items() if key != "split_files"}
+        _emit(PUBLISHED, root, payload, version=str(result.version))
     return result
 
 

@@ -97,10 +97,11 @@ class ClickConverter:
         own = self._vocabulary_of(self.plan.head) if self.plan.head else None
         for version in self.plan.undone if self.rules.ids == "vocabulary" else ():
             try:
-                if newer := self._vocabulary_of(version):
-                    return (
-                        Inherited(newer) if newer.extends(own or newer) else Inherited(own, version)
-                    )
+                if (other := self._vocabulary_of(version)) is None:
+                    continue
+                if other.extends(own or other):
+                    return Inherited(other)
+                return Inherited(own, None if own and own.extends(other) else version)
             except DatasetError:  # The rollback may have been the remedy for that.
                 return Inherited(own, version)
         return Inherited(own)

@@ -24,7 +24,7 @@ from shardmill.tasks.model.options import CommonOptions
 from shardmill.tasks.model.plan import Output, Plan
 from shardmill.tasks.model.progress import Progress
 from shardmill.tasks.model.user_suites import user_expectations
-from shardmill.tasks.quality import common
+from shardmill.tasks.quality import changes, common
 from shardmill.tasks.quality.expect import Expected, expectation_checks
 from shardmill.tasks.quality.tables import tables_for_suites
 from shardmill.tasks.report.render import render
@@ -77,7 +77,7 @@ def check_output(
         checks += common.rejection_checks(plan, output, name, by_check)
         within_limit &= by_check.total() <= plan.rejections_allowed(name)
     checks += common.output_checks(plan, output)
-    checks += common.shrink_checks(plan, output, head) if head else []
+    checks += changes.shrink_checks(plan, output, head) if head else []
     for name in filter(expected.__contains__, plan.incoming):
         checks += expectation_checks(draft, output, name, expected[name])
     if len(output.manifest):
