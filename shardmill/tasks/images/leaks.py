@@ -90,9 +90,11 @@ def to_drop(
     files = _every_file(plan, conversions, earlier, run)
     search = Candidates(files, exact_only=is_exact_only(plan))
     # A picture need not be the nearest of its nearest, so the gate's own pairs are tried too.
-    rows, others, exact = search.pairs(EARLIER)
+    forward, back = search.pairs(LATER), search.pairs(EARLIER)
     found = Pairs(
-        *map(np.concatenate, zip(search.pairs(LATER), (others, rows, exact), strict=True))
+        np.concatenate([forward.rows, back.others]),
+        np.concatenate([forward.others, back.rows]),
+        np.concatenate([forward.exact, back.exact]),
     )
     found = found.where(pc.equal(files["split"], "train").to_numpy()[found.rows])
     found = _confirmed(plan, conversions, files, found)
