@@ -23,6 +23,7 @@ from shardmill.tasks.model.kind import ScanResults, SourceProfile
 from shardmill.tasks.model.reader import ShardFiles, splits_of, with_splits
 from shardmill.tasks.model.source_checks import card_checks, series_checks
 from shardmill.tasks.sources.listing import FileListing
+from shardmill.tasks.sources.split_column import has_split_column, unread_split_notes
 from shardmill.tasks.sources.unread import passed_over, refuse_twins
 
 
@@ -57,6 +58,7 @@ class ClickSource:
         self.shards = with_splits(listing, groups, splits)
         self._keys = [shard.group.key for shard in self.shards]
         self._has_all_rows = not is_picked
+        self._is_split_by_path = not (is_picked or options.as_split or options.split_column)
         refuse_twins(listing, self._keys)
         unused = passed_over(listing, (f.key for shard in self.shards for f in shard.every_file))
         unused = [key for key in unused if not (is_picked and day_of(key) is not None)]
@@ -99,6 +101,7 @@ class ClickSource:
         labelled = {name: item.shard.is_labelled for name, item in found.items()}
         unlabelled = [name for name in found if not labelled[name]]
         is_chosen = self._options.train is not None or listing.is_narrowed
+        unsplit = (n for n, item in found.items() if has_split_column(item.shard.unread_columns))
         rows = Counter[str]()
         for name, item in found.items():
             rows[splits[name]] += sum(piece.rows for piece in item.pieces)
@@ -119,6 +122,7 @@ class ClickSource:
                     unlabelled, "There is no label column in {}, so those rows have the label -1."
                 ),
                 *dict.fromkeys(note for shard in shards for note in shard.notes),
+                *(unread_split_notes(unsplit) if self._is_split_by_path else ()),
                 *self._notes,
             ],
             readings={},

@@ -26,7 +26,7 @@ from shardmill.tasks.model.kind import Scan, ScanResults, SourceProfile
 from shardmill.tasks.model.reader import ShardFiles, SourceShard
 from shardmill.tasks.model.source_checks import card_checks, series_checks
 from shardmill.tasks.sources.listing import FileListing
-from shardmill.tasks.sources.unread import split_if_any
+from shardmill.tasks.sources.split_column import unread_split_notes
 
 T = TypeVar("T")
 
@@ -218,12 +218,8 @@ def _notes(
             f"or give {option('unlabelled', True)} if that is meant."
         )
     notes += dict.fromkeys(note for item in columns.values() for note in item.notes)
-    unsplit = [n for n, c in columns.items() if c.has_split_column and not split_if_any(n)]
-    if unsplit and not (options.as_split or options.split_column):
-        notes.append(
-            f"The split column of {some(unsplit)} is not read, so all its rows are in one split. "
-            f"To keep splits apart, name it with {option('split_column')}."
-        )
+    if not (options.as_split or options.split_column):
+        notes += unread_split_notes(n for n, c in columns.items() if c.has_split_column)
     labels = {name for item in found.values() for name in item.label_names or ()}
     words = sorted(name for name in labels if not name.isdecimal())
     if 0 < len(words) < len(labels):

@@ -1,5 +1,8 @@
 """Reading the split of each row from a column of its file."""
 
+import re
+from collections.abc import Callable, Iterable
+
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -9,8 +12,25 @@ from shardmill._words import some
 from shardmill.formats.delimited import column_name
 from shardmill.tasks.sources.parquet import is_text, plain_type
 from shardmill.tasks.sources.splits import checked_split
+from shardmill.tasks.sources.unread import split_if_any
 
 MAX_SPLITS = 100
+
+_NAMED_FOR_SPLITS = re.compile(r"split|subset|set|is_?(train|test|val)[a-z]*")
+
+
+def has_split_column(names: Iterable[str]) -> bool:
+    return any(_NAMED_FOR_SPLITS.fullmatch(column_name(name)) for name in names)
+
+
+def unread_split_notes(shards: Iterable[str]) -> list[str]:
+    """Warn of these shards, whose split column is not read, unless their paths name a split."""
+    merged = [shard for shard in shards if not split_if_any(shard)]
+    note = (
+        f"The split column of {some(merged)} is not read, so all its rows are in one split. "
+        f"To keep splits apart, name it with {option('split_column')}."
+    )
+    return [note] if merged else []
 
 
 def find_column(url: str, names: list[str], column: str) -> str:
@@ -24,7 +44,7 @@ def find_column(url: str, names: list[str], column: str) -> str:
 
 
 def splits_of_rows(
-    url: str, column: str, cells: pa.ChunkedArray, first_row: int = 0
+    url: str, column: str, cells: pa.ChunkedArray, place: Callable[[int], str] = "row {}".format
 ) -> pa.ChunkedArray:
     """Return the name of each row's split."""
     kind = plain_type(cells.type)
@@ -41,7 +61,7 @@ def splits_of_rows(
     places = pc.index_in(texts, values)
     rows = (pc.index(places, number).as_py() for number in range(len(values)))
     names = [
-        checked_split(f"{url}, row {first_row + row},", column, value)
+        checked_split(f"{url}, {place(row)},", column, value)
         for row, value in zip(rows, values.to_pylist(), strict=True)
     ]
     return pa.array(names, pa.string()).take(places)

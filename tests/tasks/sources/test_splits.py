@@ -1,15 +1,19 @@
 """Which rows go to which split."""
 
+import gzip
+
 import pyarrow as pa
 import pytest
 
 from shardmill import SourceError, UsageError, publish
 from tests.support.commands import cli
 from tests.support.logs import (
+    HEADER,
     assert_rows,
     expected_rows,
     log_rows,
     log_table,
+    log_text,
     numbering,
     read_rows,
 )
@@ -117,6 +121,49 @@ def test_a_column_splits_click_rows(source, data):
     assert publish(source, data, split_column="fold").rows == {"train": 20, "test": 10}
     for split, own in (("train", rows[:10] + rows[11::2]), ("test", rows[10::2])):
         assert_rows(read_rows(data, split), expected_rows(own, numbering(rows)))
+
+
+@pytest.mark.parametrize(("name", "pack"), [("all.csv", bytes), ("all.csv.gz", gzip.compress)])
+def test_a_column_splits_a_log_and_a_broken_line_is_rejected_once(
+    source, data, small_parts, name, pack
+):
+    rows = log_rows(0, 30)
+    cells = ["Train"] * 10 + ['"test"', " train"] * 10
+    lines = [[*row, cell] for row, cell in zip(rows, cells, strict=True)]
+    lines.insert(25, ["1", "2"])
+    (source / name).write(pack(log_text([[*HEADER, "Fold"], *lines], ";", "\r\n")))
+    assert "line 27 has 2 cells" in gate_failure(source, data, "lines_parse", split_column="fold")
+    result = publish(source, data, split_column="fold", max_rejected=1)
+    assert result.rows == {"train": 20, "test": 10}
+    assert not any("left out: fold" in warning for warning in result.warnings)
+    for split, own in (("train", rows[:10] + rows[11::2]), ("test", rows[10::2])):
+        assert_rows(read_rows(data, split), expected_rows(own, numbering(rows)))
+
+
+@pytest.mark.parametrize(
+    ("header", "cause"),
+    [([[*HEADER, "split"]], "line 5, has no value in split"), ([], "no header")],
+)
+def test_a_line_without_a_split_is_named(source, header, cause):
+    ends = [["train"]] * 3 + [[""]] if header else [[]] * 4
+    lines = [row + end for row, end in zip(log_rows(0, 4), ends, strict=True)]
+    (source / "all.csv").write(log_text(header + lines, ","))
+    with pytest.raises(SourceError, match=cause):
+        splits(source, split_column="split")
+
+
+@pytest.mark.parametrize("column", ["Split", "is_train"])
+@pytest.mark.parametrize("form", ["images.parquet", "clicks.parquet", "clicks.csv"])
+def test_a_split_column_that_is_not_read_is_remarked_on(source, data, form, column):
+    rows, cells = log_rows(0, 4), ["1", "0", "1", "1"]
+    lines = [[*row, cell] for row, cell in zip(rows, cells, strict=True)]
+    files = {
+        "images.parquet": table(0, **{column: cells}),
+        "clicks.parquet": parquet(log_table(rows).append_column(column, [cells])),
+        "clicks.csv": log_text([[*HEADER, column], *lines], ","),
+    }
+    (source / form).write(files[form])
+    assert f"The split column of {form} is not read" in " ".join(publish(source, data).warnings)
 
 
 def test_a_folders_key_can_be_the_split_column(source):

@@ -29,7 +29,7 @@ from shardmill.store.schema import Role, Schema
 from shardmill.tasks.clicks.days import is_named_like_data
 from shardmill.tasks.clicks.options import ClickOptions
 from shardmill.tasks.clicks.rules import Rules
-from shardmill.tasks.model.checks import Check
+from shardmill.tasks.model.checks import Check, note_on
 from shardmill.tasks.model.reader import Reader, ShardFiles
 from shardmill.tasks.sources.hive import folder_columns
 from shardmill.tasks.sources.listing import FileListing
@@ -78,6 +78,10 @@ class ClickShard(ABC):
     @property
     def notes(self) -> Sequence[str]:
         """Remarks for the user on how the shard is read."""
+        return note_on(self.unread_columns, "These columns are not Criteo's, and are left out: {}.")
+
+    @property
+    def unread_columns(self) -> Sequence[str]:
         return ()
 
     def place(self, role: Role) -> str:

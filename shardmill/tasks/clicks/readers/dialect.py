@@ -37,6 +37,13 @@ class Dialect:
     drops_empty_ends: bool
     most_cells: int  # More than its roles where a delimiter ends each line.
     id_digits: int  # 0 if ids differ in length.
+    names: tuple[str, ...]  # In lower case. Empty without a header.
+
+    @property
+    def spare_columns(self) -> list[str]:
+        """The named columns that are neither Criteo's nor row numbers."""
+        named = zip(self.names, self.roles, strict=False)
+        return [name for name, role in named if role == IGNORED and name not in _ROW_NUMBER_NAMES]
 
     @property
     def fewest_cells(self) -> int:
@@ -65,7 +72,8 @@ def sniff(url: str, lines: Sequence[str]) -> Dialect:
     if header is None:  # What stands above the first row is then a damaged row, not a title.
         skipped = 0
     rows = [row for row in table[skipped + bool(header) :] if any(row)]
-    roles = (header and roles_by_name(url, header, rows)) or _roles_by_place(url, rows)
+    named = header and roles_by_name(url, header, rows)
+    roles = named or _roles_by_place(url, rows)
     ids, dense = (
         [c for row in rows for c, role in zip(row, roles, strict=False) if c and role in wanted]
         for wanted in (range(CRITEO_DENSE, LABEL), range(CRITEO_DENSE))
@@ -85,6 +93,7 @@ def sniff(url: str, lines: Sequence[str]) -> Dialect:
         drops_empty_ends=not keeps_ends and short > _SHARE_OF_SHORT_LINES * len(rows),
         most_cells=max(len(roles), mode(map(len, rows)) if rows else 0),
         id_digits=_USUAL_ID_DIGITS * _mostly([len(c) == _USUAL_ID_DIGITS for c in ids], 0.95),
+        names=tuple(header if header and named else ()),
     )
 
 

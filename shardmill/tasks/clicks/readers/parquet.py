@@ -37,7 +37,6 @@ from shardmill.tasks.clicks.readers.dialect import (
 )
 from shardmill.tasks.clicks.rules import Rules
 from shardmill.tasks.clicks.schema import CRITEO, CRITEO_DENSE
-from shardmill.tasks.model.checks import note_on
 from shardmill.tasks.model.parts import PartSizes
 from shardmill.tasks.model.reader import (
     Claim,
@@ -122,8 +121,8 @@ class _Shard(ClickShard):
         return len(self.names) > LABEL or self.folder_label is not None
 
     @property
-    def notes(self) -> Sequence[str]:
-        return note_on(self.left_out, "These columns are not Criteo's, and are left out: {}.")
+    def unread_columns(self) -> Sequence[str]:
+        return self.left_out
 
     def ranges(self) -> list[tuple[int, int]]:
         """A range is whole row groups, as many as fit in a part."""
@@ -199,7 +198,7 @@ def _splits(shard: _Shard, column: str, start: int, stop: int) -> pa.ChunkedArra
         name = find_column(url, parquet.schema_arrow.names, column)
         cells = parquet.read_row_groups(shard.groups(start, stop), [name], use_threads=False)[name]
     check_count(url, len(cells), stop - start)
-    return splits_of_rows(url, name, cells, start)
+    return splits_of_rows(url, name, cells, lambda row: f"row {start + row}")
 
 
 def _by_split(shard: ClickShard, column: str) -> dict[str, ClickShard]:

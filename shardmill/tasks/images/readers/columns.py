@@ -14,6 +14,7 @@ from shardmill.formats.delimited import column_name
 from shardmill.tasks.images.options import ImageOptions
 from shardmill.tasks.images.readers.base import Columns
 from shardmill.tasks.sources.parquet import is_list, is_text, plain_type
+from shardmill.tasks.sources.split_column import has_split_column
 
 PATH_NAMES = (
     *("image_path", "image", "img", "img_path", "image_file", "images", "image_paths"),
@@ -27,7 +28,6 @@ _MEANT_NAMES = (*LABEL_NAMES, *_TEXT_NAMES, "captions")
 # A column with one of these words says something about a label or a caption, and is neither.
 _ABOUT = {"num", "count", "len", "length", "size", "width", "height", "score", "source", "url"}
 _NOT_THE_PICTURE = {"mask", "seg", "segmentation", "depth", "annotation", "thumbnail", "hash"}
-_SPLIT_NAMES = ("split", "subset", "set")
 
 
 def cell_type(kind: pa.DataType) -> pa.DataType:
@@ -57,7 +57,7 @@ def _may_be_label(kind: pa.DataType) -> bool:
 
 def choose_columns(url: str, schema: pa.Schema, options: ImageOptions) -> Columns:
     columns = _choose(_Table(url, schema), schema, options)
-    return replace(columns, has_split_column=bool(_named(schema.names, _SPLIT_NAMES)))
+    return replace(columns, has_split_column=has_split_column(schema.names))
 
 
 def _choose(shard: "_Table", schema: pa.Schema, options: ImageOptions) -> Columns:
