@@ -18,7 +18,7 @@ from tests.support.sources import image_rows, shard
 ROOT = Path(__file__).parents[1]
 
 DECLARATION = """\
-    background: str = declare(default="white", help="Shows through transparency.", metavar="COLOUR")
+    border: str = declare(default="white", help="Frames each picture.", metavar="COLOUR")
 """
 EVERY_DOOR = """
 import inspect, json, runpy, sys
@@ -32,18 +32,18 @@ config = load_config("config.yaml").datasets["a"]
 seen = {
     "help": [cli(name, "--help").out for name in ("publish", "backfill")],
     "defaults": [
-        inspect.signature(function).parameters["background"].default
+        inspect.signature(function).parameters["border"].default
         for function in (shardmill.publish, shardmill.backfill)
     ],
     "docstring": shardmill.publish.__doc__,
     "forms": [
-        flow.parameters.properties["background"]["description"]
+        flow.parameters.properties["border"]["description"]
         for flow in (flows.publish_flow, flows.backfill_flow)
     ],
-    "deployed": [d.parameters.get("background") for d in deployments("a", config)],
+    "deployed": [d.parameters.get("border") for d in deployments("a", config)],
     "page": runpy.run_path(sys.argv[1])["page"](),
     "unset": shardmill.publish("source", "data", prefect=False).changed,
-    "set": cli("publish", "source", "data", "--background", "black", "--dry-run").out,
+    "set": cli("publish", "source", "data", "--border", "black", "--dry-run").out,
 }
 print(json.dumps(seen))
 """
@@ -54,24 +54,25 @@ def test_one_new_declaration_reaches_every_front_door(tmp_path):
     (tmp_path / "source").mkdir()
     (tmp_path / "source/train.parquet").write_bytes(shard(image_rows(0)))
     shardmill.publish(tmp_path / "source", tmp_path / "data", prefect=False)
-    config = "datasets: {a: {source: source, destination: data, publish: {background: red}}}"
+    config = "datasets: {a: {source: source, destination: data, publish: {border: red}}}"
     (tmp_path / "config.yaml").write_text(config)
     # The copy is first on the path of a process that starts in its folder.
     shutil.copytree(ROOT / "shardmill", tmp_path / "shardmill")
     (tmp_path / "tests").symlink_to(ROOT / "tests")
     file = tmp_path / "shardmill/tasks/images/options.py"
+    assert "border" not in inspect.signature(shardmill.publish).parameters, "Make up another name"
     file.write_text(file.read_text().replace("    resize:", DECLARATION + "    resize:"))
 
     ran = python(EVERY_DOOR, ROOT / "docs/reference/make_options.py", cwd=tmp_path)
     assert ran.code == 0, ran.err
     seen = json.loads(ran.out)
     for text in seen["help"]:
-        assert "--background COLOUR" in text.split("Options for images:")[1]
+        assert "--border COLOUR" in text.split("Options for images:")[1]
     assert seen["defaults"] == ["white", "white"]
-    assert "background: Shows through transparency." in seen["docstring"]
-    assert seen["forms"] == ["Shows through transparency."] * 2
+    assert "border: Frames each picture." in seen["docstring"]
+    assert seen["forms"] == ["Frames each picture."] * 2
     assert seen["deployed"] == ["red", "red", None]
-    assert "| `background` | `--background COLOUR` | `'white'` | yes |" in seen["page"]
+    assert "| `border` | `--border COLOUR` | `'white'` | yes |" in seen["page"]
     assert seen["unset"] is False
     assert seen["set"].startswith("Dry run: this would publish version 2")
 

@@ -15,11 +15,7 @@ from shardmill._threads import one_ahead
 from shardmill.formats.delimited import column_name
 from shardmill.storage.base import FileInfo, Storage
 from shardmill.store.schema import Schema
-from shardmill.tasks.clicks.readers.base import (
-    ClickShard,
-    click_batch,
-    error_column,
-)
+from shardmill.tasks.clicks.readers.base import ClickShard, click_batch, error_column
 from shardmill.tasks.clicks.readers.dialect import LABEL, Dialect, bad_cell
 from shardmill.tasks.clicks.readers.text_file import MAX_LINE_BYTES, Text, utf8
 from shardmill.tasks.clicks.rules import Rules
