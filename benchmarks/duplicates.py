@@ -12,6 +12,7 @@ from measure import parse_arguments
 from PIL import Image
 
 from shardmill.formats.images import prepare
+from shardmill.formats.jpeg import scan_hash
 from shardmill.tasks.images.copies import Candidates, Pairs, confirmed
 from shardmill.tasks.images.copy_sorts import CONFLICT, EARLIER, REPEAT
 
@@ -53,18 +54,26 @@ def edited(original: bytes, side: int | tuple | None, cut: float, form: str, qua
     return encoded.getvalue()
 
 
+def manifest(files: list[bytes], splits: list[str], labels: list[int]) -> pa.Table:
+    hashes = [prepare(file, decode=True, resize=None).perceptual_hash for file in files]
+    return pa.table(
+        {
+            "split": splits,
+            "label": labels,
+            "sha256": [hashlib.sha256(file).hexdigest() for file in files],
+            "likeness": pa.array(hashes, pa.binary(64)),
+            "scan_hash": pa.array(map(scan_hash, files), pa.binary(8)),
+        }
+    )
+
+
 def leaks(train: list[bytes], test: list[bytes], *, confirm: bool = True) -> Pairs:
     """Return the test rows that are called copies, counted from 0, and their train rows."""
-    stored = [prepare(file, decode=True, resize=None) for file in train + test]
-    files = {
-        "split": ["train"] * len(train) + ["test"] * len(test),
-        "label": [0] * len(stored),
-        "sha256": [hashlib.sha256(image.data).hexdigest() for image in stored],
-        "likeness": pa.array([image.perceptual_hash for image in stored], pa.binary(64)),
-    }
-    found = Candidates(pa.table(files)).pairs(EARLIER)
+    files = [prepare(file, decode=False, resize=None).data for file in train + test]
+    table = manifest(files, ["train"] * len(train) + ["test"] * len(test), [0] * len(files))
+    found = Candidates(table).pairs(EARLIER)
     if confirm:
-        [found] = confirmed([found], lambda row: stored[row].data)
+        [found] = confirmed([found], table, files.__getitem__)
     return found._replace(rows=found.rows - len(train))
 
 
@@ -111,11 +120,10 @@ def confirming(count: int) -> None:
     from tests.support.sources import encoded
 
     files = [encoded(screenshot(number), "PNG") for number in range(count)]
-    hashes = [prepare(file, decode=True, resize=None).perceptual_hash for file in files]
-    table = {"split": ["train"] * count, "label": np.arange(count) % 10, "sha256": np.arange(count)}
+    table = manifest(files, ["train"] * count, [number % 10 for number in range(count)])
     began = time.perf_counter()
-    search = Candidates(pa.table(table | {"likeness": pa.array(hashes, pa.binary(64))}))
-    found = confirmed([search.pairs(REPEAT), search.pairs(CONFLICT)], files.__getitem__)
+    search = Candidates(table)
+    found = confirmed([search.pairs(REPEAT), search.pairs(CONFLICT)], table, files.__getitem__)
     seconds = time.perf_counter() - began
     print(
         f"{count:,} screenshots: {seconds:.1f} s, {sum(len(p.rows) for p in found)} called copies"
@@ -128,7 +136,7 @@ def speed(count: int) -> None:
     hashes = (random.standard_normal((count, 64), np.float32) * 32).clip(-120, 120).astype("i1")
     hashes[-planted:] = hashes[:planted]
     hashes[-planted:, 1:-1] += random.normal(0, 1.6, (planted, 62)).round().astype("i1")
-    manifest = pa.table(
+    table = pa.table(
         {
             "split": ["train"] * (count - planted) + ["test"] * planted,
             "label": np.zeros(count, np.int64),
@@ -136,9 +144,9 @@ def speed(count: int) -> None:
             "likeness": pa.Array.from_buffers(pa.binary(64), count, [None, pa.py_buffer(hashes)]),
         }
     )
-    Candidates(manifest.slice(0, 10)).pairs(EARLIER)
+    Candidates(table.slice(0, 10)).pairs(EARLIER)
     began = time.perf_counter()
-    found = len(Candidates(manifest).pairs(EARLIER).rows)
+    found = len(Candidates(table).pairs(EARLIER).rows)
     seconds = time.perf_counter() - began
     print(f"{count:,} hashes: {seconds:.1f} s, and {found:,} of {planted:,} planted copies found")
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import simplejpeg
+import xxhash
 from numpy.typing import NDArray
 
 _SCAN, _HUFFMAN, _QUANTISATION, _RESTARTS, _APP1 = 0xDA, 0xC4, 0xDB, 0xDD, 0xE1
@@ -59,6 +60,12 @@ def plain_header(data: bytes) -> Header | None:
 def has_end(data: bytes, scan_start: int) -> bool:
     # Bytes may follow the end marker, and a thumbnail before the scan has an end of its own.
     return data.rfind(b"\xff\xd9", scan_start) >= 0
+
+
+def scan_hash(data: bytes) -> bytes | None:
+    """Hash a JPEG's coded pixels, which other tags or comments leave alone. None for other data."""
+    header = plain_header(data)
+    return xxhash.xxh3_64_digest(memoryview(data)[header.scan_start :]) if header else None
 
 
 def decode_if_clean(data: bytes, size: tuple[int, int], factor: int) -> NDArray[np.uint8] | None:

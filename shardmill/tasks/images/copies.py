@@ -100,13 +100,19 @@ class Candidates:
         return np.where(self._labels[lowest] != self._labels[rows], lowest, highest)
 
 
+def need_pixels(pairs: Pairs, files: pa.Table) -> NDArray[np.bool_]:
+    """Tell which pairs only their pixels can settle. JPEGs that differ only in tags are copies."""
+    same_scan = pc.equal(*(files["scan_hash"].take(rows) for rows in (pairs.rows, pairs.others)))
+    return np.asarray(~(pairs.exact | same_scan.fill_null(False).to_numpy()))
+
+
 def confirmed(
-    found: Sequence[Pairs], read: Callable[[int], bytes], threads: int = 1
+    found: Sequence[Pairs], files: pa.Table, read: Callable[[int], bytes], threads: int = 1
 ) -> list[Pairs]:
     """Keep the pairs whose bytes or pixels agree. `read` returns a row's image."""
 
     def keys(pairs: Pairs) -> list[tuple[int, int]]:
-        alike = pairs.where(~pairs.exact)
+        alike = pairs.where(need_pixels(pairs, files))
         return [*map(tuple, np.sort(np.column_stack([alike.rows, alike.others])).tolist())]
 
     def agree(rows: tuple[int, int]) -> bool:
@@ -119,8 +125,8 @@ def confirmed(
     verdicts = ordered_map(agree, wanted, max(threads, usable_cores()))
     is_same, kept = dict(zip(wanted, verdicts, strict=True)), []
     for pairs in found:
-        keep = pairs.exact.copy()
-        keep[~pairs.exact] = [is_same[key] for key in keys(pairs)]
+        keep = ~need_pixels(pairs, files)
+        keep[~keep] = [is_same[key] for key in keys(pairs)]
         kept.append(pairs.where(keep))
     return kept
 

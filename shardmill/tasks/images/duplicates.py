@@ -26,6 +26,7 @@ def find_duplicates(manifest: pa.Table, dataset: Storage, *, exact_only: bool) -
     sorts, tables = {LEAK: EARLIER, LABEL_CONFLICT: CONFLICT, DUPLICATE: REPEAT}, []
     found = confirmed(
         [*map(Candidates(manifest, exact_only=exact_only).pairs, sorts.values())],
+        manifest,
         lambda row: dataset.read(manifest["path"][row].as_py()),
         dataset.concurrency,
     )

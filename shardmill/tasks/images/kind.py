@@ -46,7 +46,7 @@ class Images:
         options=ImageOptions,
         layouts=list(_LAYOUTS.values()),
         manifest=MANIFEST,
-        statistics=["likeness", "loses_drawing"],
+        statistics=["likeness", "scan_hash", "loses_drawing"],
         metadata_keys=["num_classes", "class_counts", "class_names", "captioned"],
         expects_from_source=True,
         tables=["classes", "duplicates"],

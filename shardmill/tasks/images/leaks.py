@@ -23,7 +23,7 @@ from shardmill.storage.retries import with_retries
 from shardmill.store import filenames
 from shardmill.store.manifest import DROPPED
 from shardmill.store.versions import Version
-from shardmill.tasks.images.copies import Candidates, Pairs, confirmed
+from shardmill.tasks.images.copies import Candidates, Pairs, confirmed, need_pixels
 from shardmill.tasks.images.copy_sorts import EARLIER, LATER
 from shardmill.tasks.images.duplicates import LEAK
 from shardmill.tasks.images.layouts.base import MANIFEST
@@ -37,7 +37,9 @@ WARNINGS = {
     "no_dropped_rows": "No train row was dropped as leaked",
 }
 
-_HASHED = pa.schema(map(MANIFEST.field, ("row", "label", "sha256", "likeness", "path")))
+_HASHED = pa.schema(
+    map(MANIFEST.field, ("row", "label", "sha256", "likeness", "scan_hash", "path"))
+)
 
 
 @dataclass(frozen=True)
@@ -117,7 +119,8 @@ def _confirmed(
     plan: Plan, conversions: Mapping[Span, ImageConversion], files: pa.Table, found: Pairs
 ) -> Pairs:
     """Compare the candidates' pixels. Those of the source are read again, and wait on disk."""
-    alike, spans = found.where(~found.exact), [s for placed in plan.shards for s in placed.spans()]
+    alike = found.where(need_pixels(found, files))
+    spans = [span for placed in plan.shards for span in placed.spans()]
     wanted: dict[Span, dict[int, int]] = defaultdict(dict)
     for file in np.union1d(alike.rows, alike.others).tolist():
         if (span := spans[files["span"][file].as_py()]) in conversions:
@@ -136,7 +139,7 @@ def _confirmed(
             return plan.dataset.read(files["path"][file].as_py() or "")
 
         for_each(lambda span: with_retries(partial(fetch, span)), wanted, usable_cores())
-        return confirmed([found], read, plan.dataset.concurrency)[0]
+        return confirmed([found], files, read, plan.dataset.concurrency)[0]
 
 
 def _every_file(

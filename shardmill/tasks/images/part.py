@@ -12,6 +12,7 @@ from shardmill._spelling import option
 from shardmill._threads import ordered_map
 from shardmill.formats.delimited import MAX_CELL_CHARACTERS
 from shardmill.formats.images import BadImageError, check_size, prepare
+from shardmill.formats.jpeg import scan_hash
 from shardmill.storage.base import FileInfo, Storage
 from shardmill.store.records import sha256
 from shardmill.tasks.images.labels import UNLABELLED, label_of
@@ -184,6 +185,7 @@ class ImageConversion:
             "list_row": row.list_row,
             "list_item": row.list_item,
             "likeness": image.perceptual_hash,
+            "scan_hash": scan_hash(image.data) if image.perceptual_hash else None,
             "loses_drawing": image.loses_drawing or None,
         }
         return Sample(entry, image.data, image.extension)

@@ -9,13 +9,19 @@ import pytest
 from PIL import Image
 
 from shardmill import publish
-from shardmill.tasks.images.copies import Candidates
+from shardmill.tasks.images.copies import Candidates, confirmed
 from shardmill.tasks.images.copy_sorts import CONFLICT, EARLIER, LATER, REPEAT
 from tests.support.drawings import DRAWINGS
 from tests.support.reading import beside, gate_failure, warned
 from tests.support.sources import copy_of, encoded, photo, shard
 
+
+def commented(jpeg):
+    return jpeg[:2] + b"\xff\xfe\x00\x06note" + jpeg[2:]
+
+
 COPIES = {
+    "another comment": commented,
     "the same bytes": lambda data: data,
     "quality 30": lambda data: copy_of(data, quality=30),
     "progressive": lambda data: copy_of(data, progressive=True),
@@ -138,6 +144,27 @@ def test_only_the_same_bytes_count_if_that_is_asked(source, data):
     assert [row[3] for row in listed(data, publish(source, data, copies="exact"))] == [True]
     options = {"copies": "exact", "drop_leaked": True, "validate": "header"}
     assert publish(source, data, **options).rows == {"train": 5, "test": 3}
+
+
+def test_jpegs_that_differ_only_in_tags_are_copies_without_being_read(source, data):
+    test = [(commented(photo(0)), 0), (copy_of(photo(1), quality=50), 1)]
+    write(source, train=labelled(0), test=test)
+    result = publish(source, data)
+    manifest, statistics = (
+        pa.Table.from_pylist(beside(data, result.report, f"{name}.parquet").rows())
+        for name in ("manifest", "statistics")
+    )
+    files = manifest.append_column("likeness", statistics["likeness"].cast(pa.binary(64)))
+    files, asked = files.append_column("scan_hash", statistics["scan_hash"]), []
+
+    def read(row):
+        asked.append(row)
+        return (data / files["path"][row].as_py()).read()
+
+    [found] = confirmed([Candidates(files).pairs(EARLIER)], files, read)
+    assert (found.rows.tolist(), found.others.tolist()) == ([3, 4], [0, 1])
+    assert sorted(asked) == [1, 4]
+    assert publish(source, data / "dropped", drop_leaked=True, rebuild=True).rows["train"] == 1
 
 
 def made_up(hashes, splits, labels):
