@@ -27,6 +27,8 @@ class Fault:
 
 def worth_listing(manifest: pa.Table, partitions: Collection[str]) -> pa.Table:
     """Return the files that a publish of `partitions` looks for in storage."""
+    if len(manifest) <= _MOST_RELISTED:
+        return manifest  # Early, since `pa.array` imports pandas, which slows a run with no work.
     is_own = pc.is_in(manifest["partition"], pa.array(partitions, pa.string()))
     is_shared = pc.starts_with(manifest["path"], f"{filenames.SHARDS}/")
     others = pc.sum(pc.and_not(is_shared, is_own)).as_py() or 0

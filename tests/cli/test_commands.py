@@ -234,3 +234,13 @@ def test_imports_stay_light(code, unwanted):
     ran = python(f"{code}; import sys; print(*sys.modules)")
     assert "shardmill" in ran.out.split()
     assert not set(unwanted.split()) & set(ran.out.split())
+
+
+def test_a_publish_with_nothing_to_do_imports_nothing_heavy(tmp_path):
+    (tmp_path / "source").mkdir()
+    (tmp_path / "source/train.parquet").write_bytes(shard(image_rows(0)))
+    assert cli("publish", tmp_path / "source", tmp_path / "data", "--no-prefect").code == 0
+    again = "assert not shardmill.publish('source', 'data', prefect=False).changed"
+    ran = python(f"import shardmill, sys; {again}; print(*sys.modules)", cwd=tmp_path)
+    assert "shardmill" in ran.out.split(), ran.err
+    assert not {"prefect", "great_expectations", "pandas", "numba"} & set(ran.out.split())
