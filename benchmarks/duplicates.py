@@ -11,7 +11,7 @@ import pyarrow as pa
 from measure import parse_arguments
 from PIL import Image
 
-from shardmill.formats.images import prepare
+from shardmill.formats.images import StoredImage, prepare
 from shardmill.formats.jpeg import scan_hash
 from shardmill.tasks.images.copies import Candidates, Pairs, confirmed
 from shardmill.tasks.images.copy_sorts import CONFLICT, EARLIER, REPEAT
@@ -54,26 +54,25 @@ def edited(original: bytes, side: int | tuple | None, cut: float, form: str, qua
     return encoded.getvalue()
 
 
-def manifest(files: list[bytes], splits: list[str], labels: list[int]) -> pa.Table:
-    hashes = [prepare(file, decode=True, resize=None).perceptual_hash for file in files]
+def manifest(stored: list[StoredImage], splits: list[str], labels: list[int]) -> pa.Table:
     return pa.table(
         {
             "split": splits,
             "label": labels,
-            "sha256": [hashlib.sha256(file).hexdigest() for file in files],
-            "likeness": pa.array(hashes, pa.binary(64)),
-            "scan_hash": pa.array(map(scan_hash, files), pa.binary(8)),
+            "sha256": [hashlib.sha256(image.data).hexdigest() for image in stored],
+            "likeness": pa.array([image.perceptual_hash for image in stored], pa.binary(64)),
+            "scan_hash": pa.array([scan_hash(image.data) for image in stored], pa.binary(8)),
         }
     )
 
 
 def leaks(train: list[bytes], test: list[bytes], *, confirm: bool = True) -> Pairs:
     """Return the test rows that are called copies, counted from 0, and their train rows."""
-    files = [prepare(file, decode=False, resize=None).data for file in train + test]
-    table = manifest(files, ["train"] * len(train) + ["test"] * len(test), [0] * len(files))
+    stored = [prepare(file, decode=True, resize=None) for file in train + test]
+    table = manifest(stored, ["train"] * len(train) + ["test"] * len(test), [0] * len(stored))
     found = Candidates(table).pairs(EARLIER)
     if confirm:
-        [found] = confirmed([found], table, files.__getitem__)
+        [found] = confirmed([found], table, lambda row: stored[row].data)
     return found._replace(rows=found.rows - len(train))
 
 
@@ -120,7 +119,8 @@ def confirming(count: int) -> None:
     from tests.support.sources import encoded
 
     files = [encoded(screenshot(number), "PNG") for number in range(count)]
-    table = manifest(files, ["train"] * count, [number % 10 for number in range(count)])
+    stored = [prepare(file, decode=True, resize=None) for file in files]
+    table = manifest(stored, ["train"] * count, [number % 10 for number in range(count)])
     began = time.perf_counter()
     search = Candidates(table)
     found = confirmed([search.pairs(REPEAT), search.pairs(CONFLICT)], table, files.__getitem__)

@@ -63,7 +63,7 @@ def has_end(data: bytes, scan_start: int) -> bool:
 
 
 def scan_hash(data: bytes) -> bytes | None:
-    """Hash a JPEG's coded pixels, which other tags or comments leave alone. None for other data."""
+    """Hash a JPEG's compressed pixels, without its tags and comments. None if it is no JPEG."""
     header = plain_header(data)
     return xxhash.xxh3_64_digest(memoryview(data)[header.scan_start :]) if header else None
 

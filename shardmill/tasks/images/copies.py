@@ -101,7 +101,7 @@ class Candidates:
 
 
 def need_pixels(pairs: Pairs, files: pa.Table) -> NDArray[np.bool_]:
-    """Tell which pairs only their pixels can settle. JPEGs that differ only in tags are copies."""
+    """Mark the pairs that must be decoded. Equal files, or equal JPEG scans, are copies already."""
     same_scan = pc.equal(*(files["scan_hash"].take(rows) for rows in (pairs.rows, pairs.others)))
     return np.asarray(~(pairs.exact | same_scan.fill_null(False).to_numpy()))
 
@@ -112,8 +112,7 @@ def confirmed(
     """Keep the pairs whose bytes or pixels agree. `read` returns a row's image."""
 
     def keys(pairs: Pairs) -> list[tuple[int, int]]:
-        alike = pairs.where(need_pixels(pairs, files))
-        return [*map(tuple, np.sort(np.column_stack([alike.rows, alike.others])).tolist())]
+        return [*map(tuple, np.sort(np.column_stack([pairs.rows, pairs.others])).tolist())]
 
     def agree(rows: tuple[int, int]) -> bool:
         try:
@@ -121,12 +120,14 @@ def confirmed(
         except (MissingFileError, OSError, SyntaxError, ValueError):
             return False  # A lost or altered file has a check of its own.
 
-    wanted = sorted({key for pairs in found for key in keys(pairs)})
+    masks = [need_pixels(pairs, files) for pairs in found]
+    compared = [keys(pairs.where(mask)) for pairs, mask in zip(found, masks, strict=True)]
+    wanted = sorted({key for own in compared for key in own})
     verdicts = ordered_map(agree, wanted, max(threads, usable_cores()))
     is_same, kept = dict(zip(wanted, verdicts, strict=True)), []
-    for pairs in found:
-        keep = ~need_pixels(pairs, files)
-        keep[~keep] = [is_same[key] for key in keys(pairs)]
+    for pairs, mask, own in zip(found, masks, compared, strict=True):
+        keep = ~mask
+        keep[mask] = [is_same[key] for key in own]
         kept.append(pairs.where(keep))
     return kept
 

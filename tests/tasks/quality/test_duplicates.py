@@ -9,6 +9,8 @@ import pytest
 from PIL import Image
 
 from shardmill import publish
+from shardmill.store.manifest import read_files
+from shardmill.store.versions import open_version
 from shardmill.tasks.images.copies import Candidates, confirmed
 from shardmill.tasks.images.copy_sorts import CONFLICT, EARLIER, LATER, REPEAT
 from tests.support.drawings import DRAWINGS
@@ -149,13 +151,8 @@ def test_only_the_same_bytes_count_if_that_is_asked(source, data):
 def test_jpegs_that_differ_only_in_tags_are_copies_without_being_read(source, data):
     test = [(commented(photo(0)), 0), (copy_of(photo(1), quality=50), 1)]
     write(source, train=labelled(0), test=test)
-    result = publish(source, data)
-    manifest, statistics = (
-        pa.Table.from_pylist(beside(data, result.report, f"{name}.parquet").rows())
-        for name in ("manifest", "statistics")
-    )
-    files = manifest.append_column("likeness", statistics["likeness"].cast(pa.binary(64)))
-    files, asked = files.append_column("scan_hash", statistics["scan_hash"]), []
+    publish(source, data)
+    files, asked = read_files(open_version(data)), []
 
     def read(row):
         asked.append(row)

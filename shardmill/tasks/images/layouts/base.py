@@ -26,7 +26,7 @@ MANIFEST = pa.schema(
         ("list_row", pa.int64()),
         ("list_item", pa.int32()),
         ("likeness", pa.binary(64)),  # The perceptual hash.
-        ("scan_hash", pa.binary(8)),  # Of a JPEG's coded pixels.
+        ("scan_hash", pa.binary(8)),  # Equal for JPEGs that differ only in their tags.
         ("loses_drawing", pa.bool_()),  # True or null.
     ]
 )
