@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+from shardmill._words import count
 from shardmill.cli.text import print_fields, say
 
 if TYPE_CHECKING:
@@ -42,6 +43,8 @@ def _described(dataset: "DatasetConfig") -> dict[str, str]:
 
     fields = {"source": dataset.source, "destination": dataset.destination}
     fields |= {"publish": when(dataset.schedule), "vacuum": when(None)}
-    if policy := dataset.retention:
+    if policy := dataset.vacuum:
         fields["vacuum"] = f"{when(policy.schedule)}, keep {policy.keep}, grace {policy.grace}"
+    if size := dataset.publish_arguments().get("keep_partitions"):
+        fields["window"] = f"the newest {count(size, 'partition')}"
     return fields

@@ -146,6 +146,7 @@ def _checked(name: str, dataset: DatasetConfig, folder: str, mistakes: _Mistakes
             schedule_of(retention.schedule, zone)
         with mistakes.at(f"{key}.retention.grace"):
             parse_duration(retention.grace, "It")
+    mistakes += (f"{key}.{mistake}" for mistake in _retention_mistakes(dataset))
     with mistakes.at(f"{key}.arrival.marker"):
         Arrival.of(dataset.arrival.marker, "0")
     for field in ("quiet", "retry_delay"):
@@ -156,6 +157,28 @@ def _checked(name: str, dataset: DatasetConfig, folder: str, mistakes: _Mistakes
     update = {"source": source, "destination": destination, "publish": publish}
     checked: DatasetConfig = dataset.model_copy(update=update)
     return checked
+
+
+def _retention_mistakes(dataset: DatasetConfig) -> Iterator[str]:
+    """Each mistake starts with its key inside the dataset."""
+    retention = dataset.retention
+    if retention and not (retention.keep or retention.partitions):
+        yield "retention.keep: It is missing. Add it, or retention.partitions, or both."
+    elif retention and not retention.keep:
+        for name in sorted(retention.model_fields_set & {"grace", "schedule"}):
+            yield f"retention.{name}: It is for the vacuum. Add retention.keep, or take it out."
+    sizes = {
+        "retention.partitions": retention and retention.partitions,
+        "publish.keep_partitions": dataset.publish.keep_partitions,
+    }
+    given = [key for key, size in sizes.items() if size]
+    if len(given) > 1:
+        yield f"{given[1]}: {given[0]} sets the same window. Give only one."
+    elif given and not days.is_dated(dataset.source):
+        yield (
+            f"{given[0]}: The source has no {{date}}, so its runs add no partitions. "
+            "Put {date} in the source, or take this out."
+        )
 
 
 def _checked_options(

@@ -60,7 +60,9 @@ class Waiting(_section_of(WaitingOptions, quiet="1m", retries=12)):  # type: ign
 
 
 class Retention(_section_of(VacuumArguments, without=("dataset", "dry_run"))):  # type: ignore[misc]
+    keep: Annotated[int | None, Field(ge=1)] = None  # Without it, no vacuum is scheduled.
     schedule: str = "30 12 * * *"
+    partitions: Annotated[int | None, Field(ge=1)] = None
 
 
 class DatasetConfig(_section_of(ScheduleOptions)):  # type: ignore[misc]
@@ -71,6 +73,16 @@ class DatasetConfig(_section_of(ScheduleOptions)):  # type: ignore[misc]
     arrival: Waiting = Waiting()
     publish: Publish = Publish()
     retention: Retention | None = None
+
+    @property
+    def vacuum(self) -> Retention | None:
+        """The retention, if it asks for a vacuum."""
+        return self.retention if self.retention and self.retention.keep else None
+
+    def publish_arguments(self) -> dict[str, Any]:
+        """Return the options for each publish and backfill, with the retention's window."""
+        size = self.retention and self.retention.partitions
+        return self.publish.arguments() | ({"keep_partitions": size} if size else {})
 
 
 class Config(_Section):

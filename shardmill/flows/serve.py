@@ -42,15 +42,15 @@ def deployments(name: str, dataset: DatasetConfig) -> Iterator[RunnerDeployment]
             entrypoint_type=EntrypointType.MODULE_PATH,
         )
 
-    shared = {"source": dataset.source, **dataset.publish.arguments()}
-    arrival, retention = dataset.arrival.model_dump(exclude_none=True), dataset.retention
+    shared = {"source": dataset.source, **dataset.publish_arguments()}
+    arrival, vacuum = dataset.arrival.model_dump(exclude_none=True), dataset.vacuum
     day = {"timezone": dataset.timezone, "lag_days": dataset.lag_days}
     yield deployment(publish_flow, dataset.schedule, **shared, **arrival, **day)
     shared.pop("partition", None)
     whole = {key: arrival[key] for key in declarations(ArrivalOptions) if key in arrival}
     yield deployment(backfill_flow, None, **shared, **whole)
-    policy = {"keep": retention.keep, "grace": retention.grace} if retention else {}
-    yield deployment(vacuum_flow, retention.schedule if retention else None, **policy)
+    policy = {"keep": vacuum.keep, "grace": vacuum.grace} if vacuum else {}
+    yield deployment(vacuum_flow, vacuum.schedule if vacuum else None, **policy)
 
 
 def serve(config: Config, port: int | None, started: Callable[[str], None]) -> None:

@@ -71,6 +71,19 @@ def test_both_formats_give_the_same_deployments(disk, load, name, text, encoding
         ),
         ("keep: 3", "keep: 0", "datasets.clicks.retention.keep: It should be greater than"),
         ("keep: 3", "keep: 3, grace: 7", "datasets.clicks.retention.grace: It is '7'. Give a time"),
+        ("{keep: 3}", "{}", "datasets.clicks.retention.keep: It is missing"),
+        ("keep: 3", "partitions: 0", "clicks.retention.partitions: It should be greater than"),
+        ("keep: 3", "partitions: 3, grace: 1d", "clicks.retention.grace: It is for the vacuum"),
+        (
+            "}}\n    retention: {keep",
+            "}, keep_partitions: 2}\n    retention: {partitions",
+            "clicks.publish.keep_partitions: retention.partitions sets the same window",
+        ),
+        (
+            "keep: 3}",
+            "keep: 3}\n  b: {source: a, destination: b, retention: {partitions: 2}}",
+            "datasets.b.retention.partitions: The source has no {date}",
+        ),
         ("retention: {keep: 3}", "retention: 3", "clicks.retention: It must hold keys and values"),
         ("0 2 * * *", "0 25 * * *", "datasets.clicks.schedule: '0 25 * * *' is not a schedule"),
         ("0 2 * * *", "0 2 31 2 *", "datasets.clicks.schedule: '0 2 31 2 *' is not a schedule"),
@@ -131,6 +144,20 @@ def test_a_mistake_is_named_with_its_key_before_anything_starts(disk, old, new, 
     ran = cli("serve", (disk / "config.yaml").write(YAML.replace(old, new).encode()))
     assert (ran.code, ran.out, "hunter2" in ran.err) == (2, "", False)
     assert message in ran.err
+
+
+@pytest.mark.parametrize(("more", "vacuums"), [("", 0), (", keep: 3", 1)])
+def test_a_window_reaches_both_deployments_and_only_keep_schedules_a_vacuum(
+    disk, load, more, vacuums
+):
+    from shardmill.flows.serve import deployments
+
+    file = (disk / "a.yaml").write(YAML.replace("keep: 3", f"partitions: 30{more}").encode())
+    publish, backfill, vacuum = deployments("clicks", load(file).datasets["clicks"])
+    assert publish.parameters["keep_partitions"] == backfill.parameters["keep_partitions"] == 30
+    assert len(vacuum.schedules or []) == vacuums
+    printed = cli("serve", file, "--check").out
+    assert ("the newest 30 partitions" in printed, printed.count("grace")) == (True, vacuums)
 
 
 def test_the_example_config_is_valid():

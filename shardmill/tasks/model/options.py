@@ -83,6 +83,14 @@ class CommonOptions(Declared):
         setting=False,
         check=_check_partition,
     )
+    keep_partitions: int | None = declare(
+        default=None,
+        help="Keep only the newest N partitions, in the order of their names. "
+        "The version that adds new partitions drops the oldest.",
+        metavar="N",
+        setting=False,
+        minimum=1,
+    )
     expect: Converted[str | os.PathLike[str] | None, str | None] = declare(
         default=None,
         help="A JSON file of figures that the source must match, with metadata.json's keys.",

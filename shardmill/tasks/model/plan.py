@@ -99,6 +99,7 @@ class Plan:
     partitions: Sequence[Partition]  # The incoming and the kept, in order.
     split_map: dict[str, str]
     is_versioned: bool  # False for the plain tree that `convert` writes.
+    leaving: Sequence[Partition] = ()  # The head's partitions that the window pushes out, in order.
 
     @property
     def folder(self) -> str:

@@ -50,7 +50,7 @@ def backfill(
     run = Run(dataset, options, executor, progress, gather, verb="backfill")
     result = run.finish()
     published = tuple(snapshot.name for snapshot in run.fresh)
-    others = {*published, *result.held}
+    others = {*published, *result.held, *result.too_old}
     told = (_missing_text(source, missing),) if missing else ()
     return BackfillResult(
         **vars(replace(result, warnings=(*told, *result.warnings))),

@@ -85,18 +85,22 @@ def make_plan(
     parent: Parent,
     *,
     dropped: Collection[str] = (),
+    leaving: Collection[str] = (),
     build: str | None = None,
     is_versioned: bool = True,
 ) -> Plan:
-    """Plan a version without the partitions `dropped`. `build` names one that exists already."""
+    """Plan a version without the partitions that are `dropped`, or are `leaving` the window.
+
+    `build` names a version that exists already.
+    """
     head, fresh = parent.head, [item.partition for item in incoming.values()]
     splits = (shard.source_split for partition in fresh for shard in partition.shards)
     split_map = split_map_for(splits, options, head)
     layout = kind.layout(name := options.layout or (head.build.layout if head else None))
     if layout is None:
         raise DatasetError(f"{dataset.root} has the layout {name!r}. Upgrade shardmill.")
-    gone = {*incoming, *dropped}
-    kept = [p for p in head.build.partitions if p.name not in gone] if head else []
+    stored, gone = head.build.partitions if head else [], {*incoming, *dropped, *leaving}
+    kept = [p for p in stored if p.name not in gone]
     fence = parent.state.vacuum_fence
     salt = digest(fence and fence.isoformat(), libraries())
     # A rerun gets the same id and finds its files in place. Gate options stay out of it, so
@@ -104,7 +108,7 @@ def make_plan(
     build = build or digest(
         head and (head.number, head.entry.build),
         [partition.model_dump(exclude={"gate"}) for partition in fresh],
-        sorted(dropped),
+        sorted([*dropped, *leaving]),
         split_map,
         layout.name,
         salt,
@@ -122,6 +126,7 @@ def make_plan(
         partitions=sorted([*kept, *fresh], key=lambda p: natural_order(p.name)),
         split_map=split_map,
         is_versioned=is_versioned,
+        leaving=[p for p in stored if p.name in leaving],
     )
 
 

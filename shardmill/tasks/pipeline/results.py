@@ -59,20 +59,26 @@ class PublishResult(_Result):
 
     `path`, `rows` (by split) and `bytes` describe the whole version. `converted` and `reused`
     count the source's shards, and `rejected` the source's rows that were left out. `held` names
-    the partitions that a rollback keeps out. After a dry run, all describe the version that
-    would be made, and `estimate` says what that would take.
+    the partitions that a rollback keeps out, `dropped` those that this run removed, and `too_old`
+    the sources that are older than the window of `keep_partitions`. After a dry run, all describe
+    the version that would be made, and `estimate` says what that would take.
     """
 
     version: int
     changed: bool
     bytes: int
     held: tuple[str, ...] = ()
+    dropped: tuple[str, ...] = ()
+    too_old: tuple[str, ...] = ()
     estimate: Estimate | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class BackfillResult(PublishResult):
-    """Each day of the range, as YYYY-MM-DD, is in `published`, `current`, `missing` or `held`."""
+    """The result of a backfill, which accounts for each day of the range, as YYYY-MM-DD.
+
+    A day is in exactly one of `published`, `current`, `missing`, `held` and `too_old`.
+    """
 
     published: tuple[str, ...]
     current: tuple[str, ...]

@@ -50,6 +50,7 @@ from shardmill.tasks.pipeline.snapshot import (
     split_files,
     take_snapshot,
 )
+from shardmill.tasks.pipeline.window import Window, check_partitioned, find_window
 from shardmill.tasks.quality import gate
 from shardmill.tasks.quality.expect import Expected
 from shardmill.tasks.sources.listing import FileListing, list_source
@@ -58,6 +59,7 @@ from shardmill.tasks.sources.listing import FileListing, list_source
 def publish(
     source: Location, dataset: Location, options: Options, executor: Executor, progress: Progress
 ) -> PublishResult:
+    check_partitioned(options)
     storage = open_storage(source)
 
     def gather(destination: Storage) -> list[tuple[FileListing, Options]]:
@@ -110,6 +112,7 @@ class Run:
         self._log = CommitLog(self._dataset, DatasetState)
         self._parent: Parent | None = None
         self._held: list[Held] = []
+        self._window = Window()
         self._current: list[SourceSnapshot] = []  # The sources that the newest version holds.
         self._lost: list[str] = []  # Warnings about its files.
         self._split_map: Mapping[str, str] = {}
@@ -189,7 +192,7 @@ class Run:
         unchecked = [
             snapshot for snapshot in self._current if snapshot.gate != gates[snapshot.name]
         ]
-        if parent.head and not (self.fresh or self.dropped):
+        if parent.head and not (self.fresh or self.dropped or self._window.leaving):
             return self._unchanged(parent, parent.head, unchecked)
         kind = snapshots[0].kind if snapshots else kind_of(self._version_to_drop_from(parent))
         draft = self._draft(kind, [*self.fresh, *unchecked], parent)
@@ -213,13 +216,16 @@ class Run:
         profiled = profile_sources(snapshots, dataset, parent.head, self._run_tasks)
         incoming = {name: item.incoming for name, item in profiled.items()}
         plan = make_plan(
-            kind.info, incoming, options, dataset, parent, dropped=self.dropped, build=build
+            *(kind.info, incoming, options, dataset, parent),
+            dropped=self.dropped,
+            leaving=self._window.leaving,
+            build=build,
         )
         profiles = {name: item.profile for name, item in profiled.items()}
         return kind.draft(plan, profiles, options, self._injected.sizes)
 
     def _sort_snapshots(self, parent: Parent) -> None:
-        """Find the changed, the unchanged and the held sources."""
+        """Find the changed, the unchanged and the held sources, and what is outside the window."""
         self.fresh, self._current, self._held, self._lost = [], [], [], []
         if parent.head and self.snapshots:
             check_fits(self.snapshots[0], parent.head)
@@ -236,6 +242,12 @@ class Run:
             if snapshot := held.rest if held else whole:
                 is_current = not is_outdated and parent.current(snapshot, split_map)
                 (self._current if is_current else self.fresh).append(snapshot)
+        offered = {snapshot.name for snapshot in (*self._current, *self.fresh)}
+        self._window = find_window(self.options.keep_partitions, head, offered)
+        too_old = {*self._window.too_old}
+        self.fresh = [snapshot for snapshot in self.fresh if snapshot.name not in too_old]
+        self._current = [snapshot for snapshot in self._current if snapshot.name not in too_old]
+        self._held = [held for held in self._held if held.partition not in too_old]
 
     def _version_to_drop_from(self, parent: Parent) -> Version:
         head = Version(self._dataset, published(self._dataset, parent.state).versions[-1])
@@ -277,10 +289,13 @@ class Run:
 
     @property
     def _change(self) -> str:
-        if self.dropped:
-            return f"drop {some([name or '(unnamed)' for name in self.dropped], shown=3)}"
-        first, last = self.fresh[0].name, self.fresh[-1].name
-        return f"{self.verb} {first}{f' to {last}' if last != first else ''}".strip()
+        changes = []
+        if self.fresh:
+            first, last = self.fresh[0].name, self.fresh[-1].name
+            changes.append(f"{self.verb} {first}{f' to {last}' if last != first else ''}".strip())
+        if gone := (*self.dropped, *self._window.leaving):
+            changes.append(f"drop {some([name or '(unnamed)' for name in gone], shown=3)}")
+        return ", ".join(changes)
 
     @property
     def _expected(self) -> dict[str, Expected]:
@@ -319,10 +334,13 @@ class Run:
     def _common(self, warnings: list[str]) -> dict[str, Any]:
         taken = {snapshot.name: snapshot for snapshot in (*self._current, *self.fresh)}
         shards = sum(len(snapshot.shards) for snapshot in taken.values())
+        warnings = [*warnings, *self._window.warnings]
         return {
             "converted": len(self._converted),
             "reused": max(shards - len(self._converted), 0),
             "held": tuple(held.partition for held in self._held if held.rest is None),
+            "dropped": (*self.dropped, *self._window.leaving),
+            "too_old": self._window.too_old,
             "split_files": split_files(taken.values(), self._split_map),
             "warnings": (*warnings, *(held.warning for held in self._held), *self._lost),
             "seconds": round(time.monotonic() - self._started, 3),

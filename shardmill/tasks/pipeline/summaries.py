@@ -16,9 +16,12 @@ Summary = tuple[str, Mapping[str, object]]
 
 def of_publish(result: PublishResult) -> Summary:
     days = _days(result) if isinstance(result, BackfillResult) else {}
+    names = some([name or "(unnamed)" for name in result.dropped])
+    dropped = {"to drop" if result.estimate else "dropped": names} if names else {}
     if result.estimate:
         fields = {
             **days,
+            **dropped,
             "rows": rows_text(result.rows),
             **_sources(result),
             **_of_estimate(result.estimate),
@@ -26,12 +29,12 @@ def of_publish(result: PublishResult) -> Summary:
         return f"Dry run: this would publish version {result.version}", fields
     if result.changed:
         title = "Published"
-    elif result.held or days:
+    elif result.held or result.too_old or days:
         title = "Nothing changed: the newest is still"
     else:
         title = "Nothing changed: the source is in"
     return f"{title} version {result.version}", _fields(
-        result, bytes=size_text(result.bytes), **days
+        result, bytes=size_text(result.bytes), **days, **dropped
     )
 
 
@@ -66,6 +69,7 @@ def _days(result: BackfillResult) -> dict[str, str]:
         "already current": result.current,
         "missing": result.missing,
         "held back": result.held,
+        "older than the window": result.too_old,
     }
     return {
         name: f"{count(len(days), 'day')}: {runs_of([*map(date.fromisoformat, days)])}"

@@ -14,6 +14,7 @@ from shardmill.tasks.options import Options
 from shardmill.tasks.pipeline.executors import Executor
 from shardmill.tasks.pipeline.results import PublishResult
 from shardmill.tasks.pipeline.run import Run
+from shardmill.tasks.pipeline.window import check_partitioned
 from shardmill.tasks.quality.common import SIGNS_OF_A_PARTIAL_DAY
 from shardmill.tasks.sources.arrival import Arrival
 from shardmill.tasks.sources.listing import FileListing, NotArrivedError
@@ -47,6 +48,7 @@ def publish_on_arrival(
     retry_delay: timedelta,
 ) -> PublishResult:
     """Publish once the source is whole, and try up to `retries` more times until it is."""
+    check_partitioned(options)
     storage, options = open_storage(source), unattended(options)
 
     def gather(destination: Storage) -> list[tuple[FileListing, Options]]:

@@ -21,6 +21,7 @@ from shardmill.tasks.model.metadata import totals
 from shardmill.tasks.model.plan import Output, Plan
 
 USUAL_SPLITS = "partition_has_usual_splits"
+_SPLITS_KEEP_ROWS = "splits_keep_their_rows"
 
 
 def _moved(plan: Plan) -> list[Row]:
@@ -57,9 +58,32 @@ def kept_splits(plan: Plan) -> list[Check]:
     return [check] if rows and plan.options.split and not plan.options.allow_shrink else []
 
 
+def lost_splits(plan: Plan) -> list[Check]:
+    """The rows that leave the window are no loss, unless they are the last of their split."""
+    remaining, rows = plan.splits, []
+    for split in plan.splits_of(plan.leaving):
+        if split not in remaining:
+            names = [p.name for p in plan.leaving if split in plan.splits_of([p])]
+            rows.append({"split": split, "names": some(names), "present": 0})
+    check = Check(
+        _SPLITS_KEEP_ROWS,
+        Table.of("lost_splits", rows),
+        between("present", 1, 1),
+        lambda row: (
+            f"{option('keep_partitions', plan.options.keep_partitions)} would drop "
+            f"{row['names']}, and with that the whole {row['split']} split."
+        ),
+        "Publish that split in a newer partition, or keep more partitions. "
+        f"If the loss is meant, give {option('allow_shrink', True)}.",
+    )
+    return [check] if rows and not plan.options.allow_shrink else []
+
+
 def usual_splits(plan: Plan) -> list[Check]:
     """A day without a split that both days beside it have is probably still arriving."""
-    splits = {p.name: {*p.splits(plan.split_map).values()} for p in plan.partitions if p.name}
+    # The days that leave count too, or a short window would have none to compare with.
+    days = (p for p in (*plan.leaving, *plan.partitions) if p.name)
+    splits = {p.name: {*p.splits(plan.split_map).values()} for p in days}
     # A day that is all test says nothing of what the others should have.
     names, rows = [n for n in splits if "train" in splits[n] or n in plan.incoming], []
     for at, name in enumerate(names):
@@ -92,7 +116,8 @@ def shrink_checks(plan: Plan, output: Output, head: Version) -> list[Check]:
         head.table(filenames.MANIFEST, ["partition", "shard", "rows"]), "rows", "partition", "shard"
     )
     before: Counter[tuple[str, str]] = Counter()
-    for partition in head.build.partitions:
+    leaving = {partition.name for partition in plan.leaving}
+    for partition in (p for p in head.build.partitions if p.name not in leaving):
         for shard in partition.shards:
             split = plan.split_map[shard.source_split]
             before[partition.name, split] += published[partition.name, shard.name]
@@ -125,7 +150,7 @@ def shrink_checks(plan: Plan, output: Output, head: Version) -> list[Check]:
 
     replaced = Counter({at: n for at, n in before.items() if at[0] and at[0] in plan.incoming})
     return [
-        *check("splits_keep_their_rows", _by_split(before), _by_split(after), warning=False),
+        *check(_SPLITS_KEEP_ROWS, _by_split(before), _by_split(after), warning=False),
         *check("partition_keeps_its_rows", replaced, after, warning=True),
     ]
 

@@ -23,7 +23,7 @@ from shardmill.tasks.model.gate_results import NOTES, SHOWN_ROWS
 from shardmill.tasks.model.metadata import totals
 from shardmill.tasks.model.plan import KindInfo, Output, Plan
 from shardmill.tasks.model.source_checks import PARTIAL_SERIES
-from shardmill.tasks.quality.changes import USUAL_SPLITS, kept_splits, usual_splits
+from shardmill.tasks.quality.changes import USUAL_SPLITS, kept_splits, lost_splits, usual_splits
 
 # Nobody reads a warning in time, so these fail a run that is unattended.
 SIGNS_OF_A_PARTIAL_DAY = ("partition_keeps_its_rows", USUAL_SPLITS, PARTIAL_SERIES)
@@ -124,6 +124,7 @@ def source_checks(plan: Plan) -> list[Check]:
         *([not_empty] if splits else []),
         *usual_splits(plan),
         *kept_splits(plan),
+        *lost_splits(plan),
         Check(
             "no_repeated_shards",
             Table.of("contents", [{"shards": some(v), "copies": len(v)} for v in twins.values()]),
