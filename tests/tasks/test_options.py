@@ -97,8 +97,8 @@ def test_options_are_frozen_and_survive_a_copy():
     ],
 )
 def test_days_are_numbers_or_dates(given, days):
-    assert (Options(train=given).train_days, Options(train=given).test_days) == (days, None)
-    assert Options(test=given).test_days == days
+    assert (Options(train=given).train_days, Options(train=given).days_in_test) == (days, None)
+    assert Options(test=given).days_in_test == days
 
 
 @pytest.mark.parametrize(

@@ -46,7 +46,7 @@ def splits_by_day(
             f"{option('train')} and {option('test')} pick among days such as day_0 or "
             f"day=2015-02-15, and {listing.location} has none. Leave them out."
         )
-    present, test = frozenset(days.values()), options.test_days or frozenset()
+    present, test = frozenset(days.values()), options.days_in_test or frozenset()
     train = options.train_days or present - test
     if absent := (train | test) - present:
         raise SourceError(

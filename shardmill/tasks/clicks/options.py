@@ -107,7 +107,7 @@ class ClickOptions(CommonOptions):
                 f"{option('modulo')} is {self.modulo!r}. "
                 f"With {option('ids', self.ids)}, give 1 to {most:,}."
             )
-        if both := (self.train_days or frozenset()) & (self.test_days or frozenset()):
+        if both := (self.train_days or frozenset()) & (self.days_in_test or frozenset()):
             first = min(both, key=lambda day: (isinstance(day, date), day))
             raise UsageError(
                 f"Day {first} is in {option('train')} and in {option('test')}. Put it in only one."
@@ -125,6 +125,6 @@ class ClickOptions(CommonOptions):
         return None if self.train is None else _parse_days(self.train)
 
     @property
-    def test_days(self) -> frozenset[int | date] | None:
+    def days_in_test(self) -> frozenset[int | date] | None:
         """The days that `test` names, or None if it is not set."""
         return None if self.test is None else _parse_days(self.test)
