@@ -16,6 +16,7 @@ from shardmill.tasks.sources.listing import FileListing
 from shardmill.tasks.sources.series import series_place
 from shardmill.tasks.sources.split_names import (
     SPLIT_NAME,
+    is_split_name,
     mentions,
     set_name,
     split_in_column,
@@ -151,10 +152,12 @@ def checked_split(url: str, column: str, value: object) -> str:
 
 def refuse_variants(source: FileListing, splits_by_folder: Iterable[tuple[str, str]]) -> None:
     """`en/train` and `fr/train` are two datasets; `train/day=1` and `train/day=2` are one."""
-    seen: dict[str, tuple[list[str], str]] = {}
+    seen: dict[tuple[str, ...], tuple[list[str], str]] = {}
     for folder, split in splits_by_folder:
         shape = [_PIECE.sub(r"\1\2*", segment) for segment in folder.split("/")]
-        first_shape, first = seen.setdefault(split, (shape, folder))
+        # If an option puts the folders `train` and `test` in one split, they are still one dataset.
+        named = (standard_name(name) for name in folder.split("/") if is_split_name(name))
+        first_shape, first = seen.setdefault((split, next(named, split)), (shape, folder))
         if shape != first_shape:
             raise SourceError(
                 f"{source.url()} has {split} files in two places, {first or '.'} and "
