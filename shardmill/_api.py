@@ -91,10 +91,10 @@ def backfill(*args: Any, **kwargs: Any) -> BackfillResult:
 
     Each day becomes the partition YYYY-MM-DD, so `partition` must be left out, and `train` and
     `test` are not taken. Days that are already current are skipped. Days outside the range are
-    kept.
+    kept, unless they leave the window of `keep_partitions`.
 
     Returns:
-        The version, and which days were published, current, missing or held back.
+        The version, and which days were published, current, missing, held back or too old.
 
     Raises:
         ShardmillError: The same errors as from `publish`.
@@ -107,12 +107,14 @@ def backfill(*args: Any, **kwargs: Any) -> BackfillResult:
     days = days_between(arguments.start, arguments.end)
     arrival = Arrival.of(arguments.marker, arguments.quiet)
     check_dated(root := open_storage(arguments.source).root, options)
+    backfill_steps.check_test_days(arguments.test_days, days, options)
     if _runs_as_flow(arguments.prefect, options):
         result = _run_flow(
             *("backfill_flow", root, dataset, options),
             start=days[0],
             end=days[-1],
             require_every_day=arguments.require_every_day,
+            test_days=arguments.test_days,
             marker=arguments.marker,
             quiet=f"{arrival.quiet.total_seconds():.3f}s",
         )
@@ -121,6 +123,7 @@ def backfill(*args: Any, **kwargs: Any) -> BackfillResult:
         *(root, dataset, days, options, _engine(options), current_progress()),
         arrival=arrival,
         require_every_day=arguments.require_every_day,
+        test_days=arguments.test_days,
     )
 
 

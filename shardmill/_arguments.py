@@ -130,6 +130,12 @@ class BackfillFlowArguments(Options, ArrivalOptions, _DatedLocations):
         default=False,
         help="Publish nothing if a day is missing. By default, the result only names such days.",
     )
+    test_days: int | None = declare(
+        default=None,
+        help="Publish the last N days of the range whole as the test split. None may be missing.",
+        metavar="N",
+        minimum=1,
+    )
 
 
 @options_class

@@ -35,7 +35,8 @@ def _name() -> str:
 def backfill_flow(**given: Any) -> BackfillResult:
     """Publish the days from start to end as one version.
 
-    Days that are already current are skipped, missing ones are named, and all others are kept.
+    Days that are already current are skipped, missing ones are named, and all others are kept
+    unless they leave the window of keep_partitions.
     """
 
     def work(progress: Progress) -> BackfillResult:
@@ -52,6 +53,7 @@ def backfill_flow(**given: Any) -> BackfillResult:
             ),
             arrival=Arrival.of(arguments.marker, arguments.quiet),
             require_every_day=arguments.require_every_day,
+            test_days=arguments.test_days,
         )
 
     return reported(given["dataset"], work)

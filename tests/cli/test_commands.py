@@ -39,6 +39,8 @@ def test_publish_prints_one_json_object_and_its_progress_apart(place):
         "rejected": 0,
         "warnings": [],
         "held": [],
+        "dropped": [],
+        "too_old": [],
         "estimate": None,
     }
     assert "Converting: 21 of 21 rows\n" in ran.err

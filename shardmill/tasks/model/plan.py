@@ -100,6 +100,7 @@ class Plan:
     split_map: dict[str, str]
     is_versioned: bool  # False for the plain tree that `convert` writes.
     leaving: Sequence[Partition] = ()  # The head's partitions that the window pushes out, in order.
+    test_days: Sequence[str] = ()  # The partitions that a backfill publishes whole as test.
 
     @property
     def folder(self) -> str:

@@ -39,8 +39,9 @@ class Held:
 
 
 def find_held(
-    parent: Parent, snapshot: SourceSnapshot, split_map: Mapping[str, str]
+    parent: Parent, snapshot: SourceSnapshot, split_map: Mapping[str, str], *, in_any_split: bool
 ) -> Held | None:
+    """With `in_any_split`, a test day that was rolled back stays out when it is due for train."""
     name, head = snapshot.name, parent.head
     holds = [hold for hold in parent.state.holds if hold.partition == name]
     if head is None or not holds or snapshot.options.rebuild:
@@ -55,9 +56,14 @@ def find_held(
         for hold in holds
         for mark in {*_marks_of(hold, parent, head)} - published
     }
-    marks = {
-        s.name: shard_mark(snapshot.contents[s.name], splits[s.split]) for s in snapshot.shards
-    }
+
+    def mark_of(content: str, split: str) -> str:
+        others = [shard_mark(content, other) for other in split_map.values() if in_any_split]
+        # Data that the version still has in some split was moved by the rollback, not removed.
+        removed = (mark for mark in others if mark in by_mark and published.isdisjoint(others))
+        return next(removed, shard_mark(content, split))
+
+    marks = {s.name: mark_of(snapshot.contents[s.name], splits[s.split]) for s in snapshot.shards}
     if not (held := {shard: by_mark[mark] for shard, mark in marks.items() if mark in by_mark}):
         return None
     rest = {shard: snapshot.contents[shard] for shard in marks if shard not in held}

@@ -86,6 +86,7 @@ def make_plan(
     *,
     dropped: Collection[str] = (),
     leaving: Collection[str] = (),
+    test_days: Sequence[str] = (),
     build: str | None = None,
     is_versioned: bool = True,
 ) -> Plan:
@@ -127,6 +128,7 @@ def make_plan(
         split_map=split_map,
         is_versioned=is_versioned,
         leaving=[p for p in stored if p.name in leaving],
+        test_days=test_days,
     )
 
 

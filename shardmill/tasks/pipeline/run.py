@@ -100,6 +100,7 @@ class Run:
     gather: Callable[[Storage], Sequence[tuple[FileListing, Options]]]
     dropped: Sequence[str] = ()
     verb: str = "publish"
+    test_days: Sequence[str] = ()  # The partitions that a backfill publishes whole as test.
     fresh: list[SourceSnapshot] = field(
         init=False, default_factory=list
     )  # The sources that changed.
@@ -219,6 +220,7 @@ class Run:
             *(kind.info, incoming, options, dataset, parent),
             dropped=self.dropped,
             leaving=self._window.leaving,
+            test_days=self.test_days,
             build=build,
         )
         profiles = {name: item.profile for name, item in profiled.items()}
@@ -237,7 +239,9 @@ class Run:
         head, first = parent.head, next(iter(self.snapshots), None)
         is_outdated = head and first and first.kind.is_outdated(head, self.options)
         for whole in self.snapshots:
-            held = None if parent.current(whole, split_map) else find_held(parent, whole, split_map)
+            held = None
+            if not parent.current(whole, split_map):
+                held = find_held(parent, whole, split_map, in_any_split=bool(self.test_days))
             self._held += [held] if held else []
             if snapshot := held.rest if held else whole:
                 is_current = not is_outdated and parent.current(snapshot, split_map)

@@ -1,5 +1,6 @@
 """The checks that compare a version's splits with the version before, and day with day."""
 
+import re
 from collections import Counter, defaultdict
 from itertools import chain, islice
 from typing import Any
@@ -8,6 +9,7 @@ from shardmill._spelling import option
 from shardmill._words import count, some
 from shardmill.store import filenames
 from shardmill.store.manifest import DROPPED
+from shardmill.store.records import Partition
 from shardmill.store.versions import Version
 from shardmill.tasks.model.checks import (
     Check,
@@ -22,6 +24,7 @@ from shardmill.tasks.model.plan import Output, Plan
 
 USUAL_SPLITS = "partition_has_usual_splits"
 _SPLITS_KEEP_ROWS = "splits_keep_their_rows"
+_DAY = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
 
 
 def _moved(plan: Plan) -> list[Row]:
@@ -82,7 +85,7 @@ def lost_splits(plan: Plan) -> list[Check]:
 def usual_splits(plan: Plan) -> list[Check]:
     """A day without a split that both days beside it have is probably still arriving."""
     # The days that leave count too, or a short window would have none to compare with.
-    days = (p for p in (*plan.leaving, *plan.partitions) if p.name)
+    days = (p for p in (*plan.leaving, *plan.partitions) if p.name and p.name not in plan.test_days)
     splits = {p.name: {*p.splits(plan.split_map).values()} for p in days}
     # A day that is all test says nothing of what the others should have.
     names, rows = [n for n in splits if "train" in splits[n] or n in plan.incoming], []
@@ -106,6 +109,48 @@ def usual_splits(plan: Plan) -> list[Check]:
         warning=True,
     )
     return [check] if rows and not (plan.options.allow_shrink or plan.options.as_split) else []
+
+
+def _is_all_test(partition: Partition) -> bool:
+    return all(shard.source_split == "test" for shard in partition.shards)
+
+
+def newest_days_in_test(plan: Plan) -> list[Check]:
+    """Days are held out to measure a model on what came after its training data."""
+    days = [p for p in plan.partitions if _DAY.fullmatch(p.name)]
+    whole = [p.name for p in days if _is_all_test(p)]
+    if not (whole and plan.incoming):
+        return []
+    test, problems = plan.split_map["test"], []
+    if later := [p.name for p in days if p.name > whole[0] and "train" in plan.splits_of([p])]:
+        older = [name for name in whole if name < later[-1]]
+        problems.append(
+            f"The {test} split is no longer the newest: it has {some(older)}, "
+            f"and train has {some(later)}."
+        )
+    others = (p for p in plan.partitions if plan.test_days and p.name not in plan.test_days)
+    if extra := [p.name or "(unnamed)" for p in others if test in plan.splits_of([p])]:
+        problems.append(
+            f"Beside the last {count(len(plan.test_days), 'day')} of the range, "
+            f"the {test} split has rows of {some(extra)}."
+        )
+    check = Check(
+        "test_is_the_newest_days",
+        Table.of("test_days", [{"problem": " ".join(problems), "problems": len(problems)}]),
+        between("problems", 0, 0),
+        lambda row: str(row["problem"]),
+        f"Backfill a range that covers these days, with {option('test_days')}. "
+        "A day's own test files stay in test.",
+        warning=True,
+    )
+    return [check]
+
+
+def _changing_sides(plan: Plan, head: Version) -> set[str]:
+    """Name the days that `test_days` moves into test or out of it."""
+    was_test = {p.name: _is_all_test(p) for p in head.build.partitions if plan.test_days}
+    both = (p for p in plan.partitions if p.name in was_test)
+    return {p.name for p in both if _is_all_test(p) != was_test[p.name]}
 
 
 def shrink_checks(plan: Plan, output: Output, head: Version) -> list[Check]:
@@ -148,11 +193,26 @@ def shrink_checks(plan: Plan, output: Output, head: Version) -> list[Check]:
         )
         return [found] if rows_by_split else []
 
+    # A day that changes sides is no loss to its old split, unless that leaves the split empty.
+    moved, remaining = _changing_sides(plan, head), plan.splits
+    stay = Counter(
+        {at: n for at, n in before.items() if at[0] not in moved or at[1] not in remaining}
+    )
     replaced = Counter({at: n for at, n in before.items() if at[0] and at[0] in plan.incoming})
     return [
-        *check(_SPLITS_KEEP_ROWS, _by_split(before), _by_split(after), warning=False),
-        *check("partition_keeps_its_rows", replaced, after, warning=True),
+        *check(_SPLITS_KEEP_ROWS, _by_split(stay), _by_split(after), warning=False),
+        *check(
+            "partition_keeps_its_rows", _whole(moved, replaced), _whole(moved, after), warning=True
+        ),
     ]
+
+
+def _whole(names: set[str], counts: Counter[Any]) -> Counter[tuple[str, str]]:
+    """Add up the splits of each partition in `names`."""
+    sums: Counter[tuple[str, str]] = Counter()
+    for (name, split), rows in counts.items():
+        sums[("", f"Partition {name}") if name in names else (name, split)] += rows
+    return sums
 
 
 def _by_split(counts: Counter[Any]) -> Counter[tuple[str, str]]:

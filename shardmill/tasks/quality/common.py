@@ -23,7 +23,13 @@ from shardmill.tasks.model.gate_results import NOTES, SHOWN_ROWS
 from shardmill.tasks.model.metadata import totals
 from shardmill.tasks.model.plan import KindInfo, Output, Plan
 from shardmill.tasks.model.source_checks import PARTIAL_SERIES
-from shardmill.tasks.quality.changes import USUAL_SPLITS, kept_splits, lost_splits, usual_splits
+from shardmill.tasks.quality.changes import (
+    USUAL_SPLITS,
+    kept_splits,
+    lost_splits,
+    newest_days_in_test,
+    usual_splits,
+)
 
 # Nobody reads a warning in time, so these fail a run that is unattended.
 SIGNS_OF_A_PARTIAL_DAY = ("partition_keeps_its_rows", USUAL_SPLITS, PARTIAL_SERIES)
@@ -44,6 +50,7 @@ WARNINGS = {
     "no_repeated_shards": "No two shards are identical",
     "partition_keeps_its_rows": "The replaced partition lost no more than 20% of its rows",
     "partition_has_usual_splits": "The partition has the splits of those beside it",
+    "test_is_the_newest_days": "The days that are held out as test are the newest",
     "notes": "Nothing about the source needed a remark",
     "pattern_takes_whole_series": "The pattern takes every shard of its series",
 }
@@ -125,6 +132,7 @@ def source_checks(plan: Plan) -> list[Check]:
         *usual_splits(plan),
         *kept_splits(plan),
         *lost_splits(plan),
+        *newest_days_in_test(plan),
         Check(
             "no_repeated_shards",
             Table.of("contents", [{"shards": some(v), "copies": len(v)} for v in twins.values()]),

@@ -81,6 +81,13 @@ def test_every_check_is_tested_and_documented(disk):
             assert all(r["ran"] and r["rows"] for r in results)
             names |= {r["name"] for r in results}
 
+    for number in (1, 2):
+        write_criteo(disk / f"2026-01-0{number}", number)
+    result = shardmill.backfill(
+        disk / "{date}", disk / "days", "2026-01-01", "2026-01-02", test_days=1
+    )
+    names |= {r["name"] for r in (disk.at(result.path) / "quality.json").json()["results"]}
+
     root = Path(__file__).parents[3]
     tests = "".join(path.read_text() for path in root.glob("tests/**/test_*.py"))
     assert names <= set(re.findall(r'"(\w+)"', tests))
