@@ -11,6 +11,7 @@ class Column(BaseModel, frozen=True, defer_build=True):
     name: str
     role: Role
     length: int = 1  # Values in each row. A multi-hot categorical column has several.
+    dtype: str | None = None  # Of a carried column.
 
 
 class Schema(BaseModel, frozen=True, defer_build=True):

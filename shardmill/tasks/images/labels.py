@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 
 from shardmill._errors import SourceError
 from shardmill._spelling import option
+from shardmill.formats.arrow_types import is_text, plain_type
 from shardmill.tasks.images.options import MAX_CLASSES
-from shardmill.tasks.sources.parquet import is_text, plain_type
 
 UNLABELLED = -1
 

@@ -100,20 +100,6 @@ def check_count(url: str, found: int, expected: int) -> None:
         )
 
 
-def is_list(kind: pa.DataType) -> bool:
-    tests = (pa.types.is_list, pa.types.is_large_list, pa.types.is_fixed_size_list)
-    return any(test(kind) for test in tests)
-
-
-def plain_type(kind: pa.DataType) -> pa.DataType:
-    return kind.value_type if pa.types.is_dictionary(kind) else kind
-
-
-def is_text(kind: pa.DataType) -> bool:
-    tests = (pa.types.is_string, pa.types.is_large_string, pa.types.is_string_view)
-    return any(test(plain_type(kind)) for test in tests)
-
-
 def leaves(parquet: pq.ParquetFile, name: str) -> list[int]:
     """Return the numbers of the file's physical columns that make up the column `name`."""
     return [at for at, path in enumerate(parquet.reader.column_paths) if path[0] == name]

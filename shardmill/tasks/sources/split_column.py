@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 from shardmill._errors import SourceError
 from shardmill._spelling import option
 from shardmill._words import some
+from shardmill.formats.arrow_types import is_text, plain_type
 from shardmill.formats.delimited import column_name
-from shardmill.tasks.sources.parquet import is_text, plain_type
 from shardmill.tasks.sources.splits import checked_split
 from shardmill.tasks.sources.unread import split_if_any
 

@@ -17,7 +17,6 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
 
-import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
@@ -138,13 +137,6 @@ def click_batch(
 def error_column(rows: int, errors: Mapping[int, str]) -> dict[str, pa.Array]:
     """Return the `error` column for `click_batch`, or nothing if no row has one."""
     return {"error": pa.array(map(errors.get, range(rows)), pa.string())} if errors else {}
-
-
-def keys_of(hashes: NDArray[Any], modulo: int) -> NDArray[np.int64]:
-    """Reduce integer hashes to keys. A hash of 32 bits may have been stored with a sign."""
-    wide = hashes.astype(np.int64)
-    unsigned = np.where((wide < 0) & (wide >= -(2**31)), wide + 2**32, wide).view(np.uint64)
-    return (unsigned % np.uint64(modulo)).astype(np.int64)
 
 
 def even_bounds(rows: int, most: int) -> list[int]:

@@ -8,6 +8,7 @@ from statistics import mode
 
 from shardmill._errors import SourceError
 from shardmill._words import count, some
+from shardmill.features.criteo import NUMBER
 from shardmill.tasks.clicks.readers.base import LABEL_NAMES
 from shardmill.tasks.clicks.schema import CRITEO, CRITEO_DENSE, CRITEO_IDS
 
@@ -17,7 +18,6 @@ LABEL, IGNORED = FEATURES, FEATURES + 1  # Roles, after those of the features in
 _ROLE_NAMES = (*CRITEO.names("dense"), *CRITEO.names("categorical"), "the label")
 _ROW_NUMBER_NAMES = ("id", "", "index", "unnamed: 0", "row_id")
 _COUNT = re.compile(r"-?[0-9]+(\.0*)?")
-NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]{1,3})?")
 _DELIMITERS = "\t,;|\x01"  # The last is Hive's.
 _HEX = re.compile(r"[0-9a-f]+")
 _NUMBERED = re.compile(r"(.*?)([0-9]{1,3})")

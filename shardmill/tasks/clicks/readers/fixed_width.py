@@ -11,9 +11,10 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from shardmill._threads import ordered_map
+from shardmill.features.criteo import keys_of
 from shardmill.storage.base import FileInfo, Storage
 from shardmill.store.schema import Role, Schema
-from shardmill.tasks.clicks.readers.base import ClickShard, click_batch, even_bounds, keys_of
+from shardmill.tasks.clicks.readers.base import ClickShard, click_batch, even_bounds
 from shardmill.tasks.clicks.readers.declared import Declared
 from shardmill.tasks.clicks.rules import Rules
 

@@ -1,18 +1,16 @@
 """Criteo in Parquet, as the Hugging Face Hub has Terabyte, or with the names I1 and C1."""
 
-import binascii
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
-from decimal import Decimal
 from itertools import accumulate, pairwise
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from shardmill._errors import SourceError
+from shardmill.features.criteo import hex_keys, plain_cells, whole_numbers
+from shardmill.formats.arrow_types import BYTES, is_text, plain_type
 from shardmill.formats.delimited import column_name
 from shardmill.storage.base import FileInfo, Storage
 from shardmill.store.schema import Schema
@@ -23,13 +21,11 @@ from shardmill.tasks.clicks.readers.base import (
     click_batch,
     error_column,
     folder_label,
-    keys_of,
     with_folder_labels,
 )
 from shardmill.tasks.clicks.readers.dialect import (
     IGNORED,
     LABEL,
-    NUMBER,
     bad_cell,
     names_features,
     refuse_encoded,
@@ -51,20 +47,13 @@ from shardmill.tasks.sources.parquet import (
     column_reads,
     explained,
     first_schema,
-    is_text,
     open_parquet,
     parquet_keys,
-    plain_type,
 )
 from shardmill.tasks.sources.split_column import find_column, splits_of_rows
 
-# A column's values, and which of its cells cannot be read.
-Parsed = tuple[NDArray[np.int64], NDArray[np.bool_]]
-
-_EMPTY_KEY = -1
 _SAMPLE_ROWS = 100
 _NUMBERS = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal)
-_BYTES = (pa.binary(), pa.large_binary())  # What text is read as where its writer did not mark it.
 _COLUMN_BUFFER_BYTES = 2**20  # There is one for each of the 40 columns.
 
 
@@ -138,7 +127,7 @@ class _Shard(ClickShard):
             parquet = open_parquet(self.storage, self.file, _COLUMN_BUFFER_BYTES)
             groups = self.groups(start, stop)
             for batch in parquet.iter_batches(self.batch_rows, groups, self.names, False):
-                columns = [_plain(batch[name]) for name in self.names]
+                columns = [plain_cells(batch[name]) for name in self.names]
                 if row == 0:
                     _refuse_encoded(url, columns)
                 yield self._parse(columns)
@@ -158,11 +147,11 @@ class _Shard(ClickShard):
         errors: dict[int, str] = {}
         for role, cells in enumerate(columns):
             if role < CRITEO_DENSE:
-                values[role], bad = _whole_numbers(cells, self.rules.dense_missing or 0)
+                values[role], bad = whole_numbers(cells, self.rules.dense_missing or 0)
             elif role < LABEL:
-                values[role], bad = _keys(cells, self.rules.modulo or 1)
+                values[role], bad = hex_keys(cells, self.rules.modulo or 1)
             else:
-                values[role], bad = _whole_numbers(cells, None)
+                values[role], bad = whole_numbers(cells, None)
             for row in np.flatnonzero(bad).tolist():
                 cell = cells[row].as_py()
                 errors.setdefault(
@@ -226,7 +215,7 @@ def _open(storage: Storage, file: FileInfo, options: ClickOptions, sizes: PartSi
     for field in by_role.values():
         kind = plain_type(field.type)
         tests = (*_NUMBERS, pa.types.is_boolean, pa.types.is_null)
-        if not (any(test(kind) for test in tests) or is_text(kind) or kind in _BYTES):
+        if not (any(test(kind) for test in tests) or is_text(kind) or kind in BYTES):
             raise SourceError(
                 f"{url} has {field.type} in {field.name}, not one number or id a row. "
                 "Write that column as integers or as text."
@@ -238,17 +227,6 @@ def _open(storage: Storage, file: FileInfo, options: ClickOptions, sizes: PartSi
     return _Shard(storage, file, CRITEO, rules, names, left_out, starts, sizes.records, label)
 
 
-def _plain(cells: pa.Array) -> pa.Array:
-    """Return the cells as strings, floats or integers, with null for NaN."""
-    kind = plain_type(cells.type)
-    if is_text(kind) or kind in _BYTES:
-        return cells.cast(kind).cast(pa.string(), safe=False)
-    if pa.types.is_floating(kind) or pa.types.is_decimal(kind):  # pandas' integers with gaps.
-        floats = cells.cast(pa.float32() if kind.bit_width <= 32 else pa.float64())
-        return pc.if_else(pc.is_nan(floats), None, floats)
-    return cells.cast(pa.uint64() if kind == pa.uint64() else pa.int64())
-
-
 def _refuse_encoded(url: str, columns: Sequence[pa.Array]) -> None:
     def sample(some: Sequence[pa.Array]) -> list[str]:
         cells = (cell for column in some for cell in column[:_SAMPLE_ROWS].to_pylist())
@@ -256,58 +234,3 @@ def _refuse_encoded(url: str, columns: Sequence[pa.Array]) -> None:
 
     texts = [column for column in columns[CRITEO_DENSE:LABEL] if is_text(column.type)]
     refuse_encoded(url, sample(columns[:CRITEO_DENSE]), sample(texts))
-
-
-def _whole_numbers(cells: pa.Array, missing: int | None) -> Parsed:
-    """An empty cell counts as `missing`, or cannot be read if that is None."""
-    if is_text(cells.type):
-        cells = pc.ascii_trim_whitespace(cells)
-        cells = pc.if_else(pc.is_in(cells, pa.array(["", "\\N"])), None, cells)
-        sound = pc.match_substring_regex(cells, r"^-?[0-9]{1,18}$")
-        if pc.all(sound).as_py() is False:
-            cells = pa.array(map(_in_digits, cells.to_pylist()), pa.string())
-            sound = pc.match_substring_regex(cells, r"^-?[0-9]{1,18}$")
-    elif pa.types.is_floating(cells.type):
-        sound = pc.and_(pc.equal(pc.floor(cells), cells), pc.less(pc.abs(cells), 2.0**53))
-    else:
-        sound = None
-    bad = np.zeros(len(cells), bool) if missing is not None else np.asarray(cells.is_null())
-    if sound is not None:
-        bad, cells = bad | ~np.asarray(sound.fill_null(True)), pc.if_else(sound, cells, None)
-    return np.asarray(cells.cast(pa.int64(), safe=False).fill_null(missing or 0)), bad
-
-
-def _in_digits(cell: str | None) -> str | None:
-    """Respell a whole number such as 1E+03 or 7.0, and leave any other cell as it is."""
-    if cell and NUMBER.fullmatch(cell.lower()) and (value := Decimal(cell)) == int(value):
-        return str(int(value))
-    return cell
-
-
-def _keys(cells: pa.Array, modulo: int) -> Parsed:
-    if not is_text(cells.type):  # NVTabular stores each hash as the integer that it spells.
-        hashes, bad = _whole_numbers(cells, 0)
-        if cells.type == pa.float32():  # It has rounded a larger hash to another.
-            bad = bad | (np.abs(hashes) > 2**24)
-        return np.where(np.asarray(cells.is_null()), _EMPTY_KEY, keys_of(hashes, modulo)), bad
-    keys, bad = np.full(len(cells), _EMPTY_KEY, np.int64), np.zeros(len(cells), bool)
-    lengths, digits = _characters(cells)
-    if ((lengths == 8) | (lengths == 0)).all():  # As in all of Criteo's own data.
-        with suppress(binascii.Error):
-            hashes = np.frombuffer(binascii.unhexlify(digits), ">u4")
-            keys[lengths > 0] = hashes % np.uint64(modulo)
-            return keys, bad
-    cells = pc.ascii_trim_whitespace(cells.fill_null(""))
-    cells = pc.if_else(pc.equal(cells, "\\N"), "", cells)
-    bad = ~np.asarray(pc.match_substring_regex(cells, "^[0-9a-fA-F]{0,16}$"))
-    filled = ~bad & (_characters(cells)[0] > 0)
-    digits = _characters(pc.ascii_lpad(cells.filter(filled), 16, "0"))[1]
-    keys[filled] = np.frombuffer(binascii.unhexlify(digits), ">u8") % np.uint64(modulo)
-    return keys, bad
-
-
-def _characters(cells: pa.Array) -> tuple[NDArray[np.int32], memoryview]:
-    """Return each string's length in bytes, and all their bytes in one piece."""
-    _, offsets, data = cells.buffers()
-    ends = np.frombuffer(offsets, np.int32, len(cells) + 1, 4 * cells.offset)
-    return np.diff(ends), memoryview(data or b"")[ends[0] : ends[-1]]

@@ -10,10 +10,10 @@ import pyarrow as pa
 
 from shardmill._errors import SourceError
 from shardmill._spelling import option
+from shardmill.formats.arrow_types import is_list, is_text, plain_type
 from shardmill.formats.delimited import column_name
 from shardmill.tasks.images.options import ImageOptions
 from shardmill.tasks.images.readers.base import Columns
-from shardmill.tasks.sources.parquet import is_list, is_text, plain_type
 from shardmill.tasks.sources.split_column import has_split_column
 
 PATH_NAMES = (

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from shardmill._errors import SourceError
+from shardmill.formats.arrow_types import is_list, is_text
 from shardmill.storage.base import FileInfo, Storage
 from shardmill.tasks.images.options import ImageOptions
 from shardmill.tasks.images.readers.base import (
@@ -39,8 +40,6 @@ from shardmill.tasks.sources.parquet import (
     explained,
     first_schema,
     is_csv,
-    is_list,
-    is_text,
     leaves,
     open_parquet,
     parquet_keys,
