@@ -3,21 +3,38 @@
     example   0A n
                 0A n  0A 07 "den_fea"  12 n  12 n  0A n  floats
                 0A n  0A 05 "label"    12 n  12 n  0A n  1 float
+                any carried features, as carried_records.py draws them
                 0A n  0A 07 "spa_fea"  12 n  1A n  0A n  varints
 
 Each `n` is a varint that counts the bytes that follow within its field. An empty list has no
 innermost `0A n`. Floats have a fixed size, so the bytes that lead up to them (their "head") are
 the same in every row. `spa_fea` is last, so each of its fields reaches the end of the example.
+
+Carried features keep the schema's order, where protobuf would sort them in among the other three.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from shardmill.formats import carried_records
+from shardmill.formats.carried_features import NOTHING_CARRIED, CarriedLayout
+from shardmill.formats.carried_records import Carried, Spans
 from shardmill.formats.crc32c import masked_crc
+from shardmill.formats.fields import (
+    FIELD_1,
+    FIELD_2,
+    FIELD_3,
+    LONGEST_FIELD_HEAD,
+    enter_last_field,
+    field,
+    field_size,
+    open_field,
+    skip_fields,
+)
 from shardmill.formats.jit import (
     Bytes,
     bytes_at,
@@ -40,34 +57,23 @@ from shardmill.formats.tfrecord import (
 )
 from shardmill.formats.varint import (
     LONGEST_VARINT,
-    read_varint,
     read_varints,
     varint_size,
     write_varint,
 )
 
-_FIELD_1, _FIELD_2, _FIELD_3 = 0x0A, 0x12, 0x1A
-
-
-def _field(tag: int, content: bytes) -> bytes:
-    size, varint = len(content), bytearray()
-    while size >= 0x80:
-        varint.append(size & 0x7F | 0x80)
-        size >>= 7
-    return bytes([tag, *varint, size]) + content
-
 
 @cache
 def _floats_head(name: bytes, count: int) -> Bytes:
     """The bytes of a feature of `count` floats that come before the first float."""
-    float_list = _field(_FIELD_1, bytes(4 * count)) if count else b""
-    feature = _field(_FIELD_2, float_list)
-    entry = _field(_FIELD_1, _field(_FIELD_1, name) + _field(_FIELD_2, feature))
+    float_list = field(FIELD_1, bytes(4 * count)) if count else b""
+    feature = field(FIELD_2, float_list)
+    entry = field(FIELD_1, field(FIELD_1, name) + field(FIELD_2, feature))
     return np.frombuffer(entry[: len(entry) - 4 * count], np.uint8)
 
 
 _LABEL_HEAD = _floats_head(b"label", 1)
-_IDS_KEY = np.frombuffer(_field(_FIELD_1, b"spa_fea"), np.uint8)
+_IDS_KEY = np.frombuffer(field(FIELD_1, b"spa_fea"), np.uint8)
 
 
 class Rows(NamedTuple):
@@ -87,25 +93,35 @@ class Rows(NamedTuple):
         return Rows(self.dense[selection], self.ids[selection], self.labels[selection])
 
 
-def encode(rows: Rows) -> tuple[Bytes, NDArray[np.int64]]:
+def encode(
+    rows: Rows, layout: CarriedLayout = NOTHING_CARRIED, carried: Carried | None = None
+) -> tuple[Bytes, NDArray[np.int64]]:
     """Return the rows as records, and the offset at which each record starts."""
     dense_head, dense, ids, labels = _kernel_arguments(rows)
     floats = len(dense_head) + 4 * dense.shape[1] + len(_LABEL_HEAD) + 4
-    # Each of the five variable lengths takes at most 1 + 5 bytes.
-    fixed = HEAD_BYTES + floats + len(_IDS_KEY) + 5 * 6 + TAIL_BYTES
-    buffer = np.empty(len(ids) * (fixed + LONGEST_VARINT * ids.shape[1]) + 8, np.uint8)
+    features, spans = np.empty(0, np.uint8), None  # With None, Numba compiles their steps out.
+    if layout.features:
+        features, spans = carried_records.encode(layout, carried or {}, len(ids))
+    fixed = HEAD_BYTES + floats + len(_IDS_KEY) + 5 * LONGEST_FIELD_HEAD + TAIL_BYTES
+    most = len(ids) * (fixed + LONGEST_VARINT * ids.shape[1]) + len(features)
+    buffer = np.empty(most + 8, np.uint8)
     starts = np.empty(len(ids), np.int64)
-    size = _encode(buffer, starts, dense_head, dense, ids, labels)
+    size = _encode(buffer, starts, dense_head, dense, ids, labels, features, spans)
     return buffer[:size], starts
 
 
-def decode(data: bytes | Bytes, into: Rows) -> None:
-    """Fill `into` from exactly as many records as it has rows, checking both CRCs of each."""
+def decode(data: bytes | Bytes, into: Rows, layout: CarriedLayout = NOTHING_CARRIED) -> Carried:
+    """Fill `into` from exactly as many records as it has rows, and return their carried columns.
+
+    Both CRCs of each record are checked.
+    """
     buffer = np.frombuffer(data, np.uint8)
     buffer.flags.writeable = False  # Numba would compile a second kernel for writable arrays.
-    done, problem = _decode(buffer, *_kernel_arguments(into))
+    spans = np.empty((len(into.ids), 2), np.int64) if layout.features else None
+    done, problem = _decode(buffer, *_kernel_arguments(into), len(layout.features), spans)
     if problem:
         raise RecordError(min(done, len(into.ids) - 1), problem)
+    return {} if spans is None else carried_records.decode(layout, spans, layout.dtypes)
 
 
 def gather(
@@ -114,17 +130,24 @@ def gather(
     within: NDArray[np.int64],
     dense_columns: int,
     id_columns: int,
-) -> Rows:
-    """Decode record `within[i]` of `blocks[which[i]]` into row i. A block has checked its CRCs."""
+    layout: CarriedLayout = NOTHING_CARRIED,
+    columns: Collection[str] = (),
+) -> tuple[Rows, Carried]:
+    """Decode record `within[i]` of `blocks[which[i]]` into row i. A block has checked its CRCs.
+
+    Of the carried columns, only `columns` are read.
+    """
     places = np.array([block.place for block in blocks], np.int64)
     if len(which) != len(within) or not np.all((within >= 0) & (within < places[which, 3])):
         raise IndexError("A record is outside its block.")
     rows = Rows.empty(len(which), dense_columns, id_columns)
     starts = np.empty(len(which), np.int64)
-    row, problem = _gather(places, which, within, starts, *_kernel_arguments(rows))
+    spans = np.empty((len(which), 2), np.int64) if layout.features else None
+    arguments = *_kernel_arguments(rows), len(layout.features), spans
+    row, problem = _gather(places, which, within, starts, *arguments)
     if problem:
         raise RecordError(row, problem)
-    return rows
+    return rows, {} if spans is None else carried_records.decode(layout, spans, columns)
 
 
 def _kernel_arguments(
@@ -141,17 +164,6 @@ def _kernel_arguments(
         raise ValueError("Click rows must be float32 [n, d], int64 [n, k] and float32 [n].")
     dense_head = _floats_head(b"den_fea", dense.shape[1])
     return dense_head, dense.view(np.uint32), ids, labels.view(np.uint32)
-
-
-@inline
-def _field_size(content: int) -> int:
-    return 1 + varint_size(content) + content
-
-
-@inline
-def _open_field(buffer: Bytes, at: int, tag: int, content: int) -> int:
-    buffer[at] = tag
-    return write_varint(buffer, at + 1, content)
 
 
 @inline
@@ -182,6 +194,8 @@ def _encode(
     dense: NDArray[np.uint32],
     ids: NDArray[np.int64],
     labels: NDArray[np.uint32],
+    carried: Bytes,
+    spans: Spans | None,
 ) -> int:
     floats = len(dense_head) + 4 * dense.shape[1] + len(_LABEL_HEAD) + 4
     at = 0
@@ -189,44 +203,39 @@ def _encode(
         packed = 0
         for column in range(ids.shape[1]):
             packed += varint_size(ids[row, column])
-        id_list = _field_size(packed) if packed else 0
-        feature = _field_size(id_list)
-        entry = len(_IDS_KEY) + _field_size(feature)
-        features = floats + _field_size(entry)
+        id_list = field_size(packed) if packed else 0
+        feature = field_size(id_list)
+        entry = len(_IDS_KEY) + field_size(feature)
+        carried_size = spans[row, 1] - spans[row, 0] if spans is not None else 0
+        features = floats + carried_size + field_size(entry)
 
         starts[row] = at
-        store64(buffer, at, _field_size(features))
+        store64(buffer, at, field_size(features))
         store32(buffer, at + 8, masked_crc(buffer, at, at + 8))
         example = at + HEAD_BYTES
 
-        at = _open_field(buffer, example, _FIELD_1, features)
+        at = open_field(buffer, example, FIELD_1, features)
         at = _write_bytes(buffer, at, dense_head)
         for column in range(dense.shape[1]):
             store32(buffer, at + 4 * column, dense[row, column])
         at = _write_bytes(buffer, at + 4 * dense.shape[1], _LABEL_HEAD)
         store32(buffer, at, labels[row])
+        if spans is not None:
+            for offset in range(0, carried_size, 8):
+                store64(buffer, at + 4 + offset, load64(carried, spans[row, 0] + offset))
 
-        at = _open_field(buffer, at + 4, _FIELD_1, entry)
+        at = open_field(buffer, at + 4 + carried_size, FIELD_1, entry)
         at = _write_bytes(buffer, at, _IDS_KEY)
-        at = _open_field(buffer, at, _FIELD_2, feature)
-        at = _open_field(buffer, at, _FIELD_3, id_list)
+        at = open_field(buffer, at, FIELD_2, feature)
+        at = open_field(buffer, at, FIELD_3, id_list)
         if packed:
-            at = _open_field(buffer, at, _FIELD_1, packed)
+            at = open_field(buffer, at, FIELD_1, packed)
         for column in range(ids.shape[1]):
             at = write_varint(buffer, at, ids[row, column])
 
         store32(buffer, at, masked_crc(buffer, example, at))
         at += TAIL_BYTES
     return at
-
-
-@inline
-def _enter_last_field(buffer: Bytes, at: int, tag: int, end: int) -> int:
-    """The position inside a field that reaches `end`; past `end` if there is none."""
-    if at + 2 > end or buffer[at] != tag:
-        return end + 1
-    size, at = read_varint(buffer, at + 1)
-    return at if size == end - at else end + 1
 
 
 @inline
@@ -237,12 +246,17 @@ def _decode_record(
     dense: NDArray[np.uint32],
     ids: NDArray[np.int64],
     labels: NDArray[np.uint32],
+    carried_features: int,
+    spans: Spans | None,
     row: int,
 ) -> tuple[int, int]:
-    """Decode a record that `check_record` passed. Return where the next starts, and a problem."""
+    """Decode a record that `check_record` passed. Return where the next starts, and a problem.
+
+    Carried features are only passed over. `spans` gets the addresses between which they lie.
+    """
     end = at + HEAD_BYTES + load64(buffer, at)
     at += HEAD_BYTES
-    at = _enter_last_field(buffer, at, _FIELD_1, end)
+    at = enter_last_field(buffer, at, FIELD_1, end)
     dense_at = at + len(dense_head)
     dense_end = dense_at + 4 * dense.shape[1]
     label_at = dense_end + len(_LABEL_HEAD)
@@ -254,13 +268,20 @@ def _decode_record(
         dense[row, column] = load32(buffer, dense_at + 4 * column)
     labels[row] = load32(buffer, label_at)
 
-    at = _enter_last_field(buffer, label_at + 4, _FIELD_1, end)
+    at = label_at + 4
+    if spans is not None:
+        address = np.int64(buffer.ctypes.data)
+        spans[row, 0] = address + at
+        at = skip_fields(buffer, at, FIELD_1, carried_features, end)
+        spans[row, 1] = address + at
+
+    at = enter_last_field(buffer, at, FIELD_1, end)
     if at + len(_IDS_KEY) > end or not _has_bytes(buffer, at, _IDS_KEY):
         return at, OTHER_LAYOUT
-    at = _enter_last_field(buffer, at + len(_IDS_KEY), _FIELD_2, end)
-    at = _enter_last_field(buffer, at, _FIELD_3, end)
+    at = enter_last_field(buffer, at + len(_IDS_KEY), FIELD_2, end)
+    at = enter_last_field(buffer, at, FIELD_3, end)
     if ids.shape[1]:
-        at = _enter_last_field(buffer, at, _FIELD_1, end)
+        at = enter_last_field(buffer, at, FIELD_1, end)
         at = read_varints(buffer, at, ids[row])
     return end + TAIL_BYTES, 0 if at == end else OTHER_LAYOUT
 
@@ -272,12 +293,16 @@ def _decode(
     dense: NDArray[np.uint32],
     ids: NDArray[np.int64],
     labels: NDArray[np.uint32],
+    carried_features: int,
+    spans: Spans | None,
 ) -> tuple[int, int]:
     at = 0
     for row in range(len(ids)):
         problem = check_record(buffer, at)[1]
         if not problem:
-            at, problem = _decode_record(buffer, at, dense_head, dense, ids, labels, row)
+            at, problem = _decode_record(
+                buffer, at, dense_head, dense, ids, labels, carried_features, spans, row
+            )
         if problem:
             return row, problem
     return len(ids), LEFT_OVER if at != len(buffer) else 0
@@ -296,6 +321,8 @@ def _gather(
     dense: NDArray[np.uint32],
     ids: NDArray[np.int64],
     labels: NDArray[np.uint32],
+    carried_features: int,
+    spans: Spans | None,
 ) -> tuple[int, int]:
     for row in range(len(ids)):
         block = which[row]
@@ -306,7 +333,9 @@ def _gather(
                 for line in range(4):
                     prefetch(places[which[later], 0] + starts[later] + 64 * line)
         buffer = bytes_at(places[which[row], 0], places[which[row], 1])
-        _, problem = _decode_record(buffer, starts[row], dense_head, dense, ids, labels, row)
+        _, problem = _decode_record(
+            buffer, starts[row], dense_head, dense, ids, labels, carried_features, spans, row
+        )
         if problem:
             return row, problem
     return len(ids), 0

@@ -23,6 +23,10 @@ class Schema(BaseModel, frozen=True, defer_build=True):
     def lengths(self, role: Role) -> list[int]:
         return [column.length for column in self.columns if column.role == role]
 
+    def carried(self) -> dict[str, str]:
+        """Return each carried column's dtype, in order."""
+        return {c.name: c.dtype or "" for c in self.columns if c.role == "carried"}
+
     def width(self, role: Role) -> int:
         """Count the values that a row has in all the columns of this role."""
         return sum(self.lengths(role))

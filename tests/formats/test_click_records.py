@@ -79,7 +79,8 @@ def test_any_number_of_columns_is_byte_equal_to_protobufs_and_decodes_back(tmp_p
 
         decoded = Rows.empty(2, *shape)
         decode(expected, decoded)
-        gathered = gather([RecordBlock(expected, 2)], np.zeros(2, np.int64), np.arange(2), *shape)
+        block, first = RecordBlock(expected, 2), np.zeros(2, np.int64)
+        gathered, _ = gather([block], first, np.arange(2), *shape)
         for read in (decoded, gathered):
             assert [a.tobytes() for a in read] == [a.tobytes() for a in rows], shape
 

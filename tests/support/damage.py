@@ -171,7 +171,7 @@ def tfrecord(folder, chance):
     rows = Rows(raw["dense"].astype("f4"), raw["category"].astype("i8"), raw["label"].astype("f4"))
     data = damaged(encode(rows)[0].tobytes(), chance)
     try:
-        read = gather([RecordBlock(data, 12)], np.zeros(12, np.int64), np.arange(12), 13, 26)
+        read, _ = gather([RecordBlock(data, 12)], np.zeros(12, np.int64), np.arange(12), 13, 26)
         assert read.ids.tolist() == rows.ids.tolist()
     except RecordError:
         pass

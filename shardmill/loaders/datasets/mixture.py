@@ -136,4 +136,7 @@ def _interleaved(batches: Sequence[Any], rows: Indices) -> Any:
         return tuple(_interleaved(field, rows) for field in zip(*batches, strict=True))
     if isinstance(batches[0], dict):
         return {key: _interleaved([batch[key] for batch in batches], rows) for key in batches[0]}
+    if isinstance(batches[0], list) and all(isinstance(item, str) for item in batches[0]):
+        texts = [text for batch in batches for text in batch]
+        return [texts[row] for row in rows.tolist()]
     return np.concatenate(batches)[rows]

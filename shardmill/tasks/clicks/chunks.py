@@ -45,6 +45,19 @@ class Chunk:
         return self._matrix("categorical")
 
     @property
+    def carried(self) -> dict[str, Any]:
+        """Each carried column's values: text as Arrow's large strings, and the rest in NumPy."""
+        if "carried" not in self.batch.schema.names:
+            return {}
+        cells = self.batch["carried"]
+        return {
+            field.name: values.cast(pa.large_string())
+            if field.type in (pa.string(), pa.large_string())
+            else np.asarray(values)
+            for field, values in zip(cells.type, cells.flatten(), strict=True)
+        }
+
+    @property
     def unreadable(self) -> NDArray[np.bool_] | None:
         if "error" not in self.batch.schema.names:
             return None

@@ -18,6 +18,7 @@ from shardmill.tasks.clicks.layouts.tfrecord import MANIFEST, TFRecords
 from shardmill.tasks.clicks.options import ClickOptions
 from shardmill.tasks.clicks.readers import READERS
 from shardmill.tasks.clicks.readers.base import ClickReader
+from shardmill.tasks.clicks.record_features import record_features
 from shardmill.tasks.clicks.rejections import remedies
 from shardmill.tasks.clicks.rules import ClickSummary, summaries_of, unlabelled_splits
 from shardmill.tasks.clicks.schema import schema_of
@@ -110,11 +111,7 @@ class _Describer:
             "hotness_per_table": rules.hotness_per_table,
             "rules": recorded | {"clip_dense": any(summary.clip_dense for summary in summaries)},
             "clipped_values": pc.sum(manifest["clipped_values"]).as_py() or 0,
-            "features": {
-                "den_fea": {"dtype": "float32", "length": self.schema.width("dense")},
-                "spa_fea": {"dtype": "int64", "length": self.schema.width("categorical")},
-                "label": {"dtype": "float32", "length": 1},
-            },
+            "features": record_features(self.schema),
         }
 
     def file_names(self, manifest: pa.Table, rejected: pa.Table) -> pa.Array:

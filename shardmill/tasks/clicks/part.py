@@ -8,13 +8,15 @@ from operator import itemgetter
 import numpy as np
 import pyarrow as pa
 
-from shardmill.formats.click_records import Rows, encode
+from shardmill.formats import carried_records
+from shardmill.formats.carried_features import CarriedLayout
+from shardmill.formats.click_records import Rows
 from shardmill.formats.dense import dense_features
 from shardmill.storage.base import FileInfo, Storage
 from shardmill.store.schema import Schema
 from shardmill.tasks.clicks.chunks import Chunk, Piece, read_chunks
 from shardmill.tasks.clicks.layouts.tfrecord import MANIFEST, PartFiles
-from shardmill.tasks.clicks.layouts.writer import FileEntry, write_file
+from shardmill.tasks.clicks.layouts.writer import FileEntry, Run, write_file
 from shardmill.tasks.clicks.readers.base import ClickShard
 from shardmill.tasks.clicks.validate import Validator
 from shardmill.tasks.clicks.validate_kernels import find_faults
@@ -23,6 +25,7 @@ from shardmill.tasks.model.parts import Cost, PartRows, Span
 
 # For estimates.
 _FRAMING_BYTES, _BYTES_A_DENSE_VALUE, _BYTES_AN_ID = 66, 4, 2
+_BYTES_A_FEATURE = {"float32": 14, "int64": 16, "string": 26}  # Without its name.
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,7 @@ class ClickConversion:
         target, cuts, entries = self.target, self.target.cuts, []
         validator = Validator(self.shard.rules, self.vocabulary, self.most_listed)
         for number, found in groupby(_by_file(self.chunks(), validator, cuts), itemgetter(0)):
-            runs, rows = (run[1:] for run in found), cuts[number + 1] - cuts[number]
+            runs, rows = (run for _, run in found), cuts[number + 1] - cuts[number]
             entry = write_file(target.dataset, target.path(number), self.shard.schema, runs, rows)
             entries.append({"row": cuts[number], **entry})
         sound = not any(entry["mismatched_rows"] for entry in entries)
@@ -57,6 +60,8 @@ class ClickConversion:
         requests, size = self.shard.reads(self.piece.start, self.piece.stop)
         dense, ids = self.shard.schema.width("dense"), self.shard.rules.id_width
         record = _FRAMING_BYTES + _BYTES_A_DENSE_VALUE * dense + _BYTES_AN_ID * ids
+        carried = CarriedLayout(self.shard.schema.carried()).features
+        record += sum(len(feature.name) + _BYTES_A_FEATURE[feature.dtype] for feature in carried)
         sizes = [(stop - start) * record for start, stop in pairwise(self.target.cuts)]
         batch = self.shard.batch_rows * record
         writes = sum(self.target.dataset.write_requests(size, batch) for size in sizes)
@@ -65,21 +70,19 @@ class ClickConversion:
 
 def _by_file(
     chunks: Iterator[Chunk], validator: Validator, cuts: Sequence[int]
-) -> Iterator[tuple[int, Rows, int]]:
-    """Yield runs of good rows, each after its file's number and before its clipped values."""
+) -> Iterator[tuple[int, Run]]:
+    """Yield runs of good rows, each after its file's number."""
     for chunk in chunks:
         rows, good, clipped = validator.good_rows(chunk)
+        carried = chunk.carried
         # Rows past the last cut stay in the last file, for the gate to count.
         edges = np.clip(np.array(cuts[1:-1], np.int64) - chunk.first_row, 0, len(good)).tolist()
         for number, (start, stop) in enumerate(pairwise([0, *edges, len(good)])):
             if start < stop:
                 some = good[start:stop]
                 chosen = slice(start, stop) if some.all() else start + np.flatnonzero(some)
-                yield (
-                    number,
-                    rows.take(chosen),
-                    0 if clipped is None else int(clipped[chosen].sum()),
-                )
+                raised = 0 if clipped is None else int(clipped[chosen].sum())
+                yield number, Run(rows.take(chosen), carried_records.take(carried, chosen), raised)
 
 
 def load_kernels(schema: Schema) -> None:
@@ -89,4 +92,5 @@ def load_kernels(schema: Schema) -> None:
         values.fill(0)
     dense_features(rows.dense, log=True)
     find_faults(*rows, np.ones(rows.ids.shape[1], np.int64), np.empty(1, np.uint8))
-    FileEntry(schema, 1).add(rows, *encode(rows), 0)
+    carried = carried_records.zeros(CarriedLayout(schema.carried()), 1)
+    FileEntry(schema, 1).add(Run(rows, carried, 0))

@@ -13,8 +13,10 @@ from numpy.typing import NDArray
 
 from shardmill._spelling import option
 from shardmill.storage.base import FileInfo, Storage
+from shardmill.tasks.clicks.carried_check import carried_matches
 from shardmill.tasks.clicks.chunks import Chunk
 from shardmill.tasks.clicks.part import ClickConversion
+from shardmill.tasks.clicks.record_features import record_features
 from shardmill.tasks.clicks.rules import CLIPPED_TO, UNLABELLED
 from shardmill.tasks.clicks.validate import ids_of, too_low
 from shardmill.tasks.model.checks import Check, Row, Table, between
@@ -61,14 +63,20 @@ def _on_disk(storage: Storage, file: Row) -> Iterator[str]:
         yield copy.name
 
 
+def _parse(records: list[bytes], features: dict[str, dict[str, Any]]) -> dict[str, Any]:
+    spec, empty = {}, {}
+    for name, feature in features.items():
+        if feature["length"]:
+            spec[name] = tf.io.FixedLenFeature([feature["length"]], feature["dtype"])
+        else:  # TensorFlow refuses a fixed length of 0.
+            empty[name] = tf.zeros([len(records), 0], feature["dtype"])
+    return {**tf.io.parse_example(tf.constant(records, tf.string), spec), **empty}
+
+
 def _first_problem(
     records: Iterator[bytes], conversion: ClickConversion, left_out: NDArray[Any]
 ) -> str:
-    features = {
-        "den_fea": tf.io.FixedLenFeature([conversion.shard.schema.width("dense")], tf.float32),
-        "spa_fea": tf.io.FixedLenFeature([conversion.shard.rules.id_width], tf.int64),
-        "label": tf.io.FixedLenFeature([1], tf.float32),
-    }
+    features = record_features(conversion.shard.schema)
     done = 0
     try:
         for chunk in conversion.chunks():
@@ -77,7 +85,7 @@ def _first_problem(
             done += len(batch)
             if len(batch) < len(kept):
                 return f"TensorFlow reads only {done:,} records"
-            parsed = tf.io.parse_example(tf.constant(batch, tf.string), features)
+            parsed = _parse(batch, features)
             if len(wrong := kept[~_matches(parsed, chunk, kept, conversion)]):
                 row = chunk.first_row + wrong[0]
                 return f"TensorFlow reads other values than source row {row} has"
@@ -102,5 +110,6 @@ def _matches(
         parsed["spa_fea"].numpy() == ids_of(chunk, rules, conversion.vocabulary)[kept],
         parsed["label"].numpy()
         == (UNLABELLED if chunk.labels is None else chunk.labels[kept, None]),
+        *carried_matches(parsed, chunk, kept),
     ]
     return np.asarray(np.hstack(same).all(axis=1))

@@ -9,7 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from shardmill._errors import DatasetError
+from shardmill._errors import DatasetError, UsageError
+from shardmill._spelling import option
+from shardmill._words import count, some
 from shardmill.formats.click_records import Rows, decode
 from shardmill.formats.tfrecord import RecordError
 from shardmill.storage.base import Storage
@@ -17,7 +19,8 @@ from shardmill.store import filenames
 from shardmill.store.records import encode_json
 from shardmill.store.versions import Version
 from shardmill.tasks.clicks.readers.binaries import SPLIT_FILES
-from shardmill.tasks.clicks.rules import unlabelled_splits
+from shardmill.tasks.clicks.rules import UNLABELLED, unlabelled_splits
+from shardmill.tasks.clicks.schema import CRITEO_DENSE, CRITEO_IDS, schema_of
 from shardmill.tasks.export.folder import check_target, copy_documents
 
 _BLOCKS_AT_ONCE = 32
@@ -25,6 +28,7 @@ _BLOCKS_AT_ONCE = 32
 
 def export_binaries(version: Version, target: Storage, advance: Callable[[int], None]) -> int:
     """Return the count of data files. Dense values are written as the version has them."""
+    _check_columns(version)
     check_target(version, target)
     for file in target.walk():
         if not file.key.startswith(f"{filenames.TEMPORARY}/"):
@@ -47,6 +51,7 @@ def export_binaries(version: Version, target: Storage, advance: Callable[[int], 
         with ExitStack() as stack:
             writers = [stack.enter_context(target.writer(f"{split}/{n}")) for n in SPLIT_FILES]
             for rows in (rows for file in files for rows in _read(version, file, advance)):
+                _check_labels(version, split, rows, [UNLABELLED] if split in unlabelled else [])
                 arrays = rows.labels.astype("int32"), rows.dense, rows.ids.astype(id_type)
                 for append, array in zip(writers, arrays, strict=True):
                     append(array.reshape(-1).view(np.uint8).data)
@@ -56,6 +61,29 @@ def export_binaries(version: Version, target: Storage, advance: Callable[[int], 
     target.sync()
     target.delete_folder(filenames.TEMPORARY)
     return len(SPLIT_FILES) * len(version.entry.rows)
+
+
+def _check_columns(version: Version) -> None:
+    schema = schema_of(version)
+    if carried := schema.names("carried"):
+        raise _no_place(version, f"has carried columns ({some(carried)})", "have no place for them")
+    dense, tables = schema.width("dense"), len(schema.names("categorical"))
+    if (dense, tables) != (CRITEO_DENSE, CRITEO_IDS):
+        found = f"has {dense:,} dense and {count(tables, 'categorical column')}"
+        raise _no_place(version, found, f"have {CRITEO_DENSE} and {CRITEO_IDS}")
+
+
+def _check_labels(version: Version, split: str, rows: Rows, also_allowed: list[int]) -> None:
+    """Only the records tell, since no document counts the labels that are 0."""
+    if len(others := rows.labels[~np.isin(rows.labels, [0, 1, *also_allowed])]):
+        raise _no_place(version, f"has the label {others[0]:g} in {split}", "have only 0 and 1")
+
+
+def _no_place(version: Version, found: str, expected: str) -> UsageError:
+    return UsageError(
+        f"{version.ref} {found}, but Criteo's binaries {expected}. "
+        f"Leave out {option('format', 'binary')} to export TFRecord."
+    )
 
 
 def _read(version: Version, file: dict[str, Any], advance: Callable[[int], None]) -> Iterator[Rows]:

@@ -111,7 +111,9 @@ def _describe(version: Version, about: About, manifest: str, column: str) -> Nod
                 "includes": [f"{folder}/*{ending}".lstrip("/") for ending in endings],
             },
         ],
-        "recordSet": _images(version.metadata, column) if is_images else _parts(column),
+        "recordSet": _images(version.metadata, column)
+        if is_images
+        else _parts(version.metadata, column),
     }
 
 
@@ -167,15 +169,16 @@ def _images(metadata: dict[str, Any], column: str) -> list[Node]:
     ]
 
 
-def _parts(column: str) -> list[Node]:
+def _parts(metadata: dict[str, Any], column: str) -> list[Node]:
     fields = {
         "split": _column("split"),
         "path": _column(column),
         "sha256": _column("sha256"),
         **{name: _column(name, "sc:Integer") for name in ("rows", "clicks")},
     }
+    *others, last = metadata["features"]
     description = (
         "Croissant cannot describe the inside of a TFRecord file, so these are the files. "
-        "Each of their records is a tf.train.Example with den_fea, spa_fea and label."
+        f"Each of their records is a tf.train.Example with {', '.join(others)} and {last}."
     )
     return [_record_set("parts", fields, description=description)]

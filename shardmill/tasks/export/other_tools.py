@@ -40,6 +40,7 @@ def tfds_documents(version: Version) -> dict[str, bytes]:
             },
         }
         for name, feature in version.metadata["features"].items()
+        if feature["length"]  # TensorFlow refuses a fixed length of 0.
     }
     info = {"name": "criteo", "version": f"{version.number}.0.0", "fileFormat": "tfrecord"}
     return {

@@ -111,7 +111,7 @@ def test_an_empty_split(source, data):
 
 @pytest.mark.parametrize("fault", ["a value", "a byte"])
 def test_an_encoder_that_writes_something_else(source, data, monkeypatch, fault):
-    def encode(rows, original=writer.encode):
+    def encode(rows, *_, original=writer.encode):
         if fault == "a value":
             return original(rows._replace(labels=1 - rows.labels))
         records, starts = original(rows)

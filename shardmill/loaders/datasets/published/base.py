@@ -33,6 +33,7 @@ class PublishedDataset(Dataset):
     """
 
     _fingerprint_columns: tuple[str, ...] = ("sha256",)
+    _asked_columns: list[str] | None = None
 
     def _open(
         self, version: Version, split: str, disk: DiskCache | None, columns: Sequence[str]
@@ -48,7 +49,8 @@ class PublishedDataset(Dataset):
         self._columns = {name: table[name] for name in table.column_names}
 
     def __repr__(self) -> str:
-        return f"open_dataset({self._version.ref!r}, split={self.split!r})"
+        columns = "" if self._asked_columns is None else f", columns={self._asked_columns!r}"
+        return f"open_dataset({self._version.ref!r}, split={self.split!r}{columns})"
 
     @abstractmethod
     def origin(self, index: SupportsIndex) -> Origin:

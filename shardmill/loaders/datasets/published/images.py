@@ -7,6 +7,7 @@ import cv2  # noqa: F401 - imported now, since a fork could catch a worker halfw
 import numpy as np
 import simplejpeg
 
+from shardmill._errors import UsageError
 from shardmill.loaders.cache.disk import DiskCache
 from shardmill.loaders.cache.fetching import fetch
 from shardmill.loaders.datasets.decoding import Pixels
@@ -19,7 +20,13 @@ from shardmill.store.versions import Version
 
 
 class PublishedImages(PublishedDataset, ImageDataset):
-    def __init__(self, version: Version, split: str, disk: DiskCache | None) -> None:
+    def __init__(
+        self, version: Version, split: str, disk: DiskCache | None, columns: list[str] | None
+    ) -> None:
+        if columns is not None:
+            raise UsageError(
+                f"`columns` is for click logs, and {version.ref} has images. Leave it out."
+            )
         super().__init__(version.storage)
         self._target = "text" if version.metadata["captioned"] else "label"
         self._fingerprint_columns = ("sha256", self._target)

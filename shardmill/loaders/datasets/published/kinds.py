@@ -1,8 +1,9 @@
 """`open_dataset`, and the table of the kinds that it can open."""
 
+from collections.abc import Iterable
 from pkgutil import resolve_name
 
-from shardmill._errors import DatasetError
+from shardmill._errors import DatasetError, UsageError
 from shardmill.loaders.cache.disk import DiskCache
 from shardmill.loaders.cache.fetching import open_cache
 from shardmill.loaders.datasets.published.base import PublishedDataset
@@ -21,6 +22,7 @@ def open_dataset(
     dataset: Location,
     split: str = "train",
     *,
+    columns: str | Iterable[str] | None = None,
     cache_dir: Location | None = None,
     cache_limit: int | str | None = None,
 ) -> PublishedDataset:
@@ -29,28 +31,44 @@ def open_dataset(
     Args:
         dataset: A path or URL, optionally followed by `@` and a version number or a tag.
         split: The split to read.
+        columns: Clicks only: the carried columns to read, or one column's name.
         cache_dir: A local folder in which to keep remote data for later epochs and runs.
         cache_limit: The most that `cache_dir` may hold: bytes, or text. The default is "20GB".
 
     Returns:
         A `Dataset` that also has `.metadata`, `.version` and `.origin(index)`. A sample is
         `(RGB uint8 image, label)`, `(image, caption)` or `((dense, category), label)`.
+        With `columns`, it is a dict of "dense", "category", "label" and those columns.
 
     Raises:
         DatasetError: The dataset, version or split does not exist, or needs a newer shardmill.
-        UsageError: `cache_dir` or `cache_limit` cannot be used.
+        UsageError: A column is unknown, or `cache_dir` or `cache_limit` cannot be used.
 
     Example:
         data = open_dataset("s3://bucket/photos@7", split="train")
         image, label = data[0]
     """
-    disk = open_cache(cache_dir, cache_limit)
-    return with_retries(lambda: _open(open_version(dataset), split, disk))
+    names, disk = _names(columns), open_cache(cache_dir, cache_limit)
+    return with_retries(lambda: _open(open_version(dataset), split, disk, names))
 
 
-def _open(version: Version, split: str, disk: DiskCache | None) -> PublishedDataset:
+def _names(columns: str | Iterable[str] | None) -> list[str] | None:
+    if columns is None:
+        return None
+    is_several = isinstance(columns, Iterable) and not isinstance(columns, str)
+    names = [*columns] if is_several else [columns]
+    if not all(isinstance(name, str) for name in names):
+        raise UsageError(f"columns is {columns!r}. Give a column's name, or a list of names.")
+    return [*dict.fromkeys(map(str, names))]
+
+
+def _open(
+    version: Version, split: str, disk: DiskCache | None, columns: list[str] | None
+) -> PublishedDataset:
     version.check_split(split)
     if version.build.kind not in _KINDS:
         raise DatasetError(f"{version.ref} is of kind {version.build.kind!r}. Upgrade shardmill.")
-    opened: PublishedDataset = resolve_name(_KINDS[version.build.kind])(version, split, disk)
+    opened: PublishedDataset = resolve_name(_KINDS[version.build.kind])(
+        version, split, disk, columns
+    )
     return opened

@@ -2,11 +2,12 @@
 
 import hashlib
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from shardmill.formats.carried_features import CarriedLayout
+from shardmill.formats.carried_records import Carried, same_rows
 from shardmill.formats.click_records import Rows, decode, encode
 from shardmill.formats.jit import Bytes
 from shardmill.formats.tfrecord import RecordError
@@ -17,20 +18,26 @@ from shardmill.tasks.clicks.counting import Counting
 from shardmill.tasks.clicks.layouts.tfrecord import BLOCK_ROWS
 
 
+class Run(NamedTuple):
+    """Good rows that follow each other in one file."""
+
+    rows: Rows
+    carried: Carried
+    clipped: int  # How many of their dense values were clipped.
+
+
 def write_file(
     dataset: Storage,
     path: str,
     schema: Schema,
-    runs: Iterable[tuple[Rows, int]],
+    runs: Iterable[Run],
     expected_rows: int,
 ) -> dict[str, Any]:
-    """Store runs of rows, each with its count of clipped values, and return the file's entry."""
+    """Store runs of rows, and return the file's entry."""
     entry = FileEntry(schema, expected_rows)
     with dataset.writer(path) as append:
-        for rows, clipped in runs:
-            records, starts = encode(rows)
-            entry.add(rows, records, starts, clipped)
-            append(records.data)
+        for run in runs:
+            append(entry.add(run).data)
     return {"path": path, **entry.entry()}
 
 
@@ -42,16 +49,20 @@ class FileEntry:
         self._hash, self._hotness = hashlib.sha256(), schema.lengths("categorical")
         self._rows = self._size = self._clicks = self._clipped = self._mismatched = 0
         self._offsets: list[int] = []
+        self._layout = CarriedLayout(schema.carried())
         self._highest_ids = np.full(schema.width("categorical"), -1, np.int64)
 
-    def add(self, rows: Rows, records: Bytes, starts: NDArray[np.int64], clipped: int) -> None:
+    def add(self, run: Run) -> Bytes:
+        """Count a run in, and return its records."""
+        rows, carried, clipped = run
+        records, starts = encode(rows, self._layout, carried)
         decoded = Rows.empty(len(starts), rows.dense.shape[1], len(self._highest_ids))
         try:
-            decode(records, decoded)
+            decoded_carried = decode(records, decoded, self._layout)
         except RecordError:
             self._mismatched += len(starts)
         else:
-            self._mismatched += kernels.differing_rows(*decoded, *rows)
+            self._mismatched += _differing_rows(run, decoded, decoded_carried)
             self._clicks += int(np.count_nonzero(decoded.labels == 1))
             kernels.raise_maxima(decoded.ids, self._highest_ids)
             self._counting.add(decoded)
@@ -60,6 +71,7 @@ class FileEntry:
         self._rows += len(starts)
         self._size += len(records)
         self._clipped += clipped
+        return records
 
     def entry(self) -> dict[str, Any]:
         tables = np.cumsum([0, *self._hotness])[:-1]
@@ -75,3 +87,9 @@ class FileEntry:
             "mismatched_rows": self._mismatched,
             **self._counting.entry(),
         }
+
+
+def _differing_rows(run: Run, decoded: Rows, carried: Carried) -> int:
+    same = same_rows(carried, run.carried, len(decoded.labels))
+    rest = slice(None) if same.all() else same  # A row counts once, however much of it differs.
+    return int((~same).sum()) + kernels.differing_rows(*decoded.take(rest), *run.rows.take(rest))
