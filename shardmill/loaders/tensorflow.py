@@ -9,6 +9,7 @@ import tensorflow as tf
 from shardmill._errors import UsageError
 from shardmill.loaders.datasets import binaries
 from shardmill.loaders.loader import Loader
+from shardmill.loaders.workers.tensors import as_nanoseconds
 
 __all__ = ["BinaryDataset", "as_tf_dataset"]
 
@@ -94,4 +95,4 @@ def _as_arrays(batch: Any) -> Any:
         return np.array(batch, object)
     if isinstance(batch, tuple | list):
         return tuple(map(_as_arrays, batch))
-    return np.asarray(batch)
+    return as_nanoseconds(np.asarray(batch))

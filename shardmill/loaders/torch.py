@@ -7,10 +7,12 @@ from collections.abc import Iterator
 from functools import cached_property, partial
 from typing import Any, Generic, TypeVar
 
+import numpy as np
 import torch
 from torch.utils import data
 from torch.utils.data import get_worker_info
 from torch.utils.data._utils import worker
+from torch.utils.data._utils.collate import collate, default_collate_fn_map
 
 from shardmill._errors import UsageError
 from shardmill.loaders.front_ends.fetchers import fetcher_for
@@ -19,12 +21,13 @@ from shardmill.loaders.front_ends.resumable import Resumable
 from shardmill.loaders.front_ends.sampled import Framework, SampledEpochs
 from shardmill.loaders.front_ends.samplers import epoch_counters, epoch_keeper, samplers_within
 from shardmill.loaders.workers.prefetcher import Batches, Prefetcher
-from shardmill.loaders.workers.tensors import device_to_pin_for, pinned
+from shardmill.loaders.workers.tensors import as_tensors, device_to_pin_for, pinned
 
 __all__ = ["DataLoader", "get_worker_info"]
 
 
 _Sample = TypeVar("_Sample", covariant=True)
+_REFUSED_SCALARS = (np.datetime64, np.uint64)  # Carried columns have them, and torch fails on them.
 
 
 class DataLoader(Resumable, data.DataLoader[_Sample], Generic[_Sample]):  # type: ignore[misc]
@@ -87,8 +90,8 @@ class DataLoader(Resumable, data.DataLoader[_Sample], Generic[_Sample]):  # type
             for number, generator in enumerate(found)
             if isinstance(generator, torch.Generator)
         }
-        usual = self.collate_fn is data.default_collate
-        collate = _collate_in_plain_memory if usual else self.collate_fn
+        usual = {id(data.default_collate): _collate, id(data.default_convert): _convert}
+        collate_fn = usual.get(id(self.collate_fn), self.collate_fn)
         return Framework(
             name="torch",
             dataset=self.dataset,
@@ -101,7 +104,7 @@ class DataLoader(Resumable, data.DataLoader[_Sample], Generic[_Sample]):  # type
                 torch.empty((), dtype=torch.int64).random_(generator=self.generator)
             ),
             fetcher=partial(
-                fetcher_for, self, collate, _set_worker_info, self._auto_collation, is_stream
+                fetcher_for, self, collate_fn, _set_worker_info, self._auto_collation, is_stream
             ),
             epoch_keeper=epoch_keeper(samplers or [self.sampler], install=listen),
         )
@@ -134,10 +137,25 @@ def _set_worker_info(number: int, workers: int, seed: int, dataset: Any) -> None
     )
 
 
-def _collate_in_plain_memory(samples: Any) -> Any:
+def _collate(samples: Any) -> Any:
     """In a worker, torch's collation would fill /dev/shm, which is small in a container."""
     info, worker._worker_info = worker._worker_info, None
     try:
-        return data.default_collate(samples)
+        refused = dict.fromkeys(_REFUSED_SCALARS, _as_tensor)
+        return collate(samples, collate_fn_map=refused | default_collate_fn_map)
     finally:
         worker._worker_info = info
+
+
+def _convert(sample: Any) -> Any:
+    """Without a batch size, torch converts each sample alone."""
+    if type(sample) is dict:
+        sample = {
+            key: _as_tensor(value) if isinstance(value, _REFUSED_SCALARS) else value
+            for key, value in sample.items()
+        }
+    return data.default_convert(sample)
+
+
+def _as_tensor(scalars: Any, **_: Any) -> Any:
+    return as_tensors(np.array(scalars))

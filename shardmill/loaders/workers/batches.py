@@ -17,7 +17,7 @@ from shardmill.loaders.timing import Stage
 from shardmill.loaders.transforms.base import own_attribute
 from shardmill.loaders.transforms.torchvision import adapted
 from shardmill.loaders.workers.buffers import Allocate, batch_array
-from shardmill.loaders.workers.collate import MismatchError, collate
+from shardmill.loaders.workers.collate import MismatchError, collate, with_text_as_arrays
 from shardmill.loaders.workers.seeding import generator_for, seed_globals
 
 
@@ -98,7 +98,7 @@ class BatchMaker:
         if not (self.operations or self.collate_fn):
             with Stage("read"):
                 if (batch := self.dataset.read_batch(task.indices)) is not None:
-                    return batch
+                    return with_text_as_arrays(batch) if self.text_as_array else batch
         done: list[int] = []
         with Stage("collate"):
             samples = self._samples(task, done)

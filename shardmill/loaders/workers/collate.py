@@ -36,6 +36,14 @@ def collate(
     return column.batch()
 
 
+def with_text_as_arrays(batch: Any) -> Any:
+    """Give a dataset's own batch of named columns the form that `text_as_array` gives."""
+    if type(batch) is dict:
+        return {key: with_text_as_arrays(column) for key, column in batch.items()}
+    is_text = isinstance(batch, list) and all(isinstance(item, str) for item in batch)
+    return np.array(batch) if is_text else batch
+
+
 def _column_for(first: Any, count: int, text_as_array: bool, allocate: Allocate) -> "_Column":
     if isinstance(first, DeferredArray):
         return _Deferred(allocate((count, *first.shape), first.dtype))

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from shardmill._errors import UsageError
 
 _NUMBERS = "biufc"  # The kinds of dtype that torch has too.
+_TIMESTAMP = np.dtype("datetime64[ns]")
 
 
 def import_torch() -> Any:
@@ -19,6 +20,12 @@ def import_torch() -> Any:
         raise UsageError('tensors="torch" needs torch. Install it: pip install torch') from error
 
 
+def as_nanoseconds(value: Any) -> Any:
+    """View timestamps as int64, since no framework has a type for them. Leave the rest alone."""
+    is_time = isinstance(value, np.ndarray | np.generic) and value.dtype == _TIMESTAMP
+    return value.view(np.int64) if is_time else value
+
+
 def as_tensors(batch: Any, pinned_for: int | None = None) -> Any:
     """Replace each array of numbers with a tensor that shares its memory, and pin it if asked."""
     if type(batch) is dict:
@@ -26,6 +33,7 @@ def as_tensors(batch: Any, pinned_for: int | None = None) -> Any:
     if isinstance(batch, tuple | list):
         fields = [as_tensors(field, pinned_for) for field in batch]
         return getattr(type(batch), "_make", type(batch))(fields)
+    batch = as_nanoseconds(batch)
     if isinstance(batch, np.ndarray) and batch.dtype.kind in _NUMBERS:
         batch = _as_tensor(batch)
     return batch if pinned_for is None else pinned(pinned_for, batch)
