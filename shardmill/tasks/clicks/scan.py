@@ -4,11 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from shardmill.storage.base import FileInfo, MissingFileError, Storage
 from shardmill.store import filenames
-from shardmill.store.manifest import decode_table, encode_table
+from shardmill.store.manifest import decode_table
 from shardmill.store.records import FORMAT_VERSION, digest
 from shardmill.tasks.clicks.chunks import Chunk, Piece
 from shardmill.tasks.clicks.readers.base import ClickShard
@@ -55,10 +56,24 @@ class KeyScan:
         piece = Piece(self.start, self.stop, rows, lines)
         if self.key:
             used = key_tables.used_words(words)
-            table = pa.table({"at": used.astype(np.int32), "word": words.reshape(-1)[used]})
+            table = pa.table({"at": used, "word": words.reshape(-1)[used]})
             table = table.replace_schema_metadata({"piece": " ".join(map(str, piece))})
-            self.dataset.write(self.key, encode_table(table, plain=True))
+            self.dataset.write(self.key, _encoded(table))
         return list(piece)
+
+
+def _encoded(table: pa.Table) -> bytes:
+    """The file lives only until the commit, so speed matters more than size."""
+    sink = pa.BufferOutputStream()
+    pq.write_table(
+        table,
+        sink,
+        compression={"at": "none", "word": "lz4"},
+        column_encoding={"at": "DELTA_BINARY_PACKED"},
+        use_dictionary=False,
+        write_statistics=False,
+    )
+    return bytes(sink.getvalue())
 
 
 def read_scan(

@@ -142,9 +142,7 @@ def _new_keys(
             if (found := read_scan(dataset, key)) is None:
                 # Another run with this source may have committed, and cleared it away.
                 raise StorageError(f"{dataset.url(key)} is gone. Run again.", transient=True)
-            _, at, words = found
-            fresh.reshape(-1)[at] |= words & ~known.reshape(-1)[at]
-            known.reshape(-1)[at] |= words
+            key_tables.add_words(known, fresh, *found[1:])
         for column, keys_so_far in enumerate(added):
             keys_so_far.extend(key_tables.keys_in(fresh[column]))
     return added
