@@ -6,23 +6,25 @@ id     1 to 16 hexadecimal digits
 empty  nothing, or Hive's \\N
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from shardmill.formats.jit import Bytes, inline, kernel
+from shardmill.formats.digits import EMPTY_KEY, hex_to_keys, key_type, read_decimal
+from shardmill.formats.jit import Bytes, inline, kernel, load64_big_endian
 
-EMPTY_KEY = -1
 SOUND, BAD_CELL, TOO_FEW_CELLS, TOO_MANY_CELLS = range(4)
 
-_NEWLINE, _MINUS, _PLUS, _POINT, _ZERO, _BACKSLASH, _N, _E = b"\n-+.0\\Ne"
+_NEWLINE, _RETURN, _MINUS, _PLUS, _POINT, _ZERO, _BACKSLASH, _N, _E = b"\n\r-+.0\\Ne"
 _LOWER_CASE = 32
 _NOT_A_DIGIT = 16
 _DIGITS = np.full(256, _NOT_A_DIGIT, np.uint8)
 _DIGITS[list(b"0123456789abcdefABCDEF")] = [*range(16), *range(10, 16)]
 _IS_PADDING = np.isin(np.arange(256), list(b' "\r'))
 _MOST_DECIMAL_DIGITS, _MOST_HEX_DIGITS, _MOST_EXPONENT_DIGITS = 18, 16, 3
+_VECTOR = 32  # A shorter loop would not use the vector instructions.
+_PLAIN_CELL_BYTES = 11  # A sign, 8 digits, and "\r\n".
 
 
 class Grammar(NamedTuple):
@@ -48,7 +50,7 @@ class Lines(NamedTuple):
 
     labels: NDArray[np.int64]
     dense: NDArray[np.int64]  # [rows, dense columns]
-    keys: NDArray[np.int64]  # [rows, id columns]: each id modulo `modulo`, or EMPTY_KEY.
+    keys: NDArray[Any]  # [rows, id columns]: each id modulo `modulo`, or EMPTY_KEY.
     faults: NDArray[np.int64]  # [rows, 4]: the fault, its cell, the line's start, lines before it.
 
 
@@ -57,9 +59,12 @@ def parse(text: bytes, start: int, most_rows: int, grammar: Grammar) -> tuple[Li
     if not text.endswith(b"\n"):  # The kernel checks no bounds, and stops only at one.
         raise ValueError("The text must end with a newline.")
     widths = ((), (grammar.dense_columns,), (grammar.id_columns,), (4,))
-    lines = Lines(*(np.empty((most_rows, *width), np.int64) for width in widths))
+    kinds: tuple[Any, ...] = (np.int64, np.int64, key_type(grammar.modulo), np.int64)
+    lines = Lines(*map(np.empty, [(most_rows, *width) for width in widths], kinds))
     roles = np.array(grammar.roles, np.int64)
-    rows, stop, count = _parse(np.frombuffer(text, np.uint8), start, roles, *grammar[3:], *lines)
+    words = np.empty(-(-grammar.id_columns // _VECTOR) * _VECTOR, np.int64)  # One line's ids.
+    data = np.frombuffer(text, np.uint8)
+    rows, stop, count = _parse(data, start, roles, *grammar[3:], *lines, words)
     return Lines(*(array[:rows] for array in lines)), stop, count
 
 
@@ -138,6 +143,59 @@ def _read_key(text: Bytes, at: int, modulo: int) -> tuple[int, int, bool]:
     return key, at, 0 < at - first <= _MOST_HEX_DIGITS
 
 
+@inline
+def _read_plain_line(
+    text: Bytes,
+    at: int,
+    roles: NDArray[np.int64],
+    delimiter: int,
+    empty_dense: int,
+    modulo: int,
+    dense: NDArray[np.int64],
+    keys: NDArray[Any],
+    words: NDArray[np.int64],
+) -> tuple[int, int]:
+    """Read a line that is written as Criteo's own are: short integers, and ids of 8 digits.
+
+    Return where the next line starts, or 0 if this one needs the whole grammar, and the label.
+    """
+    label, end = 0, delimiter
+    for column in range(len(words)):
+        words[column] = 0
+    for role in roles:
+        if end != delimiter or at + _PLAIN_CELL_BYTES > len(text):
+            return 0, 0
+        column = role - len(dense)
+        if 0 <= column < len(keys):
+            if _DIGITS[text[np.uint64(at)]] != _NOT_A_DIGIT:
+                words[np.uint64(column)] = load64_big_endian(text, at)
+                at += 8
+        elif column <= len(keys):
+            value, digits = read_decimal(text, at)
+            if text[np.uint64(at)] == _MINUS:
+                value, digits = read_decimal(text, at + 1)
+                value, at = -value, at + (digits > 0)
+            at += digits
+            if column < 0:
+                dense[np.uint64(role)] = value if digits else empty_dense
+            elif digits:
+                label = value
+            else:
+                return 0, 0
+        else:
+            while text[at] != delimiter and text[at] != _NEWLINE:
+                at += 1
+        end = text[np.uint64(at)]
+        at += 1
+    if end == _RETURN:
+        end, at = text[at], at + 1
+    if end != _NEWLINE or not hex_to_keys(words, modulo):
+        return 0, 0
+    for column in range(len(keys)):
+        keys[column] = words[column]
+    return at, label
+
+
 @kernel
 def _parse(
     text: Bytes,
@@ -151,18 +209,29 @@ def _parse(
     modulo: int,
     labels: NDArray[np.int64],
     dense: NDArray[np.int64],
-    keys: NDArray[np.int64],
+    keys: NDArray[Any],
     faults: NDArray[np.int64],
+    words: NDArray[np.int64],
 ) -> tuple[int, int, int]:
     first_id = dense.shape[1]
     label = first_id + keys.shape[1]
     ignored = label + 1
-    has_label = False
+    has_label, columns = False, 0
     for role in roles:
         has_label |= role == label
+        columns += role < label
+    has_every_column = columns == label
     row = lines = 0
     while at < len(text) and row < len(labels):
         line_start, fault, fault_cell = at, SOUND, 0
+        if has_every_column:
+            after, labels[row] = _read_plain_line(
+                text, at, roles, delimiter, empty_dense, modulo, dense[row], keys[row], words
+            )
+            if after:
+                faults[row, 0], faults[row, 1], faults[row, 2], faults[row, 3] = SOUND, 0, at, lines
+                at, row, lines = after, row + 1, lines + 1
+                continue
         cell = filled = last_width = 0
         labels[row] = 0
         for column in range(dense.shape[1]):
