@@ -3,13 +3,15 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from shardmill._errors import SourceError
-from shardmill.features.criteo import hex_keys, plain_cells, whole_numbers
+from shardmill.features.criteo import EMPTY_KEY, hex_keys, plain_cells, whole_numbers
 from shardmill.formats.arrow_types import BYTES, is_text, plain_type
 from shardmill.formats.delimited import column_name
 from shardmill.storage.base import FileInfo, Storage
@@ -49,10 +51,12 @@ from shardmill.tasks.sources.parquet import (
     first_schema,
     open_parquet,
     parquet_keys,
+    repetitive_columns,
 )
 from shardmill.tasks.sources.split_column import find_column, splits_of_rows
 
 _SAMPLE_ROWS = 100
+_READ_ROWS = 65_000  # pyarrow builds each column's dictionary anew for every batch.
 _NUMBERS = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal)
 _COLUMN_BUFFER_BYTES = 2**20  # There is one for each of the 40 columns.
 
@@ -100,6 +104,7 @@ class _Shard(ClickShard):
     group_starts: Sequence[int]  # The first row of each row group, and the end.
     part_rows: int
     folder_label: int | None
+    repetitive: Sequence[str]  # The id columns to read as dictionaries.
 
     @property
     def source_file(self) -> tuple[Storage, FileInfo]:
@@ -124,13 +129,13 @@ class _Shard(ClickShard):
     def batches(self, start: int, stop: int) -> Iterator[pa.RecordBatch]:
         row, url = start, self.storage.url(self.file.key)
         with explained(self.storage, self.file, lambda: row):
-            parquet = open_parquet(self.storage, self.file, _COLUMN_BUFFER_BYTES)
+            parquet = open_parquet(self.storage, self.file, _COLUMN_BUFFER_BYTES, self.repetitive)
             groups = self.groups(start, stop)
-            for batch in parquet.iter_batches(self.batch_rows, groups, self.names, False):
-                columns = [plain_cells(batch[name]) for name in self.names]
+            for batch in parquet.iter_batches(_READ_ROWS, groups, self.names, False):
+                columns = [batch[name] for name in self.names]
                 if row == 0:
-                    _refuse_encoded(url, columns)
-                yield self._parse(columns)
+                    _refuse_encoded(url, [plain_cells(cells[:_SAMPLE_ROWS]) for cells in columns])
+                yield from self._parse(columns)
                 row += len(batch)
         check_count(url, row - start, stop - start)
 
@@ -142,26 +147,53 @@ class _Shard(ClickShard):
     def groups(self, start: int, stop: int) -> list[int]:
         return [at for at, first in enumerate(self.group_starts[:-1]) if start <= first < stop]
 
-    def _parse(self, columns: Sequence[pa.Array]) -> pa.RecordBatch:
-        values = np.empty((len(columns), len(columns[0])), np.int64)
+    def _parse(self, columns: Sequence[pa.Array]) -> Iterator[pa.RecordBatch]:
+        from shardmill.formats.click_columns import as_rows
+        from shardmill.formats.digits import key_type
+
+        rows, modulo = len(columns[0]), self.rules.modulo or 1
+        dense = np.empty((CRITEO_DENSE, rows), np.int64)
+        keys = np.empty((LABEL - CRITEO_DENSE, rows), key_type(modulo))
+        labels = None if self.folder_label is None else np.full(rows, self.folder_label)
         errors: dict[int, str] = {}
-        for role, cells in enumerate(columns):
+        for role, stored in enumerate(columns):
+            if CRITEO_DENSE <= role < LABEL and _plain_keys(
+                stored, modulo, keys[role - CRITEO_DENSE]
+            ):
+                continue
+            cells = plain_cells(stored)
             if role < CRITEO_DENSE:
-                values[role], bad = whole_numbers(cells, self.rules.dense_missing or 0)
+                dense[role], bad = whole_numbers(cells, self.rules.dense_missing or 0)
             elif role < LABEL:
-                values[role], bad = hex_keys(cells, self.rules.modulo or 1)
+                keys[role - CRITEO_DENSE], bad = hex_keys(cells, modulo)
             else:
-                values[role], bad = whole_numbers(cells, None)
+                labels, bad = whole_numbers(cells, None)
             for row in np.flatnonzero(bad).tolist():
                 cell = cells[row].as_py()
                 errors.setdefault(
                     row, bad_cell("" if cell is None else cell, role, self.names[role])
                 )
-        labels = values[LABEL] if len(values) > LABEL else None
-        if labels is None and self.folder_label is not None:
-            labels = np.full(values.shape[1], self.folder_label)
-        dense, keys = values[:CRITEO_DENSE].T, values[CRITEO_DENSE:LABEL].T
-        return click_batch(labels, dense, keys, **error_column(len(dense), errors))
+        for start in range(0, rows, self.batch_rows):
+            stop = min(start + self.batch_rows, rows)
+            own = {row - start: error for row, error in errors.items() if start <= row < stop}
+            yield click_batch(
+                None if labels is None else labels[start:stop],
+                *(as_rows(dense, start, stop), as_rows(keys, start, stop)),
+                **error_column(stop - start, own),
+            )
+
+
+def _plain_keys(cells: pa.Array, modulo: int, keys: NDArray[Any]) -> bool:
+    """Fill `keys` if the ids are written as Criteo's own are. A dictionary is parsed only once."""
+    from shardmill.formats.click_columns import plain_hex_keys
+
+    if not pa.types.is_dictionary(cells.type):
+        return plain_hex_keys(cells, modulo, keys)
+    distinct = np.empty(len(cells.dictionary), keys.dtype)
+    if not plain_hex_keys(cells.dictionary, modulo, distinct):
+        return False
+    keys[:] = pa.array(distinct).take(cells.indices).fill_null(EMPTY_KEY)
+    return True
 
 
 @dataclass(frozen=True)
@@ -201,6 +233,7 @@ def _open(storage: Storage, file: FileInfo, options: ClickOptions, sizes: PartSi
     with explained(storage, file):
         parquet = open_parquet(storage, file)
         footer, found = parquet.metadata, parquet.schema_arrow
+        repetitive = repetitive_columns(parquet)
         rows = [footer.row_group(at).num_rows for at in range(footer.num_row_groups)]
     check_count(url, sum(map(abs, rows)), footer.num_rows)
     fields = [field for field in found if not field.name.startswith("__index_level_")]  # pandas'.
@@ -224,12 +257,15 @@ def _open(storage: Storage, file: FileInfo, options: ClickOptions, sizes: PartSi
     left_out = [field.name for field in fields if field.name not in names]
     rules, starts = Rules.for_raw_rows(CRITEO, options), [0, *accumulate(rows)]
     label = folder_label(storage, file.key)
-    return _Shard(storage, file, CRITEO, rules, names, left_out, starts, sizes.records, label)
+    repetitive = [name for name in names[CRITEO_DENSE:LABEL] if name in repetitive]
+    return _Shard(
+        storage, file, CRITEO, rules, names, left_out, starts, sizes.records, label, repetitive
+    )
 
 
 def _refuse_encoded(url: str, columns: Sequence[pa.Array]) -> None:
     def sample(some: Sequence[pa.Array]) -> list[str]:
-        cells = (cell for column in some for cell in column[:_SAMPLE_ROWS].to_pylist())
+        cells = (cell for column in some for cell in column.to_pylist())
         return [str(cell).strip().lower() for cell in cells if cell not in (None, "")]
 
     texts = [column for column in columns[CRITEO_DENSE:LABEL] if is_text(column.type)]

@@ -284,3 +284,16 @@ def test_binaries_beside_the_parquet_that_they_came_from_are_published_and_it_is
     write_criteo(write(disk, TABLE))
     result = publish(disk / "raw", disk / "data", kind="criteo")
     assert (result.rows["train"], result.warnings) == (200, ("Passed over part-0.parquet.",))
+
+
+@pytest.mark.parametrize("use_dictionary", [True, False])
+@pytest.mark.parametrize("odd", ["ABCDEF01", "ff", "\\N", "0123456g", "\0" * 8])
+def test_one_odd_id_in_a_long_file_changes_only_its_own_row(disk, use_dictionary, odd):
+    table = with_cell(HUB_HEADER[20], odd, pa.concat_tables([TABLE] * 250), row=9000)
+    raw = write(disk, table, row_group_size=10_000, use_dictionary=use_dictionary)
+    shard = open_source(raw).shards[0].group.open()
+    assert bool(shard.repetitive) == use_dictionary
+    found, expected = read_clicks(raw), values_of(ROWS * 250)
+    expected["keys"][9000][6] = {"ABCDEF01": 0xABCDEF01 % 40_000_000, "ff": 255}.get(odd, -1)
+    assert list(found["errors"]) == ([9000] if odd in ("0123456g", "\0" * 8) else [])
+    assert found | {"errors": {}} == expected
