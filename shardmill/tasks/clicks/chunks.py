@@ -86,7 +86,7 @@ class Chunk:
 def read_chunks(
     shard: ClickShard, piece: Piece, first_row: int, lines_before: int
 ) -> Iterator[Chunk]:
-    for batch in shard.batches(piece.start, piece.stop):
+    for batch in shard.last_batches(piece.start, piece.stop):
         if len(batch):
             yield Chunk(shard, batch, first_row, lines_before)
         first_row += len(batch)

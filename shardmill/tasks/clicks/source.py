@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
-from functools import cache
 from itertools import accumulate
 from typing import NamedTuple, Self
 
@@ -12,6 +11,7 @@ from shardmill._threads import ordered_map
 from shardmill.storage.base import Storage
 from shardmill.store.schema import Schema
 from shardmill.tasks.clicks import checks
+from shardmill.tasks.clicks.batch_cache import OpenShards, uncached
 from shardmill.tasks.clicks.chunks import Piece
 from shardmill.tasks.clicks.days import day_of, missing_days, splits_by_day
 from shardmill.tasks.clicks.options import ClickOptions
@@ -63,7 +63,11 @@ class ClickSource:
         unused = passed_over(listing, (f.key for shard in self.shards for f in shard.every_file))
         unused = [key for key in unused if not (is_picked and day_of(key) is not None)]
         self._notes = [*notes, *note_on(unused, "Passed over {}.")]
-        self._open = {shard.name: cache(shard.group.open) for shard in self.shards}
+        self._opened = OpenShards(will_convert=not options.dry_run)
+        self._open = {shard.name: self._opened.opener(shard.group.open) for shard in self.shards}
+
+    def release(self) -> None:
+        self._opened.release()
 
     def only(self, names: Collection[str]) -> Self:
         narrowed = copy(self)
@@ -97,7 +101,7 @@ class ClickSource:
         found = dict(
             zip(splits, ordered_map(look, splits, listing.storage.concurrency), strict=True)
         )
-        shards = [item.shard for item in found.values()]
+        shards = [uncached(item.shard) for item in found.values()]
         labelled = {name: item.shard.is_labelled for name, item in found.items()}
         unlabelled = [name for name in found if not labelled[name]]
         is_chosen = self._options.train is not None or listing.is_narrowed

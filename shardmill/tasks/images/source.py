@@ -59,6 +59,9 @@ class ImageSource:
         # The images that a shard names are part of its content, so they are found before hashing.
         self.shards = self._map(self._with_links, shards) if self._may_link(shards) else shards
 
+    def release(self) -> None:
+        pass
+
     def only(self, names: Collection[str]) -> Self:
         narrowed = copy(self)
         narrowed.shards = [shard for shard in self.shards if shard.name in names]

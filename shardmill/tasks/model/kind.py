@@ -75,6 +75,9 @@ class Source(Protocol[ProfileT_co]):
 
     def profile(self, scanned: ScanResults) -> ProfileT_co: ...
 
+    def release(self) -> None:
+        """Free the memory that its scans kept for the conversion. The run has ended."""
+
 
 @dataclass(frozen=True)
 class Prepared:

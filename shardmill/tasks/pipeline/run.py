@@ -131,6 +131,13 @@ class Run:
         return found
 
     def finish(self) -> PublishResult:
+        try:
+            return self._race()
+        finally:
+            for snapshot in vars(self).get("snapshots", ()):  # None if listing failed.
+                snapshot.source.release()
+
+    def _race(self) -> PublishResult:
         for _ in races(self._dataset):
             try:
                 if (result := self._attempt()) is not None:

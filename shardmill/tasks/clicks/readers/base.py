@@ -57,6 +57,10 @@ class ClickShard(ABC):
     @abstractmethod
     def batches(self, start: int, stop: int) -> Iterator[pa.RecordBatch]: ...
 
+    def last_batches(self, start: int, stop: int) -> Iterator[pa.RecordBatch]:
+        """Like `batches`, for the pass after which a cache need not keep the range."""
+        return self.batches(start, stop)
+
     @abstractmethod
     def reads(self, start: int, stop: int) -> tuple[int, int]:
         """Estimate the requests and bytes that `batches` takes."""
