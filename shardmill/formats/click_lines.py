@@ -58,9 +58,12 @@ def parse(text: bytes, start: int, most_rows: int, grammar: Grammar) -> tuple[Li
     """Return the rows from byte `start` on, where the next begin, and how many lines they took."""
     if not text.endswith(b"\n"):  # The kernel checks no bounds, and stops only at one.
         raise ValueError("The text must end with a newline.")
-    widths = ((), (grammar.dense_columns,), (grammar.id_columns,), (4,))
-    kinds: tuple[Any, ...] = (np.int64, np.int64, key_type(grammar.modulo), np.int64)
-    lines = Lines(*map(np.empty, [(most_rows, *width) for width in widths], kinds))
+    lines = Lines(
+        np.empty(most_rows, np.int64),
+        np.empty((most_rows, grammar.dense_columns), np.int64),
+        np.empty((most_rows, grammar.id_columns), key_type(grammar.modulo)),
+        np.empty((most_rows, 4), np.int64),
+    )
     roles = np.array(grammar.roles, np.int64)
     words = np.empty(-(-grammar.id_columns // _VECTOR) * _VECTOR, np.int64)  # One line's ids.
     data = np.frombuffer(text, np.uint8)
