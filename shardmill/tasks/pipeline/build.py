@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
@@ -60,6 +60,9 @@ def lay_out(draft: Draft, run: RunTasks) -> Work:
             )
     # The source's parts go first: they are worth keeping if a kept partition turns out damaged.
     jobs.sort(key=lambda job: not plan.is_from_source(job.part.span))
+    # Those that would be left for a last round with idle cores share the first round instead.
+    for at in range(len(jobs) % usable_cores()):
+        jobs[at] = replace(jobs[at], turn=nullcontext())
     return Work(prepared, ready, jobs)
 
 
