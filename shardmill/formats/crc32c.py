@@ -71,13 +71,22 @@ def _table_step(crc: int, word: int) -> int:
 
 
 @inline
+def _step(crc: int, word: int) -> int:
+    return int(_instruction_step(crc, word) if _has_instruction() else _table_step(crc, word))
+
+
+@inline
 def masked_crc(buffer: Bytes, start: int, stop: int) -> int:
     """The CRC32C of buffer[start:stop], rotated and offset as TFRecord stores it."""
     crc = _LOW_32
     while start + 8 <= stop:
-        word = load64(buffer, start)
-        crc = _instruction_step(crc, word) if _has_instruction() else _table_step(crc, word)
+        crc = _step(crc, load64(buffer, start))
         start += 8
+    if start < stop and stop >= 8:
+        # The last bytes go at the end of a word of zeros, which add nothing to a CRC of 0.
+        spare = 8 * (8 - (stop - start))
+        word = (load64(buffer, stop - 8) >> spare ^ crc) << spare
+        crc, start = _step(0, word) ^ crc >> (64 - spare), stop
     for at in range(start, stop):
         crc = _TABLES[0, (crc ^ buffer[at]) & 0xFF] ^ (crc >> 8)
     crc ^= _LOW_32
