@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -16,7 +17,6 @@ from shardmill.tasks.sources.listing import FileListing
 _READ_BYTES = 4 * 2**20
 _MAGIC = b"PAR1"
 _MOST_TRIED = 3
-_MOST_BYTES_AN_INDEX = 3
 
 
 def parquet_keys(listing: FileListing) -> list[str]:
@@ -51,18 +51,15 @@ def first_schema(listing: FileListing, keys: Sequence[str]) -> tuple[str, pa.Sch
 
 
 def open_parquet(
-    storage: Storage,
-    file: FileInfo,
-    buffer_bytes: int = _READ_BYTES,
-    as_dictionaries: Sequence[str] = (),
+    storage: Storage, file: FileInfo, buffer_bytes: int = _READ_BYTES, **options: Any
 ) -> pq.ParquetFile:
     # Without a buffer size, pyarrow reads a row group's whole column at once.
     return pq.ParquetFile(
         PinnedFile(storage, file),
-        read_dictionary=as_dictionaries,
         buffer_size=buffer_bytes,
         pre_buffer=False,
         page_checksum_verification=True,
+        **options,
     )
 
 
@@ -108,26 +105,6 @@ def check_count(url: str, found: int, expected: int) -> None:
 def leaves(parquet: pq.ParquetFile, name: str) -> list[int]:
     """Return the numbers of the file's physical columns that make up the column `name`."""
     return [at for at, path in enumerate(parquet.reader.column_paths) if path[0] == name]
-
-
-def repetitive_columns(parquet: pq.ParquetFile) -> list[str]:
-    """Name the text columns that are quicker to read as dictionaries.
-
-    pyarrow would hash every value that a writer stored plainly once its dictionary was full.
-    """
-    footer, schema = parquet.metadata, parquet.schema_arrow
-    groups = [*map(footer.row_group, range(footer.num_row_groups))]
-
-    def is_repetitive(chunk: pq.ColumnChunkMetaData) -> bool:
-        is_small = chunk.total_uncompressed_size < _MOST_BYTES_AN_INDEX * chunk.num_values
-        return is_small and not any("DELTA" in name for name in chunk.encodings)
-
-    texts = {field.name for field in schema if field.type in (pa.string(), pa.binary())}
-    return [
-        path[0]
-        for at, path in enumerate(parquet.reader.column_paths)
-        if path[0] in texts and all(is_repetitive(group.column(at)) for group in groups)
-    ]
 
 
 def column_reads(

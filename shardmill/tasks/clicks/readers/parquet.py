@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -51,8 +52,8 @@ from shardmill.tasks.sources.parquet import (
     first_schema,
     open_parquet,
     parquet_keys,
-    repetitive_columns,
 )
+from shardmill.tasks.sources.parquet_dictionaries import repetitive_columns
 from shardmill.tasks.sources.split_column import find_column, splits_of_rows
 
 _SAMPLE_ROWS = 100
@@ -104,7 +105,6 @@ class _Shard(ClickShard):
     group_starts: Sequence[int]  # The first row of each row group, and the end.
     part_rows: int
     folder_label: int | None
-    repetitive: Sequence[str]  # The id columns to read as dictionaries.
 
     @property
     def source_file(self) -> tuple[Storage, FileInfo]:
@@ -129,8 +129,10 @@ class _Shard(ClickShard):
     def batches(self, start: int, stop: int) -> Iterator[pa.RecordBatch]:
         row, url = start, self.storage.url(self.file.key)
         with explained(self.storage, self.file, lambda: row):
-            parquet = open_parquet(self.storage, self.file, _COLUMN_BUFFER_BYTES, self.repetitive)
-            groups = self.groups(start, stop)
+            opened = partial(open_parquet, self.storage, self.file, _COLUMN_BUFFER_BYTES)
+            parquet, groups = opened(), self.groups(start, stop)
+            repetitive = repetitive_columns(parquet, groups, self.names[CRITEO_DENSE:LABEL])
+            parquet = opened(metadata=parquet.metadata, read_dictionary=repetitive)
             for batch in parquet.iter_batches(_READ_ROWS, groups, self.names, False):
                 columns = [batch[name] for name in self.names]
                 if row == 0:
@@ -233,7 +235,6 @@ def _open(storage: Storage, file: FileInfo, options: ClickOptions, sizes: PartSi
     with explained(storage, file):
         parquet = open_parquet(storage, file)
         footer, found = parquet.metadata, parquet.schema_arrow
-        repetitive = repetitive_columns(parquet)
         rows = [footer.row_group(at).num_rows for at in range(footer.num_row_groups)]
     check_count(url, sum(map(abs, rows)), footer.num_rows)
     fields = [field for field in found if not field.name.startswith("__index_level_")]  # pandas'.
@@ -257,10 +258,7 @@ def _open(storage: Storage, file: FileInfo, options: ClickOptions, sizes: PartSi
     left_out = [field.name for field in fields if field.name not in names]
     rules, starts = Rules.for_raw_rows(CRITEO, options), [0, *accumulate(rows)]
     label = folder_label(storage, file.key)
-    repetitive = [name for name in names[CRITEO_DENSE:LABEL] if name in repetitive]
-    return _Shard(
-        storage, file, CRITEO, rules, names, left_out, starts, sizes.records, label, repetitive
-    )
+    return _Shard(storage, file, CRITEO, rules, names, left_out, starts, sizes.records, label)
 
 
 def _refuse_encoded(url: str, columns: Sequence[pa.Array]) -> None:

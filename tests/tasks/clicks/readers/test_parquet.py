@@ -4,11 +4,13 @@ import datetime
 import decimal
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import shardmill
 from shardmill import SourceError, UsageError, publish
 from shardmill.tasks.model.parts import PartSizes
+from shardmill.tasks.sources.parquet_dictionaries import repetitive_columns
 from tests.support.commands import cli
 from tests.support.logs import (
     HEADER,
@@ -291,9 +293,16 @@ def test_binaries_beside_the_parquet_that_they_came_from_are_published_and_it_is
 def test_one_odd_id_in_a_long_file_changes_only_its_own_row(disk, use_dictionary, odd):
     table = with_cell(HUB_HEADER[20], odd, pa.concat_tables([TABLE] * 250), row=9000)
     raw = write(disk, table, row_group_size=10_000, use_dictionary=use_dictionary)
-    shard = open_source(raw).shards[0].group.open()
-    assert bool(shard.repetitive) == use_dictionary
+    file = pq.ParquetFile(pa.BufferReader((raw / "part-0.parquet").read()))
+    assert (HUB_HEADER[20] in repetitive_columns(file, [0], HUB_HEADER)) == use_dictionary
     found, expected = read_clicks(raw), values_of(ROWS * 250)
     expected["keys"][9000][6] = {"ABCDEF01": 0xABCDEF01 % 40_000_000, "ff": 255}.get(odd, -1)
     assert list(found["errors"]) == ([9000] if odd in ("0123456g", "\0" * 8) else [])
     assert found | {"errors": {}} == expected
+
+
+def test_ids_may_have_a_delta_encoding(disk):
+    encodings = dict.fromkeys(HUB_HEADER[14:], "DELTA_BYTE_ARRAY")
+    table = pa.concat_tables([TABLE[:1]] * 500)
+    raw = write(disk, table, row_group_size=500, use_dictionary=False, column_encoding=encodings)
+    assert read_clicks(raw) == values_of(ROWS[:1] * 500)
