@@ -1,4 +1,4 @@
-"""Click logs to a published version, beside pyarrow's parser: python benchmarks/logs.py"""
+"""Click logs to a published version, beside Polars and pyarrow: python benchmarks/logs.py"""
 
 import os
 import shutil
@@ -11,13 +11,15 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
 from data import VOCAB_SIZES
-from measure import Bench, Measurement, in_new_process, print_comparison, run_parts, timed
+from measure import Bench, Case, Measurement, in_new_process, print_comparison, run_parts, timed
 
 import shardmill
 
 MODULO = 40_000_000
 AT_ONCE = 250_000
 ROWS_A_FILE = 700_000
+IDS = [f"C{n}" for n in range(1, 27)]
+NAMES = ["label", *(f"I{n}" for n in range(1, 14)), *IDS]
 HEX = np.frombuffer(b"0123456789abcdef", np.uint8)
 
 
@@ -40,7 +42,14 @@ def logs(bench: Bench) -> None:
         finally:
             shutil.rmtree(folder / "out", ignore_errors=True)
 
+    def polars_peers(source: str) -> dict[str, Case]:
+        return {
+            "Polars, rank": partial(run, "rank", source),
+            "Polars, lookup table": partial(run, "look up", source),
+        }
+
     peers = {
+        **polars_peers("day"),
         "pyarrow, parsing only": partial(run, "parse", "day"),
         "pyarrow, parsing only, gzip": partial(run, "parse", "day.gz"),
     }
@@ -49,10 +58,12 @@ def logs(bench: Bench) -> None:
         "shardmill, onto Terabyte's vocabularies": partial(run, "extend", "day"),
         "shardmill, gzip": partial(run, "publish", "day.gz"),
     }
+    bench.compare(f"{bench.rows:,} lines", ours, peers, list(polars_peers("day")))
     if not bench.against:  # The other checkout may not read Parquet.
+        in_new_process(write_parquet, folder / "tiny", folder / "tiny-parquet")
         in_new_process(write_parquet, folder / "day", folder / "parquet")
-        ours["shardmill, from Parquet"] = partial(run, "publish", "parquet")
-    bench.compare(f"{bench.rows:,} lines", ours, peers)
+        ours, peers = {"shardmill": partial(run, "publish", "parquet")}, polars_peers("parquet")
+        bench.compare(f"{bench.rows:,} rows of Parquet", ours, peers, list(peers))
     print_comparison(f"{whole.rows:,} lines of new ids", {"shardmill, once": [whole]})
 
 
@@ -84,8 +95,7 @@ def hashes(ids: np.ndarray) -> pa.Array:
 
 def write_parquet(log: Path, folder: Path) -> None:
     """The same rows, in files of about the size that Terabyte has on the Hub."""
-    names = ["label", *(f"I{n}" for n in range(1, 14)), *(f"C{n}" for n in range(1, 27))]
-    table = read_log(log).rename_columns(names)
+    table = read_log(log).rename_columns(NAMES)
     folder.mkdir()
     for start in range(0, len(table), ROWS_A_FILE):
         pyarrow.parquet.write_table(table.slice(start, ROWS_A_FILE), folder / f"{start}.parquet")
@@ -105,6 +115,34 @@ def read_log(source: Path) -> pa.Table:
     return pyarrow.csv.read_csv(source, **options)
 
 
+def number_with_polars(source: Path, dataset: Path, *, by_table: bool) -> int:
+    """Read, number each column's keys in memory, and write. It checks and records nothing.
+
+    `rank` is the usual way. A table with a place for every key is the fastest that was found:
+    joins, `search_sorted`, `replace_strict` and categoricals were slower.
+    """
+    import polars as pl
+
+    if source.is_dir():
+        rows = pl.scan_parquet(source)
+    else:
+        types = {name: pl.String if name in IDS else pl.Int32 for name in NAMES}
+        rows = pl.scan_csv(source, separator="\t", has_header=False, quote_char=None, schema=types)
+    keys = pl.col(IDS).str.to_integer(base=16, dtype=pl.UInt32) % MODULO
+    frame = rows.with_columns(keys).collect(engine="streaming")
+    if by_table:
+        table = pl.zeros(MODULO, pl.UInt32, eager=True)
+        found = pl.collect_all(frame.lazy().select(pl.col(name).unique()) for name in IDS)
+        for name, distinct in zip(IDS, found, strict=True):
+            table.scatter(distinct[name].sort(), pl.int_range(len(distinct), eager=True))
+            frame = frame.with_columns(table.gather(frame[name]).alias(name))
+    else:
+        frame = frame.with_columns(pl.col(IDS).rank("dense") - 1)
+    dataset.mkdir(parents=True)
+    frame.write_parquet(dataset / "ids.parquet", compression="lz4", statistics=False)
+    return len(frame)
+
+
 def publish(source: Path, dataset: Path) -> int:
     return shardmill.publish(source, dataset, partition="a", prefect=False).rows["train"]
 
@@ -119,9 +157,16 @@ def extend(source: Path, dataset: Path) -> int:
 
 def run_once(job: str, folder: Path, source: str) -> Measurement:
     os.environ["XDG_CACHE_HOME"] = str(folder / "out/cache")  # So the source is hashed each time.
-    work = {"parse": parse, "publish": publish, "extend": extend}[job]
+    work = {
+        "parse": parse,
+        "publish": publish,
+        "extend": extend,
+        "rank": partial(number_with_polars, by_table=False),
+        "look up": partial(number_with_polars, by_table=True),
+    }[job]
+    tiny = "tiny-parquet" if source == "parquet" else "tiny"
     return timed(
-        lambda: work(folder / "tiny", folder / "out/tiny"),
+        lambda: work(folder / tiny, folder / "out/tiny"),
         lambda: work(folder / source, folder / "out/result"),
     )
 
