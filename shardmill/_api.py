@@ -20,6 +20,7 @@ from shardmill.store.diff import Difference, diff
 from shardmill.store.rollback import RollbackResult, rollback
 from shardmill.store.tags import tag, untag
 from shardmill.store.vacuum import VacuumResult, vacuum
+from shardmill.tasks.clicks.drafting.draft import draft_schema
 from shardmill.tasks.convert import steps as convert_steps
 from shardmill.tasks.model.progress import current_progress
 from shardmill.tasks.options import Options
@@ -41,6 +42,7 @@ __all__ = [
     "backfill",
     "convert_parquet_to_imagenet_folder",
     "diff",
+    "draft_schema",
     "drop",
     "publish",
     "rollback",
@@ -131,6 +133,7 @@ def backfill(*args: Any, **kwargs: Any) -> BackfillResult:
 def drop(
     dataset: Location,
     *partitions: str,
+    erase_keys: bool = DropArguments.erase_keys,
     workers: int | None = DropArguments.workers,
     dask: str | None = DropArguments.dask,
     dry_run: bool = DropArguments.dry_run,
@@ -150,7 +153,9 @@ def drop(
         shardmill.drop("s3://bucket/clicks", "2026-01-01", "2026-01-02")
     """
     options = Options(workers=workers, dask=dask, dry_run=dry_run)
-    return publish_steps.drop(dataset, partitions, options, _engine(options), current_progress())
+    return publish_steps.drop(
+        dataset, partitions, options, _engine(options), current_progress(), erase_keys=erase_keys
+    )
 
 
 @takes(ConvertArguments)

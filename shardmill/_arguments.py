@@ -65,7 +65,7 @@ class ScheduleOptions(Declared):
 @options_class
 class Locations(Declared):
     source: Location = declare(
-        help="Parquet, CSV or class folders of images, or Criteo logs, Parquet or binaries: "
+        help="Parquet, CSV or class folders of images, or click logs: "
         "a folder, a file or a pattern, on disk or at a URL.",
         json_type=str,
         kw_only=False,
@@ -146,6 +146,11 @@ class BackfillArguments(_PrefectChoice, BackfillFlowArguments):
 @options_class
 class DropArguments(Declared):
     dataset: Location = same_as(Locations, "dataset")
+    erase_keys: bool = declare(
+        default=False,
+        help="Also erase the vocabulary's keys that no remaining row has. The others keep their "
+        "ids. With this, no partition need be named.",
+    )
     workers: int | None = same_as(Options, "workers")
     dask: str | None = same_as(Options, "dask")
     dry_run: bool = same_as(Options, "dry_run")

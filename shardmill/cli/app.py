@@ -20,6 +20,7 @@ COMMANDS = {
     "demo": ("demo", "Publish small made-up sources, and read batches back."),
     "publish": ("write", "Convert and check a source, and make it the next version."),
     "backfill": ("write", "Publish a range of days as one version."),
+    "schema": ("schema", "Draft a schema for a click log that has columns of its own."),
     "serve": ("serve", "Run scheduled publishes, backfills and vacuums in Prefect."),
     "convert": ("write", "Write a plain tree of images, with no versions."),
     "versions": ("read", "List a dataset's versions."),

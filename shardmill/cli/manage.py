@@ -50,8 +50,8 @@ def rollback(
 @o.takes_flags(DropArguments)
 def drop(
     partitions: Annotated[
-        list[str], Argument(metavar="PARTITION...", help="'' is the one without a name.")
-    ],
+        list[str] | None, Argument(metavar="PARTITION...", help="'' is the one without a name.")
+    ] = None,
     as_json: o.AsJson = False,
     **arguments: Any,
 ) -> None:
@@ -59,7 +59,7 @@ def drop(
     from shardmill.cli.progress import shown_progress
 
     with shown_progress():
-        result = shardmill.drop(arguments.pop("dataset"), *partitions, **arguments)
+        result = shardmill.drop(arguments.pop("dataset"), *partitions or (), **arguments)
     print_published(result, as_json=as_json)
 
 

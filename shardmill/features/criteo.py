@@ -2,7 +2,6 @@
 
 import binascii
 import re
-from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
@@ -70,13 +69,11 @@ def hex_keys(cells: pa.Array, modulo: int) -> Parsed:
         if cells.type == pa.float32():  # It has rounded a larger hash to another.
             bad = bad | (np.abs(hashes) > 2**24)
         return np.where(np.asarray(cells.is_null()), EMPTY_KEY, keys_of(hashes, modulo)), bad
-    keys, bad = np.full(len(cells), EMPTY_KEY, np.int64), np.zeros(len(cells), bool)
-    lengths, digits = _characters(cells)
-    if ((lengths == 8) | (lengths == 0)).all():  # As in all of Criteo's own data.
-        with suppress(binascii.Error):
-            hashes = np.frombuffer(binascii.unhexlify(digits), ">u4")
-            keys[lengths > 0] = hashes % np.uint64(modulo)
-            return keys, bad
+    from shardmill.formats.click_columns import plain_hex_keys  # Numba is slow to import.
+
+    if plain_hex_keys(cells, modulo, keys := np.empty(len(cells), np.int64)):
+        return keys, np.zeros(len(cells), bool)  # As in all of Criteo's own data.
+    keys.fill(EMPTY_KEY)
     cells = pc.ascii_trim_whitespace(cells.fill_null(""))
     cells = pc.if_else(pc.equal(cells, "\\N"), "", cells)
     bad = ~np.asarray(pc.match_substring_regex(cells, "^[0-9a-fA-F]{0,16}$"))

@@ -25,7 +25,7 @@ from shardmill.flows.config_sections import (
     Retention,
     Waiting,
 )
-from shardmill.flows.config_text import read_tree
+from shardmill.formats.config_text import MAX_BYTES, parse_tree
 from shardmill.storage.locations import key_inside, open_storage
 from shardmill.store.durations import parse_duration
 from shardmill.store.versions import open_for_writing
@@ -67,7 +67,7 @@ def _fires(cron: CronSchedule) -> bool:
 
 def load_config(path: str) -> Config:
     """Read a config and make its paths absolute. One error lists every mistake, with its key."""
-    tree = read_tree(path)
+    tree = _read_tree(path := os.fspath(path))
     found = str(tree.get("format_version", ""))
     if found.isdecimal() and int(found) > CONFIG_FORMAT_VERSION:
         raise UsageError(
@@ -87,6 +87,19 @@ def load_config(path: str) -> Config:
     if config is None or mistakes:
         raise UsageError("\n  ".join([f"{path} cannot be served:", *mistakes]))
     return config.model_copy(update={"datasets": datasets})
+
+
+def _read_tree(path: str) -> dict[str, Any]:
+    if not path.lower().endswith((".yaml", ".yml", ".toml")):
+        raise UsageError(f"{path} is not a config. Its name must end in .yaml, .yml or .toml.")
+    try:
+        with open(path, "rb") as file:
+            tree = parse_tree(file.read(MAX_BYTES + 1), path, "a config")
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+    if not isinstance(tree, dict):
+        raise UsageError(f"{path} holds no keys. It needs `datasets`, with a section for each.")
+    return tree
 
 
 def _collisions(datasets: Mapping[str, DatasetConfig]) -> Iterator[str]:
@@ -191,6 +204,8 @@ def _checked_options(
     for name, given in publish.arguments().items():
         with mistakes.at(f"{key}.{name}"):
             value = _with_absolute_paths(name, given, folder)
+            if name == "vocabulary":
+                value = _located(value, folder)
             extended = replace(options, **{name: value})
             check_options(extended, kinds)
             if name == "suite":
@@ -204,7 +219,7 @@ def _checked_options(
 
 def _with_absolute_paths(name: str, value: Any, folder: str) -> Any:
     """Resolve an option whose metavar is FILE against the config's folder."""
-    if declarations(Options)[name].metavar != "FILE":
+    if declarations(Options)[name].metavar != "FILE" or isinstance(value, dict):
         return value
     if isinstance(value, list):
         return [_with_absolute_paths(name, item, folder) for item in value]

@@ -41,7 +41,7 @@ def _key(declared: Declaration, default: Any) -> tuple[Any, Any]:
 
 
 def _as_list(value: object) -> object:
-    return [value] if isinstance(value, str) else value
+    return [value] if isinstance(value, str | int) else value
 
 
 def _date_as_text(value: object) -> object:

@@ -13,8 +13,9 @@ from shardmill.tasks.model.declarations import Declaration, Declared, declaratio
 P = ParamSpec("P")
 Result = TypeVar("Result")
 
-# Prefect makes a pydantic model of a flow's arguments at each call, and one is named `validate`.
-warnings.filterwarnings("ignore", 'Field name "validate" in ', UserWarning)
+# Prefect makes a pydantic model of a flow's arguments at each call, and two have the names of its
+# methods.
+warnings.filterwarnings("ignore", 'Field name "(validate|schema)" in ', UserWarning)
 
 
 def takes_parameters(

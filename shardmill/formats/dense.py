@@ -1,4 +1,4 @@
-"""Criteo's dense transform, log(x + 3), with the same bits on every CPU.
+"""The dense transforms, log(x + 3) and log1p, with the same bits on every CPU.
 
 NumPy and libm pick a routine for the CPU, and their last bits differ. This one uses only
 +, -, * and / on doubles, which IEEE 754 fixes, and rounds once to float32.
@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 
 from shardmill.formats.jit import inline, kernel
 
+CLIPPED_TO = -2  # What `clip_dense` raises a lower value to. log(x + 3) is then 0.
+
 _LN_2 = math.log(2)
 _SQRT_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))
 
@@ -22,6 +24,12 @@ def dense_features(raw: NDArray[Any], *, log: bool) -> NDArray[np.float32]:
     if log:
         _log_plus_three(values.reshape(-1))
     return values
+
+
+def signed_log1p(values: NDArray[np.float32], columns: NDArray[np.bool_]) -> None:
+    """Replace each x in these columns of [rows, columns] by sign(x) * log(1 + |x|)."""
+    if columns.any():
+        _signed_log1p(values, columns)
 
 
 @inline
@@ -42,3 +50,15 @@ def _log_plus_three(values: NDArray[np.float32]) -> None:
         shifted = values[index] + np.float32(3)  # In float32, as TensorFlow adds.
         logged = _log(shifted)
         values[index] = logged if 0 < shifted < math.inf else math.nan
+
+
+@kernel
+def _signed_log1p(values: NDArray[np.float32], columns: NDArray[np.bool_]) -> None:
+    for row in range(len(values)):
+        for column in range(len(columns)):
+            x = float(values[row, column])
+            if columns[column]:
+                size = abs(x)
+                # 1 + x would lose the digits of a tiny x.
+                logged = size - size * size / 2 if size < 1e-5 else _log(1 + size)
+                values[row, column] = math.copysign(logged, x)

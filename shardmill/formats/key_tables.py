@@ -16,6 +16,7 @@ Keys = NDArray[np.int32]
 Words = NDArray[np.int64]
 
 UNKNOWN = -1
+ERASED = -2  # In place of a key whose id is no longer given.
 _ROWS_AHEAD = 6  # Their words are asked for early, so that their cache misses overlap.
 
 
@@ -144,8 +145,11 @@ def _rank(word: int, bit: int) -> int:
 
 @kernel
 def _index(keys: Keys, words: Words, ids: NDArray[np.int32]) -> bool:
+    left = 0
     for number in range(len(keys)):
-        bit = int(keys[number]) + 1
+        if keys[number] == ERASED:
+            continue
+        bit, left = int(keys[number]) + 1, left + 1
         if not 0 <= bit >> 5 < len(words):
             return False
         words[bit >> 5] |= 1 << (bit & 31)
@@ -157,8 +161,9 @@ def _index(keys: Keys, words: Words, ids: NDArray[np.int32]) -> bool:
             before += ones
     for number in range(len(keys)):
         bit = int(keys[number]) + 1
-        ids[_rank(words[bit >> 5], bit)] = number
-    return before == len(keys)
+        if keys[number] != ERASED:
+            ids[_rank(words[bit >> 5], bit)] = number
+    return before == left
 
 
 @kernel

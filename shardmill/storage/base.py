@@ -1,5 +1,6 @@
 """The one interface to files, on local disk or in an object store."""
 
+import hashlib
 import io
 import math
 from abc import ABC, abstractmethod
@@ -199,4 +200,19 @@ class PinnedFile(io.RawIOBase):
     def readinto(self, buffer: Any) -> int:
         data = self.read(len(buffer))
         buffer[: len(data)] = data
+        return len(data)
+
+
+class HashedSink(io.RawIOBase):
+    """A file for libraries to write to, over the function that `Storage.writer` gives."""
+
+    def __init__(self, append: Append) -> None:
+        self._append, self.hash = append, hashlib.sha256()
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        self.hash.update(data)
+        self._append(memoryview(data))
         return len(data)

@@ -24,7 +24,9 @@ REJECTED = "rejected.parquet"
 REPORT = "report.html"
 STATISTICS = "statistics.parquet"
 DOCUMENTS = (BUILD, MANIFEST, METADATA, QUALITY, REJECTED, REPORT, STATISTICS)
-VOCABULARY = "vocabulary.parquet"  # Only where shardmill numbered the ids.
+VOCABULARY = "vocabulary.parquet"  # Only where shardmill numbered Criteo's ids from 0.
+VOCABULARIES = "vocabulary.json"  # Only where the ids 0 and 1 are reserved.
+ANY_VOCABULARY = (VOCABULARY, VOCABULARIES)
 DUPLICATES = "duplicates.parquet"  # Only where some picture is there twice.
 
 

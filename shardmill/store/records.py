@@ -15,7 +15,8 @@ from shardmill.store.schema import Column
 # A document is stamped with the lowest format that can read it, so that older releases keep
 # opening it. A writer that uses something newer raises the stamp with `Document.needing`.
 FORMAT_VERSION = 1  # The stamp of a document that uses nothing newer. It never changes.
-NEWEST_FORMAT = 1  # The highest stamp that this release reads.
+NEWEST_FORMAT = 2  # The highest stamp that this release reads.
+WITH_VOCABULARIES = 2  # The stamp for vocabulary.json, carried columns and erased keys.
 
 ROLLBACK = "rollback to version"  # How a rollback's `change` begins.
 

@@ -15,6 +15,7 @@ import errno
 import math
 import re
 from collections.abc import Callable, Container, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import cache, partial
@@ -33,6 +34,7 @@ from shardmill.store.log import CommitLog
 from shardmill.store.records import DatasetState, VersionEntry, now
 from shardmill.store.sweeps import sweeping
 from shardmill.store.versions import Version, open_for_writing, published
+from shardmill.store.vocabularies import shared_files
 
 _FOLDERS = (filenames.VERSIONS, filenames.SHARDS, filenames.REPORTS)
 _LOOSE = (filenames.RECEIPTS, filenames.CLUSTER_PROBES, filenames.TEMPORARY)
@@ -192,9 +194,8 @@ class _Vacuum:
         """The ids that a rolled-back version gave out must reach the next publish."""
         staying = {entry.version for entry in (*sweep.kept, *sweep.waiting)}
         for entry in state.undone:
-            if self._storage.stat(
-                f"{filenames.version_folder(entry.build)}/{filenames.VOCABULARY}"
-            ):
+            folder = filenames.version_folder(entry.build)
+            if any(self._storage.stat(f"{folder}/{name}") for name in filenames.ANY_VOCABULARY):
                 return None if entry.version in staying else entry
         return None
 
@@ -231,7 +232,10 @@ class _Vacuum:
             if _OUR_FOLDER.fullmatch(folder)
         }
         if sweep.vocabulary_of:
-            found.discard(filenames.version_folder(sweep.vocabulary_of.build))
+            version = Version(storage, sweep.vocabulary_of)
+            found.discard(version.folder)
+            with suppress(DatasetError):  # Then no publish can inherit from it either.
+                found -= with_retries(partial(_vocabulary_folders, version))
         unused = sorted(found - self._used_by(sweep.kept) - self._used_by(sweep.waiting, lax=True))
         sweep.released = released = self._used_by(sweep.due, lax=True)
         usages = ordered_map(self._usage, unused, storage.concurrency)
@@ -328,4 +332,8 @@ def _folders(version: Version) -> set[str]:
     """Return the folders that hold the version's documents and data files."""
     paths = version.table(filenames.MANIFEST, ["path"])["path"]
     owners = pc.binary_join(pc.list_slice(pc.split_pattern(paths, "/", max_splits=2), 0, 2), "/")
-    return {version.folder, *pc.unique(owners).to_pylist()}
+    return {version.folder, *pc.unique(owners).to_pylist(), *_vocabulary_folders(version)}
+
+
+def _vocabulary_folders(version: Version) -> set[str]:
+    return {filenames.owning_folder(file.path) for file in shared_files(version)}

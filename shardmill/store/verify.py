@@ -13,6 +13,7 @@ from shardmill._threads import ordered_map, usable_cores
 from shardmill.storage.base import FileInfo, Storage
 from shardmill.store import filenames
 from shardmill.store.versions import Version
+from shardmill.store.vocabularies import shared_files
 
 _MOST_RELISTED = 100_000  # Shared files of other partitions: 100 requests. `verify` checks all.
 _MOST_LISTINGS = 16
@@ -71,6 +72,9 @@ def verify(version: Version, advance: Callable[[int], None]) -> list[Fault]:
     faults = _document_faults(version)
     try:
         manifest = version.table(filenames.MANIFEST, ["path", "size", "sha256"]).to_pydict()
+        for file in shared_files(version):
+            for name, column in manifest.items():
+                column.append(getattr(file, name))
     except DatasetError:
         return faults
     sizes = stored_sizes(storage, version.entry.build, manifest["path"])

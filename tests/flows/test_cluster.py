@@ -8,15 +8,18 @@ import pytest
 
 import shardmill
 from shardmill import ShardmillError, SourceError, UsageError, publish
+from shardmill.tasks.model.parts import PartSizes
 from shardmill.tasks.pipeline.reuse import run_job
 from tests.support import servers
 from tests.support.commands import cli
-from tests.support.logs import write_logs
+from tests.support.logs import HEADER, write_logs
 from tests.support.proxy import proxy_to
 from tests.support.reading import data_files, manifest
 from tests.support.sources import image_rows, picture, shard, write_criteo, write_images
 
 pytestmark = pytest.mark.slow
+
+SCHEMA = {"label": "label", "header": HEADER, "categorical": HEADER[14:], "columns": ["I1"]}
 
 
 @pytest.fixture(scope="module")
@@ -92,13 +95,17 @@ def test_a_shared_disk_a_backfill_and_copies_run_on_the_cluster(
     assert (disk / "data/_work/clusters").names() == []
 
 
-def test_logs_are_scanned_and_numbered_on_the_cluster(cluster, on_cluster, s3, disk, conversions):
+@pytest.mark.parametrize("options", [{}, {"min_count": 2}, {"min_count": 2, "schema": SCHEMA}])
+def test_logs_are_scanned_and_numbered_on_the_cluster(
+    cluster, on_cluster, s3, disk, conversions, inject, options
+):
+    inject(sizes=PartSizes(key_bytes=4000))
     for day in "ab":
         write_logs(s3 / day, day)
-        local = publish(s3 / day, disk, partition=day, prefect=False)
+        local = publish(s3 / day, disk, partition=day, prefect=False, **options)
     conversions.clear()
     for day in "ab":
-        result = on_cluster(s3 / day, s3 / "data", partition=day, dask=cluster)
+        result = on_cluster(s3 / day, s3 / "data", partition=day, dask=cluster, **options)
     assert (conversions, same_output((s3 / "data", result), (disk, local))) == ([], True)
 
 

@@ -18,32 +18,8 @@ datasets:
 """
 
 
-@pytest.fixture
-def run(server, flows, disk):
-    """Register the config's deployments. Call it to run one in this process, which is quick."""
-    from prefect import get_client
-    from prefect.flow_engine import load_flow, run_flow
-
-    from shardmill.flows.config import load_config
-    from shardmill.flows.serve import deployments
-
-    config = load_config((disk / "config.yaml").write(CONFIG))
-    for deployment in deployments("rolling", config.datasets["rolling"]):
-        deployment.apply()
-
-    def run(flow, **parameters):
-        started = server.start(server.deployment(flow, "rolling"), parameters=parameters)
-        with get_client(sync_client=True) as client:
-            flow_run = client.read_flow_run(started["id"])
-        run_flow(load_flow(flow_run), flow_run=flow_run, error_logger=None)
-        state = server.get(f"/flow_runs/{started['id']}")["state"]
-        assert state["type"] == "COMPLETED", state["message"]
-        return server.artifacts(started)["rolling-summary"]
-
-    return run
-
-
-def test_the_deployments_of_a_config_keep_its_window(run, disk):
+def test_the_deployments_of_a_config_keep_its_window(deployed, disk):
+    run = deployed(CONFIG)
     for day in (1, 2, 3, 4):
         write_criteo(disk / f"raw/2026-01-0{day}", day, train=100 * day)
     summary = run("backfill", start="2026-01-01", end="2026-01-03")

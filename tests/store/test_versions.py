@@ -206,9 +206,9 @@ def test_every_file_has_its_hash_in_the_manifest(place, write):
 def test_a_newer_format_is_refused_by_readers_and_writers(disk):
     write_images(disk / "source")
     publish(disk / "source", disk / "data")
-    (disk / "data/_log/00000002.json").write_json({"format_version": 2, "something": "new"})
+    (disk / "data/_log/00000002.json").write_json({"format_version": 3, "something": "new"})
     for use in (open_dataset, lambda data: publish(disk / "source", data)):
-        with pytest.raises(DatasetError, match=r"format version 2.*Upgrade"):
+        with pytest.raises(DatasetError, match=r"format version 3.*Upgrade"):
             use(disk / "data")
 
 

@@ -1,18 +1,13 @@
-"""Click rows with carried columns of every dtype, and a reader that gives them."""
-
-from dataclasses import dataclass
+"""Click rows with carried columns of every dtype."""
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
+import xxhash
 
 from shardmill import publish
-from shardmill.store.schema import Column, Schema
-from shardmill.tasks.clicks.kind import Clicks
-from shardmill.tasks.clicks.readers.base import ClickReader, ClickShard, click_batch
-from shardmill.tasks.clicks.rules import Rules
-from shardmill.tasks.model.reader import Claim, one_shard_per_file
-from shardmill.tasks.pipeline.injection import injecting
 
+KEY_OF_ID = {2 + xxhash.xxh64_intdigest(b"%d" % key) % 50: key for key in range(2000)}
 DTYPES = {
     "row": "int64",
     "request": "text",
@@ -47,64 +42,16 @@ def click_values(count, dense=2, categorical=3):
     return {
         "label": random.integers(0, 2, count).astype(np.float32),
         "dense": random.random((count, dense), np.float32),
-        "category": random.integers(0, 50, (count, categorical)),
+        "category": random.integers(2, 52, (count, categorical)),
     }
 
 
-def _arrow(values):
-    if isinstance(values, np.ndarray) and values.dtype.kind == "M":  # Or NaT would become null.
-        return pa.array(values.view(np.int64)).view(pa.timestamp("ns"))
-    return pa.array(values)
-
-
-@dataclass
-class _Shard(ClickShard):
-    source_file: tuple = ()
-    schema: Schema = None
-    rules: Rules = None
-    batch: pa.RecordBatch = None
-
-    def ranges(self):
-        return [(0, len(self.batch))]
-
-    def batches(self, start, stop):
-        return (self.batch.slice(at, 700) for at in range(start, stop, 700))
-
-    def reads(self, start, stop):
-        return 0, 0
-
-
-@dataclass
-class _Reader(ClickReader):
-    schema: Schema
-    batch: pa.RecordBatch
-    name = description = "given rows"
-
-    def claim(self, listing, options):
-        return Claim(list(listing.files))
-
-    def shards(self, listing, keys, options, sizes):
-        rules = Rules(dense_log=False, hotness_per_table=self.schema.lengths("categorical"))
-        return one_shard_per_file(
-            listing,
-            keys,
-            lambda file: _Shard((listing.storage, file), self.schema, rules, self.batch),
-        )
-
-
-def publish_carried(folder, clicks, carried, dtypes=DTYPES, **options):
+def publish_carried(folder, clicks, carried, **options):
     """Publish the values as `folder / "data"`."""
-    columns = [
-        Column(name="clicked", role="label"),
-        *(Column(name=f"d{at}", role="dense") for at in range(clicks["dense"].shape[1])),
-        *(Column(name=f"c{at}", role="categorical") for at in range(clicks["category"].shape[1])),
-        *(Column(name=name, role="carried", dtype=dtypes[name]) for name in carried),
-    ]
-    more = {}
-    if carried:
-        more["carried"] = pa.StructArray.from_arrays([*map(_arrow, carried.values())], [*carried])
-    batch = click_batch(clicks["label"], clicks["dense"], clicks["category"], **more)
-    with open(f"{folder}/train.rows", "w") as file:
-        file.write("rows")
-    with injecting(kinds=[Clicks([_Reader(Schema(columns=columns), batch)])]):
-        return publish(f"{folder}/train.rows", f"{folder}/data", **options)
+    dense = {f"d{at}": values for at, values in enumerate(clicks["dense"].T)}
+    keys = {f"c{at}": [*map(KEY_OF_ID.get, ids)] for at, ids in enumerate(clicks["category"].T)}
+    table = pa.table({"clicked": clicks["label"], **dense, **keys, **carried})
+    pq.write_table(table, f"{folder}/train.parquet")
+    hashed = {name: {"hash": 50} for name in keys}
+    schema = {"label": "clicked", "dense": [*dense], "categorical": hashed, "columns": [*carried]}
+    return publish(f"{folder}/train.parquet", f"{folder}/data", schema=schema, **options)

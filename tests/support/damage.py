@@ -23,7 +23,7 @@ from shardmill.formats.click_records import Rows, encode, gather
 from shardmill.formats.tfrecord import RecordBlock, RecordError
 from shardmill.loaders import open_tfrecords
 from shardmill.storage.locations import open_storage
-from shardmill.tasks.clicks.readers.declared import read_declared
+from shardmill.tasks.clicks.readers.binary_metadata import read_declared
 from shardmill.tasks.model.parts import PartSizes
 from tests.support import sources
 from tests.support.logs import HEADER, keys_of, log_rows, log_table, log_text

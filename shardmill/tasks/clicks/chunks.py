@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -58,6 +58,13 @@ class Chunk:
         }
 
     @property
+    def keys(self) -> NDArray[Any] | list[pa.Array]:
+        """Criteo's keys as [rows, columns], or each declared column's as text, row after row."""
+        if "keys" not in self.batch.schema.names:
+            return self.ids
+        return [column.flatten() for column in self.batch["keys"].flatten()]
+
+    @property
     def unreadable(self) -> NDArray[np.bool_] | None:
         if "error" not in self.batch.schema.names:
             return None
@@ -81,6 +88,15 @@ class Chunk:
             return np.empty((len(self), 0), np.int64)
         cells = self.batch[role]
         return np.asarray(cells.flatten()).reshape(len(self), cells.type.list_size)
+
+
+class Lookup(Protocol):
+    """A version's vocabulary. It may be pickled, and used on another machine."""
+
+    def sizes(self) -> list[int]: ...
+
+    def ids(self, keys: Any, rows: int) -> NDArray[np.int64]:
+        """Return [rows, ids] for a chunk's keys."""
 
 
 def read_chunks(

@@ -33,7 +33,7 @@ _IDS_LOST = 0.5  # Of the distinct ids that so many rows would have had.
 def drift_checks(
     pairs: Sequence[Comparison], unlabelled: Collection[str], schema: Schema
 ) -> list[Check]:
-    dense, ids = schema.width("dense"), len(schema.names("categorical"))
+    dense, ids = schema.names("dense"), schema.names("categorical")
     labelled = [pair for pair in pairs if pair.split not in unlabelled]
     return [
         *drift.drift_check("click_rate_is_steady", lambda pair: [_clicks(pair)], labelled),
@@ -56,7 +56,8 @@ def _clicks(pair: Comparison) -> Shift:
     return Shift(abs(new - old), limit, drift.around(old, limit), percent(new), problem)
 
 
-def _dense(columns: int, pair: Comparison) -> Iterator[Shift]:
+def _dense(names: Sequence[str], pair: Comparison) -> Iterator[Shift]:
+    columns = len(names)
     counts, sizes = [dense_counts(files, columns) for files in (pair.old, pair.new)], pair.sizes
     used = np.flatnonzero(counts[0].any(axis=0) | counts[1].any(axis=0))
     old, new = (c[:, used].cumsum(axis=1) / n for c, n in zip(counts, sizes, strict=True))
@@ -65,24 +66,26 @@ def _dense(columns: int, pair: Comparison) -> Iterator[Shift]:
         edge = figure(float(BIN_VALUES[used[at]]))
         shift = abs(new[column, at] - old[column, at])
         problem = (
-            f"Dense column {column} moved: {percent(new[column, at])} of the rows in {pair.where} "
-            f"are stored as {edge} or less, against {percent(old[column, at])} in {pair.against}."
+            f"Dense column {names[column]} moved: {percent(new[column, at])} of the rows in "
+            f"{pair.where} are stored as {edge} or less, against {percent(old[column, at])} in "
+            f"{pair.against}."
         )
-        observed = f"column {column}: {percent(shift)}"
+        observed = f"{names[column]}: {percent(shift)}"
         yield Shift(shift, limit, drift.moved_at_most(limit), observed, problem)
 
 
-def _ids(columns: int, pair: Comparison) -> Iterator[Shift]:
+def _ids(names: Sequence[str], pair: Comparison) -> Iterator[Shift]:
+    columns = len(names)
     unseen, expected, noise = _unseen(columns, pair.old, pair.new)
     if len(pair.olds) > 1:
         # Real days bring more new ids than a shuffle would: users come and go. Allow as many again.
         before, by_chance, _ = _unseen(columns, pa.concat_tables(pair.olds[:-1]), pair.olds[-1])
         expected = np.minimum(expected + np.clip(before - by_chance, 0, _MOST_TURNOVER), 1)
-    for column in range(columns):
+    for column, name in enumerate(names):
         share, limit = unseen[column], expected[column] + max(_MORE_UNSEEN, noise[column])
         yield Shift(
-            *(share, limit, f"{min(limit, 1):.0%} unseen at most", f"column {column}: {share:.0%}"),
-            f"About {share:.0%} of the ids in column {column} of {pair.where} are not in "
+            *(share, limit, f"{min(limit, 1):.0%} unseen at most", f"{name}: {share:.0%}"),
+            f"About {share:.0%} of the ids in column {name} of {pair.where} are not in "
             f"{pair.against}, where {expected[column]:.0%} would be usual.",
         )
 
@@ -102,8 +105,9 @@ def _unseen(columns: int, old: pa.Table, new: pa.Table) -> tuple[Any, Any, Any]:
     return unseen / distinct, expected / distinct, noise / distinct
 
 
-def _variety(columns: int, pair: Comparison) -> Iterator[Shift]:
+def _variety(names: Sequence[str], pair: Comparison) -> Iterator[Shift]:
     """A broken join leaves a column with a few ids, which are all familiar."""
+    columns = len(names)
     both, (old, new) = IdSample.of(columns, pair.old, pair.new), pair.sizes
     chances = 1 - (old / (old + new)) ** both.counts
     expected, found = both.by_table(chances), both.by_table(both.are_in(pair.new))
@@ -112,8 +116,8 @@ def _variety(columns: int, pair: Comparison) -> Iterator[Shift]:
         kept = found[column] / expected[column]
         limit = max(_IDS_LOST, noise[column] / expected[column])
         problem = (
-            f"Column {column} of {pair.where} has about {kept:.0%} of the distinct ids that as "
-            f"many rows of {pair.against} would."
+            f"Column {names[column]} of {pair.where} has about {kept:.0%} of the distinct ids "
+            f"that as many rows of {pair.against} would."
         )
         wanted = f"{1 - limit:.0%} at least" if limit < 1 else drift.moved_at_most(limit)
-        yield Shift(1 - kept, limit, wanted, f"column {column}: {kept:.0%}", problem)
+        yield Shift(1 - kept, limit, wanted, f"{names[column]}: {kept:.0%}", problem)

@@ -9,16 +9,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import JsonValue
 
-from shardmill.store.records import Partition
+from shardmill.store.records import FORMAT_VERSION, WITH_VOCABULARIES, Partition
 from shardmill.store.schema import Schema
 from shardmill.store.versions import Version
 from shardmill.tasks.clicks import checks, columns, drift, sections, statistics
 from shardmill.tasks.clicks.converter import ClickConverter
 from shardmill.tasks.clicks.layouts.tfrecord import MANIFEST, TFRecords
+from shardmill.tasks.clicks.numberers.base import Numbered
+from shardmill.tasks.clicks.numberers.checks import ids_keep_their_meaning
 from shardmill.tasks.clicks.options import ClickOptions
 from shardmill.tasks.clicks.readers import READERS
 from shardmill.tasks.clicks.readers.base import ClickReader
-from shardmill.tasks.clicks.record_features import record_features
+from shardmill.tasks.clicks.record_features import record_columns, record_features
 from shardmill.tasks.clicks.rejections import remedies
 from shardmill.tasks.clicks.rules import ClickSummary, summaries_of, unlabelled_splits
 from shardmill.tasks.clicks.schema import schema_of
@@ -33,7 +35,7 @@ from shardmill.tasks.model.widgets import Section
 from shardmill.tasks.sources.listing import FileListing
 
 _LAYOUT = TFRecords()
-_RECORDED_RULES = {"ids", "modulo", "dense_missing", "dense_add", "clip_dense"}
+_RECORDED_RULES = {"ids", "modulo", "dense_missing", "dense_add", "clip_dense", "vocabulary_from"}
 
 
 @dataclass(frozen=True)
@@ -48,10 +50,10 @@ class Clicks:
         statistics=[field.name for field in statistics.FIELDS],
         metadata_keys=[
             *("clicks", "vocab_sizes", "dense_log", "hotness_per_table", "features", "rules"),
-            "clipped_values",
+            *("clipped_values", "columns", "schema"),
         ],
         expects_from_source=False,
-        tables=["dense_columns", "id_columns"],
+        tables=["dense_columns", "id_columns", "unknown_keys"],
         stored_tables=[],
         checks=checks.CHECKS,
         warnings=checks.WARNINGS | drift.WARNINGS,
@@ -67,7 +69,7 @@ class Clicks:
         sizes: PartSizes,
     ) -> ClickSource:
         groups = reader.shards(listing, keys, options, sizes)
-        return ClickSource(reader, listing, groups, options, reader.notes(listing, keys))
+        return ClickSource(reader, listing, groups, options, sizes, reader.notes(listing, keys))
 
     def is_outdated(self, head: Version, options: ClickOptions) -> bool:
         return False
@@ -85,7 +87,10 @@ class Clicks:
         rules = summaries[plan.reference.name]
         converter = ClickConverter(plan, profiles, schema, rules, _LAYOUT, sizes)
         describer = _Describer(plan, schema, summaries, converter)
-        return Draft(plan, converter, describer, _Inspector(plan, summaries, converter, options))
+        inspector = _Inspector(plan, summaries, converter, options)
+        stamps = [plan.head.build.format_version if plan.head else FORMAT_VERSION]
+        stamps += [WITH_VOCABULARIES] if rules.ids == "counted" or plan.erases_keys else []
+        return Draft(plan, converter, describer, inspector, max(stamps))
 
 
 @dataclass(frozen=True)
@@ -100,27 +105,30 @@ class _Describer:
     ) -> dict[str, Any]:
         clicks, rules = totals(manifest, "clicks", "split"), self.converter.rules
         summaries = [self.summaries[partition.name] for partition in partitions]
-        vocabulary = self.converter.vocabulary(self.plan.folder, stored)
+        vocabulary = self.converter.numberer.vocabulary(self.plan.folder, stored)
+        sizes = vocabulary.sizes() if vocabulary else _largest_sizes(summaries, manifest)
         recorded = rules.model_dump(include=_RECORDED_RULES, exclude_none=True)
         return {
             "clicks": {split: clicks[split,] for split in self.plan.splits_of(partitions)},
-            "vocab_sizes": vocabulary.sizes()
-            if vocabulary
-            else _largest_sizes(summaries, manifest),
+            "vocab_sizes": sizes,
             "dense_log": rules.dense_log,
             "hotness_per_table": rules.hotness_per_table,
             "rules": recorded | {"clip_dense": any(summary.clip_dense for summary in summaries)},
             "clipped_values": pc.sum(manifest["clipped_values"]).as_py() or 0,
             "features": record_features(self.schema),
+            "columns": record_columns(self.schema, rules, sizes),
+            **({"schema": rules.declared.as_json()} if rules.declared else {}),
         }
 
     def file_names(self, manifest: pa.Table, rejected: pa.Table) -> pa.Array:
         return _LAYOUT.file_names(manifest)
 
     def tables(self, manifest: pa.Table, metadata: Mapping[str, Any]) -> dict[str, pa.Table]:
+        names = self.schema.names("categorical")
         return {
-            "dense_columns": columns.dense_columns(manifest, self.schema.width("dense")),
-            "id_columns": columns.id_columns(manifest, metadata["vocab_sizes"]),
+            "dense_columns": columns.dense_columns(manifest, self.schema.names("dense")),
+            "id_columns": columns.id_columns(manifest, names, metadata["vocab_sizes"]),
+            "unknown_keys": columns.unknown_keys(manifest, names),
         }
 
     def extras(self, manifest: pa.Table, metadata: Mapping[str, Any]) -> Extras:
@@ -148,22 +156,24 @@ class _Inspector:
     def plan_checks(self) -> list[Check]:
         return [
             *checks.partition_checks(self.plan, self.summaries),
-            *checks.ids_keep_their_meaning(
-                self.plan, self.converter.rules, self.converter.inherited.lost
-            ),
+            *ids_keep_their_meaning(self.converter.numberer),
+            *checks.counted_split_is_there(self.plan, self.converter.rules),
         ]
 
     def source_counts(self, partition: Partition) -> dict[str, Any]:
         return {}
 
     def output_checks(self, output: Output, pairs: Sequence[Comparison]) -> list[Check]:
-        found = checks.output_checks(self.plan, output)
+        found = checks.output_checks(self.plan, output, self._unlabelled)
         if self.options.check_with_tensorflow and self.plan.incoming:
             from shardmill.tasks.clicks.tensorflow_check import tensorflow_check
 
-            conversions = (conversion for _, conversion in self.converter.parts(output.stored))
+            parts = self.converter.parts(Numbered(output.stored, {}))
+            conversions = (conversion for _, conversion in parts)
             found.append(tensorflow_check(filter(None, conversions), output))
-        return [*found, *drift.drift_checks(pairs, self._unlabelled, self.converter.schema)]
+        schema = self.converter.schema  # Statistics are by place, so other columns do not compare.
+        pairs = [pair for pair in pairs if not pair.version or schema_of(pair.version) == schema]
+        return [*found, *drift.drift_checks(pairs, self._unlabelled, schema)]
 
     def sections(self, output: Output) -> list[Section]:
         return sections.sections(output, self._unlabelled, self.converter.schema)

@@ -1,18 +1,21 @@
 """The options for datasets of click logs."""
 
+import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import date
 from importlib.util import find_spec
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 from shardmill._errors import UsageError
 from shardmill._spelling import option
 from shardmill.tasks.model.declarations import Converted, declare, options_class
-from shardmill.tasks.model.options import CommonOptions
+from shardmill.tasks.model.options import CommonOptions, absolute
 
 MAX_VOCABULARY_MODULO = 200_000_000  # The vocabulary's bitmaps and tables grow with the modulo.
+WHOLE_HASHES = 2**63 - 1  # The modulo of counted keys, unless another is given.
 
+MinCount = int | str | Mapping[str, int] | Sequence[int | str]
 Days = str | int | date | Iterable[int | date]
 
 _NUMBERS = re.compile(r"([0-9]{1,5})(?:-([0-9]{1,5}))?")
@@ -55,6 +58,25 @@ def _check_small(value: object) -> str | None:
     return None if type(value) is int and abs(value) < 2**31 else "Give a small whole number."
 
 
+def _read_schema(given: Any) -> dict[str, Any]:
+    from shardmill.features.schema_file import read_schema
+
+    return read_schema(given).as_json()
+
+
+def _counts_as_text(given: MinCount) -> tuple[str, ...]:
+    if isinstance(given, Mapping):
+        return tuple(f"{name}={number}" for name, number in sorted(given.items()))
+    return tuple(map(str, given if isinstance(given, list | tuple) else [given]))
+
+
+def _check_counts(texts: Sequence[str]) -> str | None:
+    pairs = [text.rpartition("=") for text in texts]
+    if not all(re.fullmatch("[1-9][0-9]{0,8}", number) for *_, number in pairs):
+        return "Give a whole number of 1 or more, or COLUMN=N."
+    return "Give each count once." if len({name for name, *_ in pairs}) < len(pairs) else None
+
+
 @options_class
 class ClickOptions(CommonOptions):
     title: ClassVar[str] = "Options for click logs"
@@ -75,6 +97,35 @@ class ClickOptions(CommonOptions):
         setting=False,
         convert=_days_as_text,
         check=_check_days,
+    )
+    schema: Converted[str | os.PathLike[str] | Mapping[str, Any] | None, Any] = declare(
+        default=None,
+        help="A YAML file that declares the log's columns, if they are not Criteo's. "
+        "`shardmill schema` drafts one. Python also takes its content as a dict.",
+        metavar="FILE",
+        json_type=str | dict[str, Any] | None,
+        is_one_value=True,
+        convert=_read_schema,
+    )
+    min_count: Converted[MinCount | None, Sequence[str]] = declare(
+        default=(),
+        help="How often a key must occur to get an id of its own: "
+        "N for every column, or COLUMN=N for one.",
+        metavar="[COLUMN=]N",
+        json_type=int | list[str] | None,
+        convert=_counts_as_text,
+        check=_check_counts,
+    )
+    vocabulary_from: str | None = declare(
+        default=None,
+        help="Count only the keys of this split, such as train. Other keys are unknown.",
+        metavar="SPLIT",
+    )
+    vocabulary: Converted[str | os.PathLike[str] | None, str | None] = declare(
+        default=None,
+        help="Use this version's vocabulary as it is. Keys that it lacks are unknown.",
+        metavar="DATASET@REF",
+        convert=absolute,
     )
     ids: Literal["vocabulary", "modulo"] = declare(
         default="vocabulary", help="Number the keys in a vocabulary, or use the keys as the ids."
@@ -101,7 +152,11 @@ class ClickOptions(CommonOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        most = MAX_VOCABULARY_MODULO if self.ids == "vocabulary" else 2**62
+        if self.ids == "modulo":
+            self.refuse_for(option("ids", "modulo"), "min_count", "vocabulary_from", "vocabulary")
+        if self.vocabulary:
+            self.refuse_for("a frozen vocabulary", "min_count", "vocabulary_from")
+        most = MAX_VOCABULARY_MODULO if self.ids == "vocabulary" and not self.is_counted else 2**62
         if type(self.modulo) is not int or not 0 < self.modulo <= most:
             raise UsageError(
                 f"{option('modulo')} is {self.modulo!r}. "
@@ -118,6 +173,16 @@ class ClickOptions(CommonOptions):
             raise UsageError(
                 f"{option('check_with_tensorflow')} needs TensorFlow: pip install tensorflow"
             )
+
+    @property
+    def is_counted(self) -> bool:
+        """Whether the ids 0 and 1 are reserved, for empty cells and for unknown keys."""
+        return bool(self.schema or self.min_count or self.vocabulary_from or self.vocabulary)
+
+    @property
+    def min_counts(self) -> dict[str, int]:
+        """The count for each column that is named, and for the others under ""."""
+        return {name: int(n) for name, _, n in (text.rpartition("=") for text in self.min_count)}
 
     @property
     def train_days(self) -> frozenset[int | date] | None:

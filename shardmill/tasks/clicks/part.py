@@ -14,13 +14,12 @@ from shardmill.formats.click_records import Rows
 from shardmill.formats.dense import dense_features
 from shardmill.storage.base import FileInfo, Storage
 from shardmill.store.schema import Schema
-from shardmill.tasks.clicks.chunks import Chunk, Piece, read_chunks
+from shardmill.tasks.clicks.chunks import Chunk, Lookup, Piece, read_chunks
 from shardmill.tasks.clicks.layouts.tfrecord import MANIFEST, PartFiles
 from shardmill.tasks.clicks.layouts.writer import FileEntry, Run, write_file
 from shardmill.tasks.clicks.readers.base import ClickShard
 from shardmill.tasks.clicks.validate import Validator
 from shardmill.tasks.clicks.validate_kernels import find_faults
-from shardmill.tasks.clicks.vocabulary import Vocabulary
 from shardmill.tasks.model.parts import Cost, PartRows, Span
 
 # For estimates.
@@ -34,7 +33,7 @@ class ClickConversion:
     piece: Piece
     span: Span
     lines_before: int  # In the shard's earlier pieces.
-    vocabulary: Vocabulary | None
+    vocabulary: Lookup | None
     target: PartFiles
     most_listed: int  # Rejected rows, for each check. A wrong vocabulary can reject billions.
 
@@ -50,7 +49,14 @@ class ClickConversion:
         validator = Validator(self.shard.rules, self.vocabulary, self.most_listed)
         for number, found in groupby(_by_file(self.chunks(), validator, cuts), itemgetter(0)):
             runs, rows = (run for _, run in found), cuts[number + 1] - cuts[number]
-            entry = write_file(target.dataset, target.path(number), self.shard.schema, runs, rows)
+            entry = write_file(
+                target.dataset,
+                target.path(number),
+                self.shard.schema,
+                runs,
+                rows,
+                has_unknown_id=self.shard.rules.ids == "counted",
+            )
             entries.append({"row": cuts[number], **entry})
         sound = not any(entry["mismatched_rows"] for entry in entries)
         files = pa.Table.from_pylist(entries, MANIFEST)

@@ -2,24 +2,24 @@
 
 from collections.abc import Sequence
 
+from shardmill.features.criteo_names import CRITEO_DENSE, CRITEO_IDS
 from shardmill.store.schema import Column, Schema
 from shardmill.store.versions import Version
 
 
 def criteo_schema(hotness: Sequence[int] | None = None) -> Schema:
     """Return Criteo's columns. `hotness` gives the ids in each categorical column, if several."""
-    lengths = enumerate(hotness or [1] * 26, 1)
+    lengths = enumerate(hotness or [1] * CRITEO_IDS, 1)
     return Schema(
         columns=(
             Column(name="label", role="label"),
-            *(Column(name=f"I{number}", role="dense") for number in range(1, 14)),
+            *(Column(name=f"I{number}", role="dense") for number in range(1, CRITEO_DENSE + 1)),
             *(Column(name=f"C{n}", role="categorical", length=length) for n, length in lengths),
         )
     )
 
 
 CRITEO = criteo_schema()
-CRITEO_DENSE, CRITEO_IDS = CRITEO.width("dense"), CRITEO.width("categorical")
 
 
 def schema_of(version: Version) -> Schema:

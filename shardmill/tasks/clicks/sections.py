@@ -25,11 +25,14 @@ def sections(output: Output, unlabelled: Collection[str], schema: Schema) -> lis
     if len(by_column) and not by_column.any():  # Every row was rejected, or none decoded.
         return []
     scale = "log(x + 3)" if output.metadata["dense_log"] else "the source's values"
-    dense = [_dense(column, counts) for column, counts in enumerate(by_column)]
+    scale = "after each column's transform" if "schema" in output.metadata else scale
+    about = f"Every row of every split, as stored: {scale}."
+    dense = [*map(_dense, schema.names("dense"), by_column)]
     return [
         _clicks(manifest, unlabelled),
-        Section("Dense columns", f"Every row of every split, as stored: {scale}.", charts=dense),
-        _ids(output),
+        *([Section("Dense columns", about, charts=dense)] if dense else []),
+        *([_ids(output)] if schema.names("categorical") else []),
+        *([_unknown(output)] if len(output.tables["unknown_keys"]) else []),
     ]
 
 
@@ -75,8 +78,7 @@ def _rate(row: Row) -> str:
     return percent(row["click_rate"])
 
 
-def _dense(column: int, counts: Ints) -> Chart:
-    title = f"Column {column}"
+def _dense(title: str, counts: Ints) -> Chart:
     least, median, most = (quantile(counts, share) for share in (0, 0.5, 1))
     if least == most:
         return one_value(title, f"{least:.3g}")
@@ -100,11 +102,25 @@ def _ids(output: Output) -> Section:
         about, slots = "≈ " * row["is_estimate"], total * hotness[row["column"]]
         used = Bar(f"{about}{row['ids_used']:,} ({row['share_used']:.1%})", row["share_used"])
         most = [f"{id}\u00a0({n / slots:.1%})" for id, n in common.most_common(_SHOWN_IDS)]
-        rows.append((row["column"], row["vocab_size"], used, ", ".join(most)))
+        rows.append((row["name"], row["vocab_size"], used, ", ".join(most)))
     header = ["Column", "Vocabulary", "Ids in use", "Most common ids"]
     return Section(
         "Sparse columns",
         "Figures with ≈ are estimates from a sample of the ids, usually within 10%. "
         "The most common ids are from up to 8,192 evenly spaced rows of each part.",
         grids=[Grid("Vocabulary use", header, rows, is_wide=True)],
+    )
+
+
+def _unknown(output: Output) -> Section:
+    splits = list(output.metadata["splits"])[:MOST_SPLITS]
+    by_name: dict[str, dict[str, Cell]] = defaultdict(dict)
+    for row in output.tables["unknown_keys"].to_pylist():
+        by_name[row["name"]][row["split"]] = Bar(percent(row["share"]), row["share"])
+    rows = [[name, *(bars.get(split, "") for split in splits)] for name, bars in by_name.items()]
+    return Section(
+        "Unknown keys",
+        "The share of rows that have the id 1, which stands for a rare or unknown key. "
+        "A list counts if any of its keys is unknown.",
+        grids=[Grid("By column and split", ["Column", *splits], rows, is_wide=True)],
     )

@@ -7,19 +7,24 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import NamedTuple, Self
 
+from shardmill._errors import SourceError
+from shardmill._spelling import option
 from shardmill._threads import ordered_map
+from shardmill.features.id_columns import vocabularies
 from shardmill.storage.base import Storage
 from shardmill.store.schema import Schema
 from shardmill.tasks.clicks import checks
 from shardmill.tasks.clicks.batch_cache import OpenShards, uncached
 from shardmill.tasks.clicks.chunks import Piece
+from shardmill.tasks.clicks.counted.frozen import Frozen
 from shardmill.tasks.clicks.days import day_of, missing_days, splits_by_day
 from shardmill.tasks.clicks.options import ClickOptions
 from shardmill.tasks.clicks.readers.base import ClickReader, ClickShard
 from shardmill.tasks.clicks.rules import ClickSummary
 from shardmill.tasks.clicks.scan import KeyScan, result_key
 from shardmill.tasks.model.checks import note_on
-from shardmill.tasks.model.kind import ScanResults, SourceProfile
+from shardmill.tasks.model.kind import Scan, ScanResults, SourceProfile
+from shardmill.tasks.model.parts import PartSizes
 from shardmill.tasks.model.reader import ShardFiles, splits_of, with_splits
 from shardmill.tasks.model.source_checks import card_checks, series_checks
 from shardmill.tasks.sources.listing import FileListing
@@ -36,6 +41,7 @@ class OpenShard(NamedTuple):
 class ClickProfile(SourceProfile):
     schema: Schema
     shards: Mapping[str, OpenShard]  # By name.
+    frozen: Frozen | None
 
 
 class ClickSource:
@@ -45,10 +51,14 @@ class ClickSource:
         listing: FileListing,
         groups: Sequence[ShardFiles[ClickShard]],
         options: ClickOptions,
+        sizes: PartSizes,
         notes: Sequence[str] = (),
     ) -> None:
-        self._reader, self._listing, self._options = reader, listing, options
+        self._reader, self._listing, self._options, self._sizes = reader, listing, options, sizes
         self.settings = options.settings(ClickOptions)
+        self._frozen = Frozen.open(options.vocabulary) if options.vocabulary else None
+        if self._frozen:  # A tag may move to another version.
+            self.settings["vocabulary"] = self._frozen.vocabularies.content
         is_picked = options.train is not None or options.test is not None
         if is_picked:
             splits = splits_by_day(listing, [group.name for group in groups], options)
@@ -75,19 +85,25 @@ class ClickSource:
         narrowed._has_all_rows = False
         return narrowed
 
-    def scans(self, shard: str, content: str, dataset: Storage) -> list[KeyScan]:
+    def scans(self, shard: str, content: str, dataset: Storage) -> list[Scan]:
         opened, options = self._open[shard](), self._options
-        if opened.knows_rows and not (opened.rules.ids == "vocabulary" and opened.is_whole):
+        counts = bool(vocabularies(opened.rules.id_columns)) and not self._frozen
+        if opened.knows_rows and not (
+            (counts or opened.rules.ids == "vocabulary") and opened.is_whole
+        ):
             return []
-        where = f"{options.partition or ''} {shard}".strip()
-        return [
-            KeyScan(
-                f"scan {where} piece {number}",
-                *(opened, start, stop, dataset),
-                None if options.dry_run else result_key(content, start, stop),
-            )
-            for number, (start, stop) in enumerate(opened.ranges())
-        ]
+
+        def scan(number: int, start: int, stop: int) -> Scan:
+            name = " ".join(filter(None, ["scan", options.partition, shard, f"piece {number}"]))
+            if options.dry_run or not counts:
+                key = None if options.dry_run else result_key(content, start, stop)
+                return KeyScan(name, opened, start, stop, dataset, key)
+            from shardmill.tasks.clicks.counted.scan import CountScan, counts_key
+
+            key = counts_key(content, start, stop)
+            return CountScan(name, opened, start, stop, dataset, key, self._sizes.key_bytes)
+
+        return [scan(number, *ends) for number, ends in enumerate(opened.ranges())]
 
     def profile(self, scanned: ScanResults) -> ClickProfile:
         def look(name: str) -> OpenShard:
@@ -109,16 +125,34 @@ class ClickSource:
         rows = Counter[str]()
         for name, item in found.items():
             rows[splits[name]] += sum(piece.rows for piece in item.pieces)
+        rules = shards[0].rules
+        types = [
+            (column, sort, listing.url(item.shard.source_file[1].key))
+            for item in found.values()
+            for column, sort in item.shard.column_types.items()
+        ]
+        if self._frozen:
+            self._frozen.check_fits(rules)
+        for name in (name for name in unlabelled if rules.declared and splits[name] == "train"):
+            raise SourceError(
+                f"{listing.url(name)} has no column {shards[0].schema.names('label')[0]}, and the "
+                "train split needs its labels. Correct the file or the schema, or publish it with "
+                f"{option('as_split', 'test')}."
+            )
         return ClickProfile(
             bounds={n: [0, *accumulate(p.rows for p in item.pieces)] for n, item in found.items()},
             summary=ClickSummary(
-                **shards[0].rules.model_dump(), labelled={splits[n]: labelled[n] for n in found}
+                **rules.model_dump(),
+                labelled={splits[n]: labelled[n] for n in found},
+                types={column: (sort, url) for column, sort, url in reversed(types)},
+                carried=[c for c in shards[0].schema.columns if c.role == "carried"],
             ),
             checks=[
                 *self._reader.checks(shards),
                 *series_checks(listing, self._keys),
                 *(card_checks(listing, self._keys, rows) if self._has_all_rows else ()),
                 checks.labelled_or_not((splits[n], labelled[n], listing.url(n)) for n in found),
+                *checks.same_types(types),
                 checks.no_missing_days(listing, "" if is_chosen else missing_days(self._keys)),
             ],
             notes=[
@@ -132,4 +166,7 @@ class ClickSource:
             readings={},
             schema=shards[0].schema,
             shards=found,
+            frozen=self._frozen,
+            # Which keys are common enough depends on every shard.
+            is_one_whole=rules.leaves_keys_out and not self._frozen,
         )

@@ -21,6 +21,7 @@ BINS = 2 ** (32 - BIN_SHIFT)
 HASHES = 2**32
 
 FIELDS = [
+    pa.field("other_labels", pa.int64()),  # Rows whose label is neither 0 nor 1.
     pa.field("dense_bins", pa.list_(pa.int32())),  # column * BINS + bin
     pa.field("dense_counts", pa.list_(pa.int32())),
     pa.field("id_limits", pa.list_(pa.int64())),

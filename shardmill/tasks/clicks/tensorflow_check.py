@@ -12,12 +12,14 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from shardmill._spelling import option
+from shardmill.features.id_columns import UNKNOWN_ID
+from shardmill.formats.dense import CLIPPED_TO
 from shardmill.storage.base import FileInfo, Storage
 from shardmill.tasks.clicks.carried_check import carried_matches
 from shardmill.tasks.clicks.chunks import Chunk
 from shardmill.tasks.clicks.part import ClickConversion
 from shardmill.tasks.clicks.record_features import record_features
-from shardmill.tasks.clicks.rules import CLIPPED_TO, UNLABELLED
+from shardmill.tasks.clicks.rules import UNLABELLED
 from shardmill.tasks.clicks.validate import ids_of, too_low
 from shardmill.tasks.model.checks import Check, Row, Table, between
 from shardmill.tasks.model.plan import Output
@@ -105,9 +107,12 @@ def _matches(
         # In doubles: for fractions near 1, its float32 log is further off than the tolerance.
         expected = tf.cast(tf.math.log(tf.cast(expected + 3, tf.float64)), tf.float32)
     one_ulp = np.spacing(np.abs(expected.numpy())) if rules.dense_log else 0
+    ids = parsed["spa_fea"].numpy()
     same = [
         np.abs(parsed["den_fea"].numpy() - expected.numpy()) <= one_ulp,
-        parsed["spa_fea"].numpy() == ids_of(chunk, rules, conversion.vocabulary)[kept],
+        (ids == ids_of(chunk, rules, conversion.vocabulary)[kept])
+        # A key may have got its id after these rows were published.
+        | ((ids == UNKNOWN_ID) & rules.leaves_keys_out),
         parsed["label"].numpy()
         == (UNLABELLED if chunk.labels is None else chunk.labels[kept, None]),
         *carried_matches(parsed, chunk, kept),

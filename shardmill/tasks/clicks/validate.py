@@ -1,26 +1,23 @@
 """Turn a chunk of source rows into values for records, and reject the rows that are faulty."""
 
 from collections import Counter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from shardmill.formats.click_records import Rows
-from shardmill.formats.dense import dense_features
+from shardmill.formats.dense import CLIPPED_TO, dense_features
 from shardmill.tasks.clicks import validate_kernels as kernels
-from shardmill.tasks.clicks.chunks import Chunk
+from shardmill.tasks.clicks.chunks import Chunk, Lookup
 from shardmill.tasks.clicks.rejections import (
     DENSE_IS_FINITE,
     IDS_IN_VOCABULARY,
     LABELS_ARE_BINARY,
     LINES_PARSE,
 )
-from shardmill.tasks.clicks.rules import CLIPPED_TO, UNLABELLED, Rules
+from shardmill.tasks.clicks.rules import UNLABELLED, Rules
 from shardmill.tasks.model.parts import Rejection
-
-if TYPE_CHECKING:
-    from shardmill.tasks.clicks.vocabulary import Vocabulary
 
 _UNREADABLE = 255
 _CHECKS = {
@@ -32,11 +29,11 @@ _CHECKS = {
 _ANY_ID = 2**63 - 1
 
 
-def ids_of(chunk: Chunk, rules: Rules, vocabulary: "Vocabulary | None") -> NDArray[np.int64]:
+def ids_of(chunk: Chunk, rules: Rules, vocabulary: Lookup | None) -> NDArray[np.int64]:
     """Return the ids, with a negative one wherever the source's value is no id."""
-    ids = chunk.ids
     if vocabulary:
-        return vocabulary.ids(ids)
+        return vocabulary.ids(chunk.keys, len(chunk))
+    ids = chunk.ids[:, :0] if rules.ids == "counted" else chunk.ids  # A scan has no ids yet.
     if rules.ids == "modulo":
         return np.asarray(np.maximum(ids, 0), np.int64)
     if ids.dtype.kind == "f":
@@ -55,7 +52,7 @@ def too_low(dense: NDArray[Any], rules: Rules) -> NDArray[np.bool_] | None:
 class Validator:
     """Lists up to `most_listed` rejected rows for each check, and counts the rest."""
 
-    def __init__(self, rules: Rules, vocabulary: "Vocabulary | None", most_listed: int) -> None:
+    def __init__(self, rules: Rules, vocabulary: Lookup | None, most_listed: int) -> None:
         self._rules, self._vocabulary = rules, vocabulary
         sizes = rules.vocab_sizes or [_ANY_ID] * len(rules.hotness_per_table)
         self._vocab_sizes = np.repeat(np.array(sizes, np.int64), rules.hotness_per_table)
@@ -75,7 +72,9 @@ class Validator:
                 np.zeros(count, "f4") if labels is None else labels.astype("f4"),
             )
         verdicts = np.empty(count, np.uint8)
-        kernels.find_faults(*rows, self._vocab_sizes, verdicts)
+        # A declared label may be any number, and its reader has checked it.
+        checked = rows._replace(labels=np.zeros(count, "f4")) if rules.declared else rows
+        kernels.find_faults(*checked, self._vocab_sizes, verdicts)
         if (unreadable := chunk.unreadable) is not None:
             verdicts[unreadable] = _UNREADABLE
         if verdicts.any():

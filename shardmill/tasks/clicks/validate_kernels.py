@@ -57,3 +57,16 @@ def raise_maxima(ids: NDArray[np.int64], maxima: NDArray[np.int64]) -> None:
     for row in range(len(ids)):
         for column in range(ids.shape[1]):
             maxima[column] = max(maxima[column], ids[row, column])
+
+
+@kernel
+def count_rows_with(
+    wanted: int, ids: NDArray[np.int64], edges: NDArray[np.int64], counts: NDArray[np.int64]
+) -> None:
+    """Table t has the ids from `edges[t]` up to the next edge."""
+    for row in range(len(ids)):
+        for table in range(len(counts)):
+            has_it = False
+            for column in range(edges[table], edges[table + 1]):
+                has_it |= ids[row, column] == wanted
+            counts[table] += has_it

@@ -4,8 +4,6 @@ A version keeps the ids of earlier ones, even rolled-back ones. Each partition t
 keys, in ascending order.
 """
 
-import hashlib
-import io
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -18,8 +16,8 @@ from numpy.typing import NDArray
 
 from shardmill._errors import DatasetError, StorageError
 from shardmill.formats import key_tables
-from shardmill.formats.key_tables import Keys, KeyTable
-from shardmill.storage.base import Append, MissingFileError, PinnedFile, Storage
+from shardmill.formats.key_tables import ERASED, Keys, KeyTable
+from shardmill.storage.base import HashedSink, MissingFileError, PinnedFile, Storage
 from shardmill.store import filenames
 from shardmill.store.records import sha256
 from shardmill.tasks.clicks.scan import read_scan
@@ -55,22 +53,22 @@ class Vocabulary:
         except (pa.ArrowException, OSError) as error:
             raise self._damaged("was altered") from error
 
-    def ids(self, keys: NDArray[np.int64]) -> NDArray[np.int64]:
+    def ids(self, keys: NDArray[np.int64], rows: int) -> NDArray[np.int64]:
         with _loading:
             if self.sha256 not in self._tables:
                 self._tables.clear()
-                file = self.open()
-                columns = (_joined(_stored_keys(file, column)) for column in range(self.columns))
-                self._tables[self.sha256] = KeyTable(
-                    _sizes(file, self.columns), self.modulo, columns
-                )
+                self._tables[self.sha256] = KeyTable(self.sizes(), self.modulo, self.keys())
             table = self._tables[self.sha256]
         return table.ids(keys)
 
+    def keys(self) -> Iterator[Keys]:
+        """Yield each column's keys in the order of their ids."""
+        file = self.open()
+        return (_joined(_stored_keys(file, column)) for column in range(self.columns))
+
     def extends(self, other: "Vocabulary") -> bool:
         """Tell whether every id of `other` has the same key here."""
-        files = self.open(), other.open()
-        columns = ([_joined(_stored_keys(f, at)) for f in files] for at in range(self.columns))
+        columns = zip(self.keys(), other.keys(), strict=True)
         return all(np.array_equal(own[: len(theirs)], theirs) for own, theirs in columns)
 
     def open(self) -> pq.ParquetFile:
@@ -110,16 +108,26 @@ def extend(
     if parent and not any(added):
         dataset.copy(parent.key, key)
         return parent.sha256
-    with dataset.writer(key) as append:
-        sink = _HashedSink(append)
+    pieces = (
+        [*_stored_keys(stored, at), *(added.pop(0) if added else ())] for at in range(columns)
+    )
+    return store(dataset, folder, map(_joined, pieces))
+
+
+def store(dataset: Storage, folder: str, columns: Iterable[Keys]) -> str:
+    """Write each column's keys, which are in the order of their ids, and return the file's hash."""
+    with dataset.writer(f"{folder}/{filenames.VOCABULARY}") as append:
+        sink = HashedSink(append)
         options = {"use_dictionary": False, "column_encoding": "DELTA_BINARY_PACKED"}
         with pq.ParquetWriter(sink, _SCHEMA, compression="zstd", **options) as writer:
-            for column in range(columns):
-                keys = _joined([*_stored_keys(stored, column), *(added.pop(0) if added else ())])
+            for column, keys in enumerate(columns):
                 for start in range(0, len(keys), _GROUP_ROWS):
                     some = keys[start : start + _GROUP_ROWS]
                     ids = np.arange(start, start + len(some), dtype=np.int32)
-                    group = pa.table([np.full_like(some, column), ids, some], _SCHEMA)
+                    cells = pa.array(
+                        some, mask=erased if (erased := some == ERASED).any() else None
+                    )
+                    group = pa.table([np.full_like(some, column), ids, cells], _SCHEMA)
                     writer.write_table(group, _GROUP_ROWS)
     return sink.hash.hexdigest()
 
@@ -134,7 +142,9 @@ def _new_keys(
     known = key_tables.empty_set(columns, modulo)
     for column in range(columns):
         for keys in _stored_keys(stored, column):
-            key_tables.add_keys(known[column : column + 1], keys[:, None].astype(np.int64))
+            key_tables.add_keys(
+                known[column : column + 1], keys[keys != ERASED, None].astype(np.int64)
+            )
     added: list[list[Keys]] = [[] for _ in range(columns)]
     for partition in scans:
         fresh = key_tables.empty_set(columns, modulo)
@@ -169,17 +179,5 @@ def _sizes(file: pq.ParquetFile, columns: int) -> list[int]:
 def _stored_keys(file: pq.ParquetFile | None, wanted: int) -> Iterator[Keys]:
     for number, column, _ in _groups(file) if file else ():
         if file and column == wanted:
-            yield file.read_row_group(number, ["key"], use_threads=False)["key"].to_numpy()
-
-
-class _HashedSink(io.RawIOBase):
-    def __init__(self, append: Append) -> None:
-        self._append, self.hash = append, hashlib.sha256()
-
-    def writable(self) -> bool:
-        return True
-
-    def write(self, data: Any) -> int:
-        self.hash.update(data)
-        self._append(memoryview(data))
-        return len(data)
+            keys = file.read_row_group(number, ["key"], use_threads=False)["key"]
+            yield (keys.fill_null(ERASED) if keys.null_count else keys).to_numpy()

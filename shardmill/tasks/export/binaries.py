@@ -1,29 +1,26 @@
 """A Criteo version as split binaries."""
 
-import hashlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import ExitStack
-from itertools import groupby, pairwise
+from itertools import groupby
 from operator import itemgetter
-from typing import Any
 
 import numpy as np
 
 from shardmill._errors import DatasetError, UsageError
 from shardmill._spelling import option
 from shardmill._words import count, some
-from shardmill.formats.click_records import Rows, decode
-from shardmill.formats.tfrecord import RecordError
+from shardmill.features.criteo_names import CRITEO_DENSE, CRITEO_IDS
+from shardmill.formats.click_records import Rows
 from shardmill.storage.base import Storage
 from shardmill.store import filenames
 from shardmill.store.records import encode_json
 from shardmill.store.versions import Version
+from shardmill.tasks.clicks.layouts.reader import read_file
 from shardmill.tasks.clicks.readers.binaries import SPLIT_FILES
 from shardmill.tasks.clicks.rules import UNLABELLED, unlabelled_splits
-from shardmill.tasks.clicks.schema import CRITEO_DENSE, CRITEO_IDS, schema_of
+from shardmill.tasks.clicks.schema import schema_of
 from shardmill.tasks.export.folder import check_target, copy_documents
-
-_BLOCKS_AT_ONCE = 32
 
 
 def export_binaries(version: Version, target: Storage, advance: Callable[[int], None]) -> int:
@@ -50,7 +47,7 @@ def export_binaries(version: Version, target: Storage, advance: Callable[[int], 
     for split, files in groupby(version.table(filenames.MANIFEST).to_pylist(), itemgetter("split")):
         with ExitStack() as stack:
             writers = [stack.enter_context(target.writer(f"{split}/{n}")) for n in SPLIT_FILES]
-            for rows in (rows for file in files for rows in _read(version, file, advance)):
+            for rows in (rows for file in files for rows in read_file(version, file, advance)):
                 _check_labels(version, split, rows, [UNLABELLED] if split in unlabelled else [])
                 arrays = rows.labels.astype("int32"), rows.dense, rows.ids.astype(id_type)
                 for append, array in zip(writers, arrays, strict=True):
@@ -84,25 +81,3 @@ def _no_place(version: Version, found: str, expected: str) -> UsageError:
         f"{version.ref} {found}, but Criteo's binaries {expected}. "
         f"Leave out {option('format', 'binary')} to export TFRecord."
     )
-
-
-def _read(version: Version, file: dict[str, Any], advance: Callable[[int], None]) -> Iterator[Rows]:
-    widths = [version.metadata["features"][name]["length"] for name in ("den_fea", "spa_fea")]
-    step = file["block_rows"] * _BLOCKS_AT_ONCE
-    edges, total = [*file["block_offsets"][::_BLOCKS_AT_ONCE], file["size"]], hashlib.sha256()
-    altered = DatasetError(
-        f"{version.storage.url(file['path'])} was altered after it was published. "
-        f"See what else is affected with: shardmill verify {version.ref}"
-    )
-    for number, (start, stop) in enumerate(pairwise(edges)):
-        data = version.storage.read_range(file["path"], start, stop)
-        total.update(data)
-        rows = Rows.empty(min(step, file["rows"] - number * step), *widths)
-        try:
-            decode(data, rows)
-        except RecordError as error:
-            raise altered from error
-        advance(len(data))
-        yield rows
-    if total.hexdigest() != file["sha256"]:
-        raise altered

@@ -12,6 +12,7 @@ from shardmill.store import filenames
 from shardmill.store.records import sha256
 from shardmill.store.verify import stored_sha256, transfer_threads
 from shardmill.store.versions import Version
+from shardmill.store.vocabularies import vocabularies_of
 
 Indexer = Callable[[Append], Append]  # Takes a file's bytes, and writes its index to the argument.
 
@@ -32,11 +33,12 @@ def export(
     manifest = version.table(filenames.MANIFEST, ["name", "path", "size", "sha256"]).to_pydict()
     metadata = version.document(filenames.METADATA)
     hashes = dict(zip(manifest["name"], manifest["sha256"], strict=True))
-    indexes = {_index_name(name) for name in hashes} if indexer else set()
+    remade = {_index_name(name) for name in hashes} if indexer else set()
+    remade |= {filenames.VOCABULARY} if filenames.VOCABULARIES in version.own_documents else set()
     hashes |= {name: version.expected_sha256(name) for name in (filenames.METADATA, *_own(version))}
     hashes |= {name: sha256(data) for name, data in documents.items()}
     threads = transfer_threads(version.storage, target)
-    present = _already_exported(target, hashes, indexes, threads)
+    present = _already_exported(target, hashes, remade, threads)
 
     def copy(file: tuple[str, str, int]) -> int:
         name, path, size = file
@@ -74,11 +76,16 @@ def check_target(version: Version, target: Storage) -> None:
 def copy_documents(version: Version, target: Storage) -> None:
     for name in _own(version):
         target.write(name, version.document(name))
+    if counted := vocabularies_of(version):
+        from shardmill.tasks.export.vocabulary import export_vocabularies
+
+        export_vocabularies(version, counted, target)
 
 
 def _own(version: Version) -> list[str]:
     """The documents that belong to the data, and not to its checks."""
-    return [name for name in version.own_documents if name != filenames.DUPLICATES]
+    others = (filenames.DUPLICATES, filenames.VOCABULARIES)
+    return [name for name in version.own_documents if name not in others]
 
 
 def _index_name(name: str) -> str:

@@ -74,7 +74,7 @@ def _closest(
     column: str, limit: str, word: str, pick: Any, named_by: str, rows: pa.Table
 ) -> tuple[str, str]:
     at = int(pick(rows[column].to_numpy() - rows[limit].to_numpy()))
-    which = f"{named_by} {rows[named_by][at].as_py()}: " if named_by else ""
+    which = f"{rows[named_by][at].as_py()}: " if named_by else ""
     return f"{word} {figure(rows[limit][at].as_py())}", which + figure(rows[column][at].as_py())
 
 
@@ -159,9 +159,14 @@ def agreement(
     first_place, first = next(iter(declared.items()))
     wanted = _flat(first)
     rows = [
-        {"where": where, "key": key, "value": value, "first": wanted[key]}
-        for where, fields in declared.items()
-        for key, value in _flat(fields).items()
+        {
+            "where": where,
+            "key": key,
+            "value": own.get(key, "none"),
+            "first": wanted.get(key, "none"),
+        }
+        for where, own in zip(declared, map(_flat, declared.values()), strict=True)
+        for key in wanted | own
     ]
     return Check(
         name,

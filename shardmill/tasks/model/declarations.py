@@ -52,6 +52,7 @@ class Declaration:
     choices: tuple[str, ...]
     minimum: int | None
     json_type: Any
+    is_one_value: bool
     setting: bool
     convert: Callable[[Any], Any] | None
     check: Callable[[Any], str | None] | None
@@ -69,6 +70,8 @@ class Declaration:
     @property
     def container(self) -> type | None:
         """`list` or `dict` if the option holds several values."""
+        if self.is_one_value:
+            return None
         origins: list[Any] = [get_origin(t) for t in (self.json_type, *get_args(self.json_type))]
         return list if list in origins else dict if dict in origins else None
 
@@ -81,6 +84,7 @@ def declare(
     choices: tuple[str, ...] = (),
     minimum: int | None = None,
     json_type: Any = None,
+    is_one_value: bool = False,
     setting: bool = True,
     convert: Callable[[Any], Any] | None = None,
     check: Callable[[Any], str | None] | None = None,
@@ -96,6 +100,7 @@ def declare(
         choices: The only values allowed. A `Literal` type gives them too.
         minimum: For a whole number, the least value allowed.
         json_type: The type in a flow's form, if it does not follow from the type that is held.
+        is_one_value: Whether a dict of `json_type` is one document, and not several values.
         setting: Whether the option changes the converted files. If so, a shard is converted again
             when the value changes, and the value that is held must be JSON.
         convert: Turns an accepted value into the one that is held. It also gets values that it

@@ -29,6 +29,7 @@ class Comparison:
     against: str
     new: pa.Table
     olds: Sequence[pa.Table]  # By partition, in order.
+    version: Version | None = None  # Set if the old rows are an earlier version's.
 
     @cached_property
     def old(self) -> pa.Table:
@@ -124,7 +125,7 @@ def comparisons(
                 earlier_files = earlier_files or read_files(head, manifest.schema)
                 old = earlier_files.filter(pc.field("split") == split)
                 against = f"version {head.number}"
-                found.append(Comparison(split, name, against, partitions[name], [old]))
+                found.append(Comparison(split, name, against, partitions[name], [old], head))
     return [pair for pair in found if all(pair.sizes)]
 
 

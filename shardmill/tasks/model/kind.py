@@ -8,14 +8,14 @@ A `Draft` holds the `Converter`, `Describer` and `Inspector` of one version.
 """
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, Self, TypeVar
 
 import pyarrow as pa
 from pydantic import JsonValue
 
 from shardmill.storage.base import Storage
-from shardmill.store.records import Build, Partition, Record
+from shardmill.store.records import FORMAT_VERSION, Build, Partition, Record
 from shardmill.store.schema import Schema
 from shardmill.store.versions import Version
 from shardmill.tasks.model.checks import Check
@@ -44,6 +44,7 @@ class SourceProfile:
     checks: Sequence[Check]
     notes: Sequence[str]
     readings: Mapping[str, str]  # By shard name, where other shards decide how it is read.
+    is_one_whole: bool = field(default=False, kw_only=True)  # Whether all shards decide that.
 
 
 ProfileT = TypeVar("ProfileT", bound=SourceProfile)
@@ -86,6 +87,8 @@ class Prepared:
     parts: Sequence[Part]  # One for each span of `Plan.shards`, in order.
     stored: Mapping[str, str]  # The hash of each document that the parts needed first.
     dropped: Dropped  # Sound rows that the version leaves out.
+    scratch: Sequence[str] = ()  # Files that are of no use after the commit.
+    notes: Sequence[str] = ()  # What the user should be told of the work.
 
 
 class Converter(Protocol):
@@ -143,10 +146,12 @@ class Draft:
     converter: Converter
     describer: Describer
     inspector: Inspector
+    format_version: int = FORMAT_VERSION  # The lowest that can read the version.
 
     def as_build(self, empty_folders: Sequence[str], hashes: Mapping[str, str]) -> Build:
         """Return the content of build.json."""
         return Build(
+            format_version=self.format_version,
             kind=self.plan.kind.name,
             layout=self.plan.layout.name,
             columns=list(self.describer.schema.columns),

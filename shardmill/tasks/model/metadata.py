@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill.store.manifest import row_ranges
-from shardmill.store.records import FORMAT_VERSION, Partition
+from shardmill.store.records import Partition
 from shardmill.tasks.model.kind import Draft
 
 
@@ -19,7 +19,7 @@ def describe(
     """Return the metadata.json that a version of just these partitions would have."""
     plan, published = draft.plan, totals(manifest, "rows", "split")
     return {
-        "format_version": FORMAT_VERSION,
+        "format_version": draft.format_version,
         "kind": plan.kind.name,
         **row_counts({split: published[split,] for split in plan.splits_of(partitions)}),
         "partitions": [partition.name for partition in partitions if partition.name],

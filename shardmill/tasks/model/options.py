@@ -53,7 +53,7 @@ def _check_split_names(renamed: Mapping[str, str]) -> str | None:
     return None if is_plain else "Name each split in letters, digits, _ and -."
 
 
-def _absolute(location: str | os.PathLike[str]) -> str:
+def absolute(location: str | os.PathLike[str]) -> str:
     from shardmill.storage.locations import open_storage
 
     return open_storage(location).root
@@ -96,7 +96,7 @@ class CommonOptions(Declared):
         help="A JSON file of figures that the source must match, with metadata.json's keys.",
         metavar="FILE",
         setting=False,
-        convert=_absolute,
+        convert=absolute,
     )
     split: Converted[Mapping[str, str] | None, Mapping[str, str]] = declare(
         default={},

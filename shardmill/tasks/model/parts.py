@@ -24,6 +24,7 @@ class PartSizes:
     records: int = 1_150_000  # Criteo's are 155 to 220 bytes each.
     text_bytes: int = 256 * 2**20  # About a million lines.
     read_bytes: int = 4 * 2**20  # How much of a text file is parsed at once.
+    key_bytes: int = 32 * 2**20  # How much of a hash table a task fills while it counts keys.
 
 
 class Rejection(NamedTuple):

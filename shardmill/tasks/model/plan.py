@@ -101,6 +101,7 @@ class Plan:
     is_versioned: bool  # False for the plain tree that `convert` writes.
     leaving: Sequence[Partition] = ()  # The head's partitions that the window pushes out, in order.
     test_days: Sequence[str] = ()  # The partitions that a backfill publishes whole as test.
+    erases_keys: bool = False  # Whether the keys that no kept row has leave the vocabulary.
 
     @property
     def folder(self) -> str:

@@ -34,6 +34,7 @@ class Evidence(IntEnum):
     LAST_RESORT = 0  # Another format may name these files, as a CSV names images.
     WEAK = 1  # They may be strays beside the real data.
     STRONG = 2
+    ASKED_FOR = 3  # An option names this reader.
 
 
 class Claim(NamedTuple):

@@ -45,7 +45,8 @@ def commit(
     holds = holds_after(parent, plan, held)
     update = {"versions": [*state.versions, entry], "holds": holds, "vocabulary_of": None}
     with no_sweep_since(plan.dataset, parent.last_sweep) as is_safe:
-        is_first = is_safe and log.append(parent.number + 1, state.model_copy(update=update))
+        record = state.model_copy(update=update).needing(draft.format_version)
+        is_first = is_safe and log.append(parent.number + 1, record)
     return Version(plan.dataset, entry) if is_first else None
 
 

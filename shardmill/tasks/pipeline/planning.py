@@ -87,6 +87,7 @@ def make_plan(
     dropped: Collection[str] = (),
     leaving: Collection[str] = (),
     test_days: Sequence[str] = (),
+    erases_keys: bool = False,
     build: str | None = None,
     is_versioned: bool = True,
 ) -> Plan:
@@ -113,6 +114,7 @@ def make_plan(
         split_map,
         layout.name,
         salt,
+        *(["erase keys"] if erases_keys else []),
     )
     return Plan(
         kind=kind,
@@ -129,6 +131,7 @@ def make_plan(
         is_versioned=is_versioned,
         leaving=[p for p in stored if p.name in leaving],
         test_days=test_days,
+        erases_keys=erases_keys,
     )
 
 

@@ -63,6 +63,8 @@ def profile_sources(
 
 
 def _partition(snapshot: SourceSnapshot, profile: SourceProfile, scanned: ScanResults) -> Partition:
+    whole = profile.is_one_whole and (snapshot.name, snapshot.content)
+
     def record(shard: SourceShard[object]) -> Shard:
         bounds, content = profile.bounds[shard.name], snapshot.contents[shard.name]
         return Shard(
@@ -73,7 +75,7 @@ def _partition(snapshot: SourceSnapshot, profile: SourceProfile, scanned: ScanRe
                 for f in shard.group.files
             ],
             content=content,
-            key=digest(content, bounds, profile.readings.get(shard.name)),
+            key=digest(content, bounds, whole or profile.readings.get(shard.name)),
             bounds=bounds,
             scanned=list(scanned.get(shard.name, [])),
         )

@@ -11,6 +11,7 @@ from functools import cached_property
 from typing import Any
 
 from shardmill._errors import ShardmillError, StorageError, UsageError
+from shardmill._spelling import option
 from shardmill._threads import for_each, ordered_map
 from shardmill._words import some
 from shardmill.storage.base import Storage
@@ -74,12 +75,15 @@ def drop(
     options: Options,
     executor: Executor,
     progress: Progress,
+    *,
+    erase_keys: bool = False,
 ) -> PublishResult:
-    if not names:
+    if not (names or erase_keys):
         raise UsageError("Name a partition to drop. `shardmill show` lists them.")
     # Naming the partition is the permission to lose its rows.
     options = replace(options, allow_shrink=True)
-    return Run(dataset, options, executor, progress, lambda _: [], dropped=names).finish()
+    run = Run(dataset, options, executor, progress, lambda _: [], names, erases_keys=erase_keys)
+    return run.finish()
 
 
 @dataclass(frozen=True)
@@ -101,6 +105,7 @@ class Run:
     dropped: Sequence[str] = ()
     verb: str = "publish"
     test_days: Sequence[str] = ()  # The partitions that a backfill publishes whole as test.
+    erases_keys: bool = False
     fresh: list[SourceSnapshot] = field(
         init=False, default_factory=list
     )  # The sources that changed.
@@ -174,7 +179,9 @@ class Run:
         if version is None:
             return None
         scans = (key for item in plan.incoming.values() for key in item.scan_keys)
-        discard_receipts(self._dataset, step.work.jobs, scans)
+        discard_receipts(self._dataset, step.work.jobs, {*scans, *step.work.prepared.scratch})
+        for note in step.work.prepared.notes:
+            progress.note(note)
         counts = output.rejected_counts.items()
         rejected = sum(rows for (name, *_), rows in counts if name in plan.incoming)
         return self._result(version, report.warnings, rejected, changed=True)
@@ -200,7 +207,8 @@ class Run:
         unchecked = [
             snapshot for snapshot in self._current if snapshot.gate != gates[snapshot.name]
         ]
-        if parent.head and not (self.fresh or self.dropped or self._window.leaving):
+        takes_away = self.dropped or self.erases_keys or self._window.leaving
+        if parent.head and not (self.fresh or takes_away):
             return self._unchanged(parent, parent.head, unchecked)
         kind = snapshots[0].kind if snapshots else kind_of(self._version_to_drop_from(parent))
         draft = self._draft(kind, [*self.fresh, *unchecked], parent)
@@ -228,6 +236,7 @@ class Run:
             dropped=self.dropped,
             leaving=self._window.leaving,
             test_days=self.test_days,
+            erases_keys=self.erases_keys,
             build=build,
         )
         profiles = {name: item.profile for name, item in profiled.items()}
@@ -269,6 +278,8 @@ class Run:
             )
         if set(self.dropped) >= set(names):
             raise UsageError(f"That would leave {self._dataset.root} empty. Keep a partition.")
+        if self.erases_keys and not {*filenames.ANY_VOCABULARY} & {*head.own_documents}:
+            raise UsageError(f"{head.ref} has no vocabulary. Leave out {option('erase_keys')}.")
         return head
 
     def _unchanged(
@@ -306,7 +317,7 @@ class Run:
             changes.append(f"{self.verb} {first}{f' to {last}' if last != first else ''}".strip())
         if gone := (*self.dropped, *self._window.leaving):
             changes.append(f"drop {some([name or '(unnamed)' for name in gone], shown=3)}")
-        return ", ".join(changes)
+        return ", ".join(changes + ["erase keys"] * self.erases_keys)
 
     @property
     def _expected(self) -> dict[str, Expected]:

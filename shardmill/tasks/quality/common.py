@@ -118,7 +118,7 @@ def source_checks(plan: Plan) -> list[Check]:
             rows[item.listing.location, shard.source_split] += shard.rows
     twins = defaultdict(list)
     for placed in plan.shards:
-        twins[placed.shard.key].append(place(placed.partition, placed.shard.name))
+        twins[placed.shard.content].append(place(placed.partition, placed.shard.name))
     splits = [{"source": url, "split": split, "rows": n} for (url, split), n in rows.items()]
     not_empty = Check(
         "no_empty_split",

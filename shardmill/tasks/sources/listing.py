@@ -68,12 +68,14 @@ class FileListing:
         return {file.key: file for file in self.hidden}
 
 
-def list_source(storage: Storage, destination: Storage, exclude: Sequence[str] = ()) -> FileListing:
+def list_source(
+    storage: Storage, destination: Storage | None, exclude: Sequence[str] = ()
+) -> FileListing:
     location = storage.root
     _check_name(location)
     if storage.stat("") is not None:
         return _single_file(storage)
-    if key_inside(storage, destination) == "":
+    if destination and key_inside(storage, destination) == "":
         raise UsageError(f"{location} is both source and destination. Give two places.")
     found, is_selection = _outside(destination, storage, storage.walk()), False
     # A name may well hold brackets, so it is a pattern only if nothing has that very name.
@@ -143,8 +145,10 @@ def _is_hidden(key: str) -> bool:
     return is_hidden(key) or name.endswith("_$folder$")  # Hadoop's marker for a folder on S3.
 
 
-def _outside(destination: Storage, storage: Storage, files: Iterable[FileInfo]) -> list[FileInfo]:
-    nested = key_inside(storage, destination)
+def _outside(
+    destination: Storage | None, storage: Storage, files: Iterable[FileInfo]
+) -> list[FileInfo]:
+    nested = destination and key_inside(storage, destination)
     return [file for file in files if not (nested and file.key.startswith(f"{nested}/"))]
 
 

@@ -13,6 +13,7 @@ from shardmill.store import filenames
 from shardmill.tasks.sources.compression import without_compression
 from shardmill.tasks.sources.documents import what_it_is
 from shardmill.tasks.sources.listing import FileListing
+from shardmill.tasks.sources.parquet_footers import checked_group
 
 _READ_BYTES = 4 * 2**20
 _MAGIC = b"PAR1"
@@ -110,11 +111,12 @@ def leaves(parquet: pq.ParquetFile, name: str) -> list[int]:
 def column_reads(
     parquet: pq.ParquetFile,
     groups: Iterable[int],
-    names: Iterable[str],
+    names: Sequence[str],
     buffer_bytes: int = _READ_BYTES,
 ) -> tuple[int, int]:
     """Estimate the requests and bytes that reading these columns of these row groups takes."""
     numbers = [number for name in names for number in leaves(parquet, name)]
-    chunks = (group.column(n) for group in map(parquet.metadata.row_group, groups) for n in numbers)
+    found = (checked_group(parquet, group, names) for group in groups)
+    chunks = (group.column(number) for group in found for number in numbers)
     sizes = [chunk.total_compressed_size for chunk in chunks]
     return 1 + sum(-(-size // buffer_bytes) for size in sizes), sum(sizes)

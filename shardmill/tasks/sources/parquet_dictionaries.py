@@ -3,14 +3,13 @@
 The others have values that their writer stored plainly, and pyarrow would hash each of those.
 """
 
-import io
 from collections.abc import Sequence
-from contextlib import suppress
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from shardmill.tasks.sources.parquet import leaves
+from shardmill.tasks.sources.parquet_footers import checked_group
 
 _MOST_BYTES_AN_INDEX = 3
 
@@ -23,8 +22,7 @@ def repetitive_columns(
     for number in groups:
         if not found:
             break
-        _check_footer(parquet, number, [*found])
-        group = parquet.metadata.row_group(number)
+        group = checked_group(parquet, number, [*found])
         found = {name: at for name, at in found.items() if _is_repetitive(group.column(at))}
     return list(found)
 
@@ -33,32 +31,3 @@ def _is_repetitive(chunk: pq.ColumnChunkMetaData) -> bool:
     is_small = chunk.total_uncompressed_size < _MOST_BYTES_AN_INDEX * chunk.num_values
     # pyarrow cannot read the DELTA encodings into a dictionary.
     return is_small and not any("DELTA" in name for name in chunk.encodings)
-
-
-def _check_footer(parquet: pq.ParquetFile, group: int, names: Sequence[str]) -> None:
-    """Raise if the footer's entry for one of these columns is damaged.
-
-    `RowGroupMetaData.column` would abort the process. A reader raises instead, and it looks at
-    every column's entry before it asks for the first byte of data.
-    """
-    reader = pq.ParquetFile(_NoData(), metadata=parquet.metadata, buffer_size=1, pre_buffer=False)
-    with suppress(_DataWantedError):
-        next(reader.iter_batches(1, [group], names, use_threads=False), None)
-
-
-class _DataWantedError(Exception):
-    pass
-
-
-class _NoData(io.RawIOBase):
-    def readable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        return 0
-
-    def tell(self) -> int:
-        return 2**62  # Its size, so that every column lies inside it.
-
-    def read(self, size: int = -1) -> bytes:
-        raise _DataWantedError

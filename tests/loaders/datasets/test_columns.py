@@ -101,7 +101,7 @@ def test_a_copy_and_a_mixture_keep_the_columns(published, everything):
 
 def test_hundreds_of_columns_are_read_in_shorter_blocks(disk):
     carried = {f"x{at}": np.arange(2500) * at for at in range(300)}
-    publish_carried(disk, click_values(2500), carried, dict.fromkeys(carried, "int64"))
+    publish_carried(disk, click_values(2500), carried)
     data = open_dataset(disk / "data", columns=["x299", "x1"])
     [batch] = Loader(data, 2500)
     assert (batch["x299"].tolist(), batch["x1"][-1]) == (carried["x299"].tolist(), 2499)

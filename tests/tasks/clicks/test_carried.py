@@ -3,13 +3,13 @@
 import numpy as np
 import pytest
 
-from shardmill import QualityError
+from shardmill import QualityError, publish
 from shardmill.formats import carried_records
 from shardmill.loaders import open_dataset, open_tfrecords
 from shardmill.tasks.clicks.layouts import writer
-from shardmill.tasks.export import binaries
 from tests.support.carried import DTYPES, carried_values, click_values, publish_carried
 from tests.support.commands import cli
+from tests.support.own_logs import write_table
 
 
 def assert_are_the_features(parsed, clicks, carried, kept=slice(None)):
@@ -80,7 +80,7 @@ def test_tensorflow_datasets_reads_columns_of_any_name(disk):
     import tensorflow_datasets as tfds
 
     carried = {name: np.arange(9) + at for at, name in enumerate(["a", "a/b", "c/d", "é.f"])}
-    publish_carried(disk, click_values(9), carried, dict.fromkeys(carried, "int64"))
+    publish_carried(disk, click_values(9), carried)
     assert cli("export", disk / "data", disk / "out").code == 0
     builder = tfds.builder_from_directory(str(disk / "out"))
     [batch] = tfds.as_numpy(builder.as_dataset("train", batch_size=9))
@@ -128,13 +128,11 @@ def test_binaries_refuse_columns_that_they_have_no_place_for(disk, widths, carri
     assert not (disk / "out").exists()
 
 
-def test_binaries_refuse_labels_that_are_not_0_or_1(disk, monkeypatch):
-    def decode(data, rows, decode=binaries.decode):
-        decode(data, rows)
-        rows.labels[4] = 0.25
-
-    publish_carried(disk, click_values(9, 13, 26), {})
-    monkeypatch.setattr(binaries, "decode", decode)
+def test_binaries_refuse_labels_that_are_not_0_or_1(disk):
+    dense, ids = ([f"{letter}{n}" for n in range(size)] for letter, size in (("I", 13), ("C", 26)))
+    write_table(disk / "a.parquet", clicked=[0.25], **{name: [1] for name in dense + ids})
+    schema = {"label": "clicked", "dense": dense, "categorical": ids}
+    publish(disk / "a.parquet", disk / "data", schema=schema)
     ran = cli("export", disk / "data", disk / "out", "--format", "binary")
     assert ran.code == 2
     assert "has the label 0.25 in train" in " ".join(ran.err.split())

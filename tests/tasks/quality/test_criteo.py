@@ -130,7 +130,7 @@ def test_an_id_that_slips_past_the_screen(source, data, monkeypatch):
     rows["category"][9, 4] = 3
     write_split(source, rows)
     monkeypatch.setattr(validate_kernels, "find_faults", lambda *arrays: arrays[-1].fill(0))
-    assert "id 3 in column 4" in gate_failure(source, data, "published_ids_in_vocabulary")
+    assert "id 3 in column C5" in gate_failure(source, data, "published_ids_in_vocabulary")
 
 
 def test_a_part_lost_from_a_kept_partition(source, data):

@@ -46,9 +46,9 @@ def write(source, rows):
     ("warning", "words"),
     [
         ("click_rate_is_steady", "The click rate is 1"),
-        ("dense_values_are_steady", "Dense column 4 "),
-        ("ids_are_familiar", "the ids in column 6 "),
-        ("ids_stay_varied", "Column 1 of "),
+        ("dense_values_are_steady", "Dense column I5 "),
+        ("ids_are_familiar", "the ids in column C7 "),
+        ("ids_stay_varied", "Column C2 of "),
     ],
 )
 def test_a_day_that_differs_is_named_without_reading_the_old_ones(

@@ -165,7 +165,7 @@ def test_a_missing_or_broken_file_is_named(source, data, disk):
 MANUAL = (ROOT / "docs/guides/own-checks.md").read_text()
 
 
-@pytest.mark.parametrize(("kind", "write"), [("images", write_images), ("Criteo", write_criteo)])
+@pytest.mark.parametrize(("kind", "write"), [("images", write_images), ("clicks", write_criteo)])
 def test_the_tables_have_the_documented_columns(source, data, kind, write):
     write(source)
     documented = {}

@@ -23,6 +23,7 @@ MANIFEST = pa.schema(
         ("block_offsets", pa.list_(pa.int64())),  # Where record 0, block_rows, ... starts.
         ("clicks", pa.int64()),
         ("clipped_values", pa.int64()),
+        ("unknown_rows", pa.list_(pa.int64())),  # For each column, where an id means unknown.
         ("highest_ids", pa.list_(pa.int64())),
         ("mismatched_rows", pa.int64()),  # Those that did not decode to the source's values.
         *statistics.FIELDS,

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from shardmill.features.id_columns import UNKNOWN_ID
 from shardmill.formats.carried_features import CarriedLayout
 from shardmill.formats.carried_records import Carried, same_rows
 from shardmill.formats.click_records import Rows, decode, encode
@@ -32,9 +33,11 @@ def write_file(
     schema: Schema,
     runs: Iterable[Run],
     expected_rows: int,
+    *,
+    has_unknown_id: bool,
 ) -> dict[str, Any]:
     """Store runs of rows, and return the file's entry."""
-    entry = FileEntry(schema, expected_rows)
+    entry = FileEntry(schema, expected_rows, has_unknown_id=has_unknown_id)
     with dataset.writer(path) as append:
         for run in runs:
             append(entry.add(run).data)
@@ -44,13 +47,15 @@ def write_file(
 class FileEntry:
     """A file's manifest entry. Its statistics come from decoding the very bytes that are stored."""
 
-    def __init__(self, schema: Schema, expected_rows: int) -> None:
+    def __init__(self, schema: Schema, expected_rows: int, *, has_unknown_id: bool = False) -> None:
         self._counting = Counting(schema, expected_rows)
         self._hash, self._hotness = hashlib.sha256(), schema.lengths("categorical")
         self._rows = self._size = self._clicks = self._clipped = self._mismatched = 0
         self._offsets: list[int] = []
         self._layout = CarriedLayout(schema.carried())
         self._highest_ids = np.full(schema.width("categorical"), -1, np.int64)
+        self._edges, self._other_labels = np.cumsum([0, *self._hotness]), 0
+        self._unknown = np.zeros(len(self._hotness), np.int64) if has_unknown_id else None
 
     def add(self, run: Run) -> Bytes:
         """Count a run in, and return its records."""
@@ -63,7 +68,12 @@ class FileEntry:
             self._mismatched += len(starts)
         else:
             self._mismatched += _differing_rows(run, decoded, decoded_carried)
-            self._clicks += int(np.count_nonzero(decoded.labels == 1))
+            self._clicks += int(np.count_nonzero(decoded.labels > 0))
+            self._other_labels += int(
+                np.count_nonzero((decoded.labels != 0) & (decoded.labels != 1))
+            )
+            if self._unknown is not None:
+                kernels.count_rows_with(UNKNOWN_ID, decoded.ids, self._edges, self._unknown)
             kernels.raise_maxima(decoded.ids, self._highest_ids)
             self._counting.add(decoded)
         self._hash.update(records.data)
@@ -74,7 +84,6 @@ class FileEntry:
         return records
 
     def entry(self) -> dict[str, Any]:
-        tables = np.cumsum([0, *self._hotness])[:-1]
         return {
             "rows": self._rows,
             "size": self._size,
@@ -83,7 +92,9 @@ class FileEntry:
             "block_offsets": self._offsets,
             "clicks": self._clicks,
             "clipped_values": self._clipped,
-            "highest_ids": np.maximum.reduceat(self._highest_ids, tables).tolist(),
+            "other_labels": self._other_labels,
+            "unknown_rows": None if self._unknown is None else self._unknown.tolist(),
+            "highest_ids": np.maximum.reduceat(self._highest_ids, self._edges[:-1]).tolist(),
             "mismatched_rows": self._mismatched,
             **self._counting.entry(),
         }

@@ -1,6 +1,6 @@
 """The readers of click logs. To add a format, write its module and list its reader here."""
 
-from shardmill.tasks.clicks.readers import binaries, parquet, text
+from shardmill.tasks.clicks.readers import binaries, declared, parquet, text
 from shardmill.tasks.clicks.readers.base import ClickReader
 
 READERS: tuple[ClickReader, ...] = (
@@ -9,4 +9,5 @@ READERS: tuple[ClickReader, ...] = (
     binaries.Arrays(),
     text.ClickLogs(),
     parquet.CriteoParquet(),
+    declared.DeclaredTables(),
 )

@@ -5,6 +5,7 @@ It yields Arrow batches, which `click_batch` makes without a copy. Their columns
     label         a number; absent if the source has no labels
     dense         a fixed-size list of numbers, with the empty cells filled in
     categorical   a fixed-size list of ids, or of keys below `Rules.modulo` with -1 for none
+    keys          in place of that, under a declared schema: a struct of fixed-size lists of text
     error         optional: why the row cannot be read, in words that follow "line 7 ..."
     line          optional: the row's line, counted from 1 at the start of the range
 
@@ -15,7 +16,7 @@ import posixpath
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import Any
 
 import pyarrow as pa
 from numpy.typing import NDArray
@@ -43,7 +44,11 @@ class ClickShard(ABC):
 
     schema: Schema
     rules: Rules
-    knows_rows: ClassVar[bool] = True  # False if its ranges are bytes, whose rows a scan counts.
+
+    @property
+    def knows_rows(self) -> bool:
+        """False if only a scan can count the rows of its ranges."""
+        return True
 
     @property
     @abstractmethod
@@ -86,6 +91,14 @@ class ClickShard(ABC):
     @property
     def unread_columns(self) -> Sequence[str]:
         return ()
+
+    @property
+    def column_types(self) -> Mapping[str, str]:
+        """The sort of values in each column, by name, on which all files must agree."""
+        return {}
+
+    def release(self) -> None:  # noqa: B027
+        """Give up the batches that are kept in memory, if any are."""
 
     def place(self, role: Role) -> str:
         """Say where a row's values of this role lie, to begin "... has 7"."""

@@ -11,16 +11,17 @@ import numpy as np
 
 from shardmill._errors import SourceError
 from shardmill._spelling import option
+from shardmill.features.criteo_names import CRITEO_DENSE, CRITEO_IDS
 from shardmill.storage.base import FileInfo, Storage
 from shardmill.store import filenames
 from shardmill.tasks.clicks.days import is_named_like_data
 from shardmill.tasks.clicks.options import ClickOptions
 from shardmill.tasks.clicks.readers.base import ClickReader, ClickShard
-from shardmill.tasks.clicks.readers.declared import REQUIRED_KEYS, read_declared
+from shardmill.tasks.clicks.readers.binary_metadata import REQUIRED_KEYS, read_declared
 from shardmill.tasks.clicks.readers.fixed_width import Field, FixedWidth, agreed_rows
 from shardmill.tasks.clicks.readers.fixed_width_checks import declaration_checks
 from shardmill.tasks.clicks.rules import Rules
-from shardmill.tasks.clicks.schema import CRITEO, CRITEO_DENSE, CRITEO_IDS
+from shardmill.tasks.clicks.schema import CRITEO
 from shardmill.tasks.model.checks import Check
 from shardmill.tasks.model.parts import PartSizes
 from shardmill.tasks.model.reader import Claim, ShardFiles
@@ -36,7 +37,10 @@ _ARRAY_HEADER_BYTES = 2**16
 
 
 class _BinaryReader(ClickReader):
-    refuses: Sequence[str] = ("ids", "modulo", "dense_missing", "dense_add")
+    refuses: Sequence[str] = (
+        *("ids", "modulo", "dense_missing", "dense_add"),
+        *("schema", "min_count", "vocabulary_from", "vocabulary"),
+    )
 
     def checks(self, shards: Sequence[ClickShard]) -> list[Check]:
         return declaration_checks(shards)
@@ -96,7 +100,7 @@ class Records(_BinaryReader):
 class Arrays(_BinaryReader):
     name = ".npy days"
     description = "Criteo's day_N_dense.npy, day_N_sparse.npy and day_N_labels.npy, from torchrec"
-    refuses = ("dense_missing", "dense_add", "clip_dense")
+    refuses = ("dense_missing", "dense_add", "clip_dense", "schema")
 
     def claim(self, listing: FileListing, options: ClickOptions) -> Claim:
         keys = (key for key in listing.files if key.endswith((".npy", ".npz")))

@@ -1,7 +1,6 @@
 """Tell from its first lines how a Criteo log is written: its delimiter, header and columns."""
 
 import re
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import mode
@@ -9,8 +8,9 @@ from statistics import mode
 from shardmill._errors import SourceError
 from shardmill._words import count, some
 from shardmill.features.criteo import NUMBER
+from shardmill.features.criteo_names import CRITEO_DENSE, CRITEO_IDS, feature_places, series_by_size
 from shardmill.tasks.clicks.readers.base import LABEL_NAMES
-from shardmill.tasks.clicks.schema import CRITEO, CRITEO_DENSE, CRITEO_IDS
+from shardmill.tasks.clicks.schema import CRITEO
 
 FEATURES = CRITEO_DENSE + CRITEO_IDS
 LABEL, IGNORED = FEATURES, FEATURES + 1  # Roles, after those of the features in their order.
@@ -20,7 +20,6 @@ _ROW_NUMBER_NAMES = ("id", "", "index", "unnamed: 0", "row_id")
 _COUNT = re.compile(r"-?[0-9]+(\.0*)?")
 _DELIMITERS = "\t,;|\x01"  # The last is Hive's.
 _HEX = re.compile(r"[0-9a-f]+")
-_NUMBERED = re.compile(r"(.*?)([0-9]{1,3})")
 _HEADER_WITHIN_LINES = 20
 _USUAL_ID_DIGITS = 8
 _SHARE_OF_SHORT_LINES = 0.05  # Fewer are taken for damage, not for a writer's habit.
@@ -147,33 +146,16 @@ def _is_header(row: Row) -> bool:
     return _mostly([not re.match(r"[-+.]?[0-9]|(na|nan|null|none)$", c) for c in row[:13] if c])
 
 
-def names_features(header: Row) -> bool:
-    """Tell whether the header has both of Criteo's series, such as I1 to I13 and C1 to C26."""
-    by_size = _series_by_size(header)
-    return all(_counts_up(by_size.get(size, [])) for size in (CRITEO_DENSE, CRITEO_IDS))
-
-
-def _series_by_size(header: Row) -> dict[int, list[tuple[int, int]]]:
-    """Group the names that differ only in a last number, each as that number and its column."""
-    series = defaultdict(list)
-    for at, name in enumerate(header):
-        if numbered := _NUMBERED.fullmatch(name):
-            series[numbered[1]].append((int(numbered[2]), at))
-    return {len(members): sorted(members) for members in series.values()}
-
-
 def roles_by_name(url: str, header: Row, rows: list[Row]) -> list[int] | None:
     """Return each column's role, given its name in lower case. None if those are mere numbers."""
-    by_size = _series_by_size(header)
-    if max(by_size, default=0) >= FEATURES:
+    if max(series_by_size(header), default=0) >= FEATURES:
         return None
-    if "" in header[1:] or not names_features(header):
+    if "" in header[1:] or (features := feature_places(header)) is None:
         raise SourceError(
             f"{url} is not a click log: its {len(header)} columns are {some(header)}. "
             "A click log's header names a label, I1 to I13 and C1 to C26."
         )
-    features = [*by_size[CRITEO_DENSE], *by_size[CRITEO_IDS]]
-    roles = {at: role for role, (_, at) in enumerate(features)}
+    roles = {at: role for role, at in enumerate(features)}
     others = {at: name for at, name in enumerate(header) if at not in roles}
     labels = [at for at, name in others.items() if name in LABEL_NAMES]
     unknown = [
@@ -192,10 +174,6 @@ def roles_by_name(url: str, header: Row, rows: list[Row]) -> list[int] | None:
 
 def _are_row_numbers(cells: list[str]) -> bool:
     return len(cells) < 3 or not _mostly([cell in ("0", "1") for cell in cells], 0.7)
-
-
-def _counts_up(members: list[tuple[int, int]]) -> bool:
-    return bool(members) and [n - members[0][0] for n, _ in members] == [*range(len(members))]
 
 
 def _roles_by_place(url: str, rows: list[Row]) -> list[int]:

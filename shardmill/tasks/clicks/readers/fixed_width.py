@@ -15,7 +15,7 @@ from shardmill.features.criteo import keys_of
 from shardmill.storage.base import FileInfo, Storage
 from shardmill.store.schema import Role, Schema
 from shardmill.tasks.clicks.readers.base import ClickShard, click_batch, even_bounds
-from shardmill.tasks.clicks.readers.declared import Declared
+from shardmill.tasks.clicks.readers.binary_metadata import Declared
 from shardmill.tasks.clicks.rules import Rules
 
 _ROLES: tuple[Role, ...] = ("label", "dense", "categorical")

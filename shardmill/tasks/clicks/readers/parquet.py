@@ -2,8 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
-from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -13,6 +11,7 @@ from numpy.typing import NDArray
 
 from shardmill._errors import SourceError
 from shardmill.features.criteo import EMPTY_KEY, hex_keys, plain_cells, whole_numbers
+from shardmill.features.criteo_names import CRITEO_DENSE, feature_places
 from shardmill.formats.arrow_types import BYTES, is_text, plain_type
 from shardmill.formats.delimited import column_name
 from shardmill.storage.base import FileInfo, Storage
@@ -30,12 +29,12 @@ from shardmill.tasks.clicks.readers.dialect import (
     IGNORED,
     LABEL,
     bad_cell,
-    names_features,
     refuse_encoded,
     roles_by_name,
 )
 from shardmill.tasks.clicks.rules import Rules
-from shardmill.tasks.clicks.schema import CRITEO, CRITEO_DENSE
+from shardmill.tasks.clicks.schema import CRITEO
+from shardmill.tasks.clicks.tables.parquet import ParquetTable
 from shardmill.tasks.model.parts import PartSizes
 from shardmill.tasks.model.reader import (
     Claim,
@@ -46,20 +45,15 @@ from shardmill.tasks.model.reader import (
 )
 from shardmill.tasks.sources.listing import FileListing
 from shardmill.tasks.sources.parquet import (
-    check_count,
-    column_reads,
     explained,
     first_schema,
-    open_parquet,
     parquet_keys,
 )
-from shardmill.tasks.sources.parquet_dictionaries import repetitive_columns
 from shardmill.tasks.sources.split_column import find_column, splits_of_rows
 
 _SAMPLE_ROWS = 100
 _READ_ROWS = 65_000  # pyarrow builds each column's dictionary anew for every batch.
 _NUMBERS = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal)
-_COLUMN_BUFFER_BYTES = 2**20  # There is one for each of the 40 columns.
 
 
 class CriteoParquet(ClickReader):
@@ -71,7 +65,7 @@ class CriteoParquet(ClickReader):
 
     def claim(self, listing: FileListing, options: ClickOptions) -> Claim:
         keys = parquet_keys(listing)
-        if not (keys and names_features([*map(column_name, first_schema(listing, keys)[1].names)])):
+        if not (keys and feature_places([*map(column_name, first_schema(listing, keys)[1].names)])):
             return Claim([])
         return Claim(keys, Evidence.WEAK)  # Beside logs or binaries, they are a step on the way.
 
@@ -96,19 +90,16 @@ class CriteoParquet(ClickReader):
 
 @dataclass(frozen=True)
 class _Shard(ClickShard):
-    storage: Storage
-    file: FileInfo
+    table: ParquetTable
     schema: Schema
     rules: Rules
     names: Sequence[str]  # The file's own, in the order of their roles: dense, ids, any label.
     left_out: Sequence[str]
-    group_starts: Sequence[int]  # The first row of each row group, and the end.
-    part_rows: int
     folder_label: int | None
 
     @property
     def source_file(self) -> tuple[Storage, FileInfo]:
-        return self.storage, self.file
+        return self.table.storage, self.table.file
 
     @property
     def is_labelled(self) -> bool:
@@ -119,35 +110,20 @@ class _Shard(ClickShard):
         return self.left_out
 
     def ranges(self) -> list[tuple[int, int]]:
-        """A range is whole row groups, as many as fit in a part."""
-        bounds = [0]
-        for start, stop in pairwise(self.group_starts):
-            if start > bounds[-1] and stop - bounds[-1] > self.part_rows:
-                bounds.append(start)
-        return [(a, b) for a, b in pairwise([*bounds, self.group_starts[-1]]) if a < b]
+        return self.table.ranges()
 
     def batches(self, start: int, stop: int) -> Iterator[pa.RecordBatch]:
-        row, url = start, self.storage.url(self.file.key)
-        with explained(self.storage, self.file, lambda: row):
-            opened = partial(open_parquet, self.storage, self.file, _COLUMN_BUFFER_BYTES)
-            parquet, groups = opened(), self.groups(start, stop)
-            repetitive = repetitive_columns(parquet, groups, self.names[CRITEO_DENSE:LABEL])
-            parquet = opened(metadata=parquet.metadata, read_dictionary=repetitive)
-            for batch in parquet.iter_batches(_READ_ROWS, groups, self.names, False):
-                columns = [batch[name] for name in self.names]
-                if row == 0:
-                    _refuse_encoded(url, [plain_cells(cells[:_SAMPLE_ROWS]) for cells in columns])
+        ids, is_first = self.names[CRITEO_DENSE:LABEL], start == 0
+        for raw in self.table.batches(start, stop, self.names, _READ_ROWS, as_dictionaries=ids):
+            columns = [raw.columns[name] for name in self.names]
+            if is_first:
+                _refuse_encoded(self.table.url, [plain_cells(c[:_SAMPLE_ROWS]) for c in columns])
+            is_first = False
+            with explained(self.table.storage, self.table.file):  # A dictionary may be damaged.
                 yield from self._parse(columns)
-                row += len(batch)
-        check_count(url, row - start, stop - start)
 
     def reads(self, start: int, stop: int) -> tuple[int, int]:
-        with explained(self.storage, self.file):
-            parquet = open_parquet(self.storage, self.file)
-        return column_reads(parquet, self.groups(start, stop), self.names, _COLUMN_BUFFER_BYTES)
-
-    def groups(self, start: int, stop: int) -> list[int]:
-        return [at for at, first in enumerate(self.group_starts[:-1]) if start <= first < stop]
+        return self.table.reads(start, stop, self.names)
 
     def _parse(self, columns: Sequence[pa.Array]) -> Iterator[pa.RecordBatch]:
         from shardmill.formats.click_columns import as_rows
@@ -215,13 +191,12 @@ class _Split(_Shard):
 
 
 def _splits(shard: _Shard, column: str, start: int, stop: int) -> pa.ChunkedArray:
-    url = shard.storage.url(shard.file.key)
-    with explained(shard.storage, shard.file):
-        parquet = open_parquet(shard.storage, shard.file)
-        name = find_column(url, parquet.schema_arrow.names, column)
-        cells = parquet.read_row_groups(shard.groups(start, stop), [name], use_threads=False)[name]
-    check_count(url, len(cells), stop - start)
-    return splits_of_rows(url, name, cells, lambda row: f"row {start + row}")
+    table = shard.table
+    name = find_column(table.url, table.columns.names, column)
+    pieces = [raw.columns[name] for raw in table.batches(start, stop, [name], stop - start)]
+    return splits_of_rows(
+        table.url, name, pa.chunked_array(pieces), lambda row: f"row {start + row}"
+    )
 
 
 def _by_split(shard: ClickShard, column: str) -> dict[str, ClickShard]:
@@ -231,13 +206,8 @@ def _by_split(shard: ClickShard, column: str) -> dict[str, ClickShard]:
 
 
 def _open(storage: Storage, file: FileInfo, options: ClickOptions, sizes: PartSizes) -> _Shard:
-    url = storage.url(file.key)
-    with explained(storage, file):
-        parquet = open_parquet(storage, file)
-        footer, found = parquet.metadata, parquet.schema_arrow
-        rows = [footer.row_group(at).num_rows for at in range(footer.num_row_groups)]
-    check_count(url, sum(map(abs, rows)), footer.num_rows)
-    fields = [field for field in found if not field.name.startswith("__index_level_")]  # pandas'.
+    table = ParquetTable.open(storage, file, sizes)
+    url, fields = table.url, list(table.columns)
     if options.split_column:
         fields = [f for f in fields if column_name(f.name) != column_name(options.split_column)]
     roles = roles_by_name(url, [column_name(field.name) for field in fields], [])
@@ -256,9 +226,8 @@ def _open(storage: Storage, file: FileInfo, options: ClickOptions, sizes: PartSi
             )
     names = [by_role[role].name for role in sorted(by_role)]
     left_out = [field.name for field in fields if field.name not in names]
-    rules, starts = Rules.for_raw_rows(CRITEO, options), [0, *accumulate(rows)]
-    label = folder_label(storage, file.key)
-    return _Shard(storage, file, CRITEO, rules, names, left_out, starts, sizes.records, label)
+    rules, label = Rules.for_raw_rows(CRITEO, options), folder_label(storage, file.key)
+    return _Shard(table, CRITEO, rules, names, left_out, label)
 
 
 def _refuse_encoded(url: str, columns: Sequence[pa.Array]) -> None:

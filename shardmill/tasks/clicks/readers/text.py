@@ -16,10 +16,10 @@ from shardmill.tasks.clicks.readers.base import (
     with_folder_labels,
 )
 from shardmill.tasks.clicks.readers.dialect import LABEL, is_wide, sniff
-from shardmill.tasks.clicks.readers.text_file import Text
 from shardmill.tasks.clicks.readers.text_shard import Log, by_split
 from shardmill.tasks.clicks.rules import Rules
 from shardmill.tasks.clicks.schema import CRITEO
+from shardmill.tasks.clicks.tables.text_file import Text, text_keys
 from shardmill.tasks.model.parts import PartSizes
 from shardmill.tasks.model.reader import (
     Claim,
@@ -34,9 +34,6 @@ from shardmill.tasks.sources.parquet import parquet_keys
 from shardmill.tasks.sources.split_names import split_named_in
 from shardmill.tasks.sources.unread import stem
 
-_MAY_BE_TEXT = re.compile(
-    rf"(.*\.(txt|tsv|csv|log|dat|c[0-9]{{3}})|[^.]*)({COMPRESSED})?", re.IGNORECASE
-)
 _SURELY_A_LOG = re.compile(rf"day[-_]?[0-9]+(\.(txt|tsv|csv))?({COMPRESSED}|\.zip)?", re.IGNORECASE)
 _MOST_SNIFFED = 50
 
@@ -72,7 +69,7 @@ class ClickLogs(ClickReader):
         return one_shard_per_split(listing, files, options.split_column, by_split)
 
     def explain(self, listing: FileListing, options: ClickOptions) -> None:
-        for key in () if parquet_keys(listing) else _text_keys(listing):
+        for key in () if parquet_keys(listing) else text_keys(listing):
             if listing.is_one_file or _is_named_for_a_split(posixpath.basename(key)):
                 text = Text.open(listing.storage, listing.files[key])
                 sniff(text.url, text.first_lines())
@@ -80,7 +77,7 @@ class ClickLogs(ClickReader):
 
 def _with_sniffed(listing: FileListing, named: set[str]) -> set[str]:
     """Add the files whose first lines are a log's, and those that are named like them."""
-    found, texts, alike = {*named}, _text_keys(listing), defaultdict(list)
+    found, texts, alike = {*named}, text_keys(listing), defaultdict(list)
     for key in texts:
         alike[re.sub(r"[0-9a-f]*[0-9][0-9a-f]*", "#", stem(posixpath.basename(key)))].append(key)
     for sniffed, keys in enumerate(alike.values()):
@@ -90,11 +87,6 @@ def _with_sniffed(listing: FileListing, named: set[str]) -> set[str]:
             found.update(keys)
     splits = (key for key in texts if _is_named_for_a_split(posixpath.basename(key)))
     return found.union(splits) if found else found
-
-
-def _text_keys(listing: FileListing) -> list[str]:
-    keys = listing.files
-    return [k for k in keys if listing.is_one_file or _MAY_BE_TEXT.fullmatch(posixpath.basename(k))]
 
 
 def _is_named_for_a_split(name: str) -> bool:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,14 +10,13 @@ import pyarrow.compute as pc
 
 from shardmill._errors import SourceError
 from shardmill._spelling import option
-from shardmill._threads import one_ahead
 from shardmill.formats.delimited import column_name
 from shardmill.storage.base import FileInfo, Storage
 from shardmill.store.schema import Schema
 from shardmill.tasks.clicks.readers.base import ClickShard, click_batch, error_column
 from shardmill.tasks.clicks.readers.dialect import LABEL, Dialect, bad_cell
-from shardmill.tasks.clicks.readers.text_file import MAX_LINE_BYTES, Text, utf8
 from shardmill.tasks.clicks.rules import Rules
+from shardmill.tasks.clicks.tables.text_file import Text
 from shardmill.tasks.model.parts import PartSizes
 from shardmill.tasks.sources.split_column import find_column, splits_of_rows
 from shardmill.tasks.sources.splits import split_order
@@ -51,10 +49,7 @@ class Log(ClickShard):
         return self.dialect.spare_columns
 
     def ranges(self) -> list[tuple[int, int]]:
-        """Return ranges of bytes. Each range has the lines that start in it."""
-        size = self.text.file.size
-        pieces = -(-size // self.sizes.text_bytes) if self.text.can_seek else 1
-        return list(pairwise(size * number // pieces for number in range(pieces + 1)))
+        return self.text.ranges(self.sizes.text_bytes)
 
     def reads(self, start: int, stop: int) -> tuple[int, int]:
         return 1 + -(-(stop - start) // self.sizes.read_bytes), stop - start
@@ -92,9 +87,10 @@ class Log(ClickShard):
     def _parsed(self, start: int, stop: int) -> Iterator[tuple[pa.RecordBatch, "Lines", bytes]]:
         from shardmill.formats.click_lines import parse
 
-        passed, blocks = 0 if start else self.dialect.header_lines, self._blocks(start, stop)
-        for text in blocks if self.text.can_seek else one_ahead(blocks):
-            at = 0
+        header_lines = self.dialect.header_lines
+        passed = 0 if start else header_lines
+        for block in self.text.blocks(start, stop, header_lines, self.sizes.read_bytes):
+            text, at = block if block.endswith(b"\n") else self._finished(block + b"\n"), 0
             while at < len(text):
                 lines, at, more = parse(text, at, self.batch_rows, self._grammar)
                 batch, passed = self._batch(lines, passed, text), passed + more
@@ -115,32 +111,6 @@ class Log(ClickShard):
             dialect.id_digits,
         )
         return Grammar(*shape, rules.dense_missing or 0, rules.modulo or 1)
-
-    def _blocks(self, start: int, stop: int) -> Iterator[bytes]:
-        """Yield blocks of whole lines."""
-        with self.text.stream(self.sizes.read_bytes) as stream:
-
-            def rest_of_line() -> bytes:
-                rest = utf8(stream.readline(MAX_LINE_BYTES + 1))
-                if len(rest) > MAX_LINE_BYTES:
-                    raise self.text.line_too_long()
-                return rest
-
-            if start:
-                stream.seek(start - 1)
-                rest_of_line()
-            else:
-                if not self.text.encoding and stream.peek(3).startswith(b"\xef\xbb\xbf"):  # type: ignore[attr-defined]
-                    stream.read(3)
-                for _ in range(self.dialect.header_lines):
-                    rest_of_line()
-            while True:
-                room = stop - stream.tell() if self.text.can_seek else self.sizes.read_bytes
-                if room <= 0 or not (text := utf8(stream.read(min(room, self.sizes.read_bytes)))):
-                    return
-                if not text.endswith(b"\n"):
-                    text += rest_of_line()
-                yield text if text.endswith(b"\n") else self._finished(text + b"\n")
 
     def _finished(self, text: bytes) -> bytes:
         """The file has no last newline. That is usual, and so is a download that broke off."""

@@ -2,19 +2,27 @@
 
 import io
 import json
+import posixpath
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import IO, Any
 
 from shardmill._errors import SourceError
+from shardmill._threads import one_ahead
 from shardmill.storage.base import FileInfo, Storage
-from shardmill.tasks.sources.compression import detect_compression, unpacked
+from shardmill.tasks.sources.compression import COMPRESSED, detect_compression, unpacked
 from shardmill.tasks.sources.documents import what_it_is
+from shardmill.tasks.sources.listing import FileListing
 
 MAX_LINE_BYTES = 2**16
 
 _SAMPLE_BYTES = 2**18
+_MAY_BE_TEXT = re.compile(
+    rf"(.*\.(txt|tsv|csv|log|dat|c[0-9]{{3}})|[^.]*)({COMPRESSED})?", re.IGNORECASE
+)
 
 
 @dataclass(frozen=True)
@@ -64,11 +72,52 @@ class Text:
             raise self.line_too_long()
         return [*whole, rest] if is_alone else whole
 
+    def ranges(self, most_bytes: int) -> list[tuple[int, int]]:
+        """Return ranges of bytes. Each range has the lines that start in it."""
+        size = self.file.size
+        pieces = -(-size // most_bytes) if self.can_seek else 1
+        return list(pairwise(size * number // pieces for number in range(pieces + 1)))
+
+    def blocks(self, start: int, stop: int, header_lines: int, size: int) -> Iterator[bytes]:
+        """Yield a range as blocks of whole lines. The file's last line may lack its newline."""
+        blocks = self._blocks(start, stop, header_lines, size)
+        return blocks if self.can_seek else one_ahead(blocks)
+
+    def _blocks(self, start: int, stop: int, header_lines: int, size: int) -> Iterator[bytes]:
+        with self.stream(size) as stream:
+
+            def rest_of_line() -> bytes:
+                rest = utf8(stream.readline(MAX_LINE_BYTES + 1))
+                if len(rest) > MAX_LINE_BYTES:
+                    raise self.line_too_long()
+                return rest
+
+            if start:
+                stream.seek(start - 1)
+                rest_of_line()
+            else:
+                if not self.encoding and stream.peek(3).startswith(b"\xef\xbb\xbf"):  # type: ignore[attr-defined]
+                    stream.read(3)
+                for _ in range(header_lines):
+                    rest_of_line()
+            while True:
+                room = stop - stream.tell() if self.can_seek else size
+                if room <= 0 or not (text := utf8(stream.read(min(room, size)))):
+                    return
+                if not text.endswith(b"\n"):
+                    text += rest_of_line()
+                yield text
+
     def line_too_long(self) -> SourceError:
         return SourceError(
             f"{self.url} has a line over the limit of {MAX_LINE_BYTES:,} bytes. "
             "Check that it is a click log, and copy it again if it is."
         )
+
+
+def text_keys(listing: FileListing) -> list[str]:
+    keys = listing.files
+    return [k for k in keys if listing.is_one_file or _MAY_BE_TEXT.fullmatch(posixpath.basename(k))]
 
 
 def utf8(data: bytes | str) -> bytes:

@@ -2,30 +2,26 @@
 
 import json
 import tomllib
-from pathlib import Path
 from typing import Any
 
 import yaml
 
 from shardmill._errors import UsageError
 
-_MAX_BYTES = 4 * 2**20
+MAX_BYTES = 4 * 2**20
+
 _QUOTE = "Put a value in quotes if it starts with * or { or @, and indent with spaces."
 
 
-def read_tree(path: str) -> dict[str, Any]:
-    suffix = Path(path).suffix.lower()
-    if suffix not in (".yaml", ".yml", ".toml"):
-        raise UsageError(f"{path} is not a config. Its name must end in .yaml, .yml or .toml.")
+def parse_tree(data: bytes, path: str, what: str, *, keeps_empty_keys: bool = False) -> Any:
+    """`data` is the file's start, up to a byte past `MAX_BYTES`. `what` is such as "a config"."""
+    if len(data) > MAX_BYTES:
+        raise UsageError(f"{path} is too large to be {what}. Check the path.")
     try:
-        with open(path, "rb") as file:
-            data = file.read(_MAX_BYTES + 1)
-        if len(data) > _MAX_BYTES:
-            raise UsageError(f"{path} is too large to be a config. Check the path.")
         text = data.decode(json.detect_encoding(data))
-        tree = tomllib.loads(text) if suffix == ".toml" else yaml.load(text, _TextLoader)
-    except OSError as error:
-        raise UsageError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+        if path.lower().endswith(".toml"):
+            return tomllib.loads(text)
+        return yaml.load(text, _TextLoader if keeps_empty_keys else _WithoutEmptyKeys)
     except UnicodeDecodeError as error:
         raise UsageError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
     except tomllib.TOMLDecodeError as error:
@@ -37,9 +33,6 @@ def read_tree(path: str) -> dict[str, Any]:
         raise UsageError(f"{path}{line} is not valid YAML: {error.problem}. {remedy}") from None
     except (yaml.YAMLError, RecursionError) as error:
         raise UsageError(f"{path} is not YAML text. Check the path.") from error
-    if not isinstance(tree, dict):
-        raise UsageError(f"{path} holds no keys. It needs `datasets`, with a section for each.")
-    return tree
 
 
 class _TextLoader(yaml.SafeLoader):
@@ -60,5 +53,10 @@ class _TextLoader(yaml.SafeLoader):
                     note="Remove one.",
                 )
             seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+
+class _WithoutEmptyKeys(_TextLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         mapping = super().construct_mapping(node, deep)
         return {key: value for key, value in mapping.items() if value is not None}

@@ -1,0 +1,3 @@
+"""Drafting a schema from a sample of a source's rows."""
+
+__all__: list[str] = []
