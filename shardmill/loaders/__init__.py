@@ -16,6 +16,7 @@ from shardmill.loaders.datasets.mixture import mix
 from shardmill.loaders.datasets.published.kinds import open_dataset
 from shardmill.loaders.datasets.tfrecords import open_tfrecords
 from shardmill.loaders.datasets.wrapper import DatasetWrapper
+from shardmill.loaders.encoder.opening import open_encoder
 from shardmill.loaders.loader import Loader
 from shardmill.loaders.order.shuffle import Blocks
 from shardmill.loaders.transforms.adapters import (
@@ -43,6 +44,7 @@ __all__ = [
     "get_image_extensions",
     "mix",
     "open_dataset",
+    "open_encoder",
     "open_image_folder",
     "open_tfrecords",
 ]

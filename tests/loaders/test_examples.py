@@ -5,10 +5,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
+import pyarrow.parquet as pq
 import pytest
 
-from shardmill import publish
+from shardmill import draft_schema, publish
 from shardmill.cli import demo_data
+from tests.support.own_logs import as_csv, avazu_rows
 from tests.support.servers import free_ports
 from tests.support.sources import picture
 
@@ -33,6 +36,27 @@ def example(name, *arguments):
 
 def test_the_keras_click_model_learns(demo):
     assert float(example("keras_clicks.py", demo / "clicks").split("test AUC")[1]) > 0.6
+
+
+def test_a_model_from_the_metadata_alone_scores_raw_rows(disk):
+    train = (disk / "train.csv").write(as_csv(avazu_rows(21, 3000)))
+    schema = (disk / "schema.yaml").write(draft_schema(train, "click").encode())
+    publish(train, disk / "data", schema=schema, min_count=2)
+    rows = avazu_rows(22)
+    printed = example("score_clicks.py", disk / "data", (disk / "new.csv").write(as_csv(rows)))
+    scores = np.array(printed.split(), float)
+    is_good_site = np.array([row["site_id"] == "00000000" for row in rows])
+    assert scores[is_good_site].mean() > 0.5 > 0.2 > scores[~is_good_site].mean()
+
+
+def test_the_same_example_takes_sparks_lists_decimals_and_gaps(samples, disk):
+    source = samples / "spark/own-schema"
+    schema = (disk / "schema.yaml").write(draft_schema(source, "clicked").encode())
+    publish(source, disk / "data", schema=schema)
+    file = min(source.glob("dt=2026-01-04/*.parquet"))
+    scores = np.array(example("score_clicks.py", disk / "data", file).split(), float)
+    assert len(scores) == pq.read_metadata(file).num_rows
+    assert 0.08 < scores.mean() < 0.2  # About one row in seven is a click.
 
 
 def test_the_paddle_loop_learns(demo):

@@ -1,0 +1,3 @@
+"""`open_encoder`: raw rows to a model's inputs, at serving time."""
+
+__all__: list[str] = []
