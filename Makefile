@@ -35,6 +35,7 @@ bench: $(VENV)/.bench
 	  $(BIN)/python benchmarks/$$job.py $(if $(PHOTOS),--photos "$(PHOTOS)") || exit; done
 	$(BIN)/python benchmarks/memory.py
 	$(BIN)/python benchmarks/logs.py
+	$(BIN)/python benchmarks/vocabularies.py
 	$(BIN)/python benchmarks/scale.py
 
 install-check: $(VENV)/.dev
