@@ -10,8 +10,10 @@ from pathlib import Path
 import pytest
 
 import shardmill
+from shardmill.features.schema_file import read_schema
 from tests.support import logs, sources
 from tests.support.manual import ROOT, blocks, example
+from tests.support.own_logs import write_table
 
 pytestmark = pytest.mark.slow
 
@@ -43,6 +45,7 @@ def test_the_readme_from_top_to_bottom(disk, s3):
         (disk / f"terabyte-logs/day_{day}").write(logs.log_text(logs.log_rows(day, 20)))
     for day in range(1, 5):
         sources.write_criteo(s3 / f"raw/2026-01-0{day}", day)
+    write_table(disk / "raw/clicks/a.parquet", user=list("aab"))
     (disk / "deploy").copy_from(ROOT / "deploy")
 
     printed = {}
@@ -61,6 +64,24 @@ def test_the_readme_from_top_to_bottom(disk, s3):
     exec(code.replace("s3://bucket", s3), trained := {})
     assert math.isfinite(trained["loss"].item())
     assert (trained["images"].shape, trained["state"]["epoch"]) == ((18, 3, 224, 224), 2)
+
+
+def test_the_pages_on_click_logs_vocabularies_and_serving(disk, s3, monkeypatch):
+    columns = {"price": [9.5, 1.0] * 2, "country": ["NA"] * 4, "item_id": [17, 17, 3, 4]}
+    for folder in ("raw/clicks", "raw/holdout"):
+        write_table(disk / f"{folder}/a.parquet", **columns)
+    for line in commands("docs/guides/click-logs.md", s3):
+        shell(line, disk)
+    [frozen] = [line for line in commands("docs/guides/vocabularies.md", s3) if "holdout" in line]
+    assert "test 4" in shell(frozen.replace("@7", "@1"), disk)
+    monkeypatch.chdir(disk)
+    for page in ("click-logs", "serving"):
+        [code] = blocks(f"docs/guides/{page}.md", "python")
+        exec(code.replace("s3://bucket", s3), names := {})
+    assert (names["dense"].tolist(), names["category"].tolist()) == ([[9.5]], [[2, 2]])
+    for page in ("guides/click-logs", "reference/schema"):
+        [text] = blocks(f"docs/{page}.md", "yaml")
+        assert read_schema((disk / "shown.yaml").write(text.encode())).label == "clicked"
 
 
 def test_the_page_on_migrating(disk, s3):

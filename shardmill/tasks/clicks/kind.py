@@ -1,7 +1,7 @@
 """The kind for click logs, put together from its readers, layout, checks and report sections."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, cast
 
@@ -9,10 +9,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import JsonValue
 
+from shardmill.features.id_columns import vocabularies
 from shardmill.store.records import FORMAT_VERSION, WITH_VOCABULARIES, Partition
 from shardmill.store.schema import Schema
 from shardmill.store.versions import Version
-from shardmill.tasks.clicks import checks, columns, drift, sections, statistics
+from shardmill.tasks.clicks import agreement_checks, checks, columns, drift, sections, statistics
 from shardmill.tasks.clicks.converter import ClickConverter
 from shardmill.tasks.clicks.layouts.tfrecord import MANIFEST, TFRecords
 from shardmill.tasks.clicks.numberers.base import Numbered
@@ -21,7 +22,7 @@ from shardmill.tasks.clicks.options import ClickOptions
 from shardmill.tasks.clicks.readers import READERS
 from shardmill.tasks.clicks.readers.base import ClickReader
 from shardmill.tasks.clicks.record_features import record_columns, record_features
-from shardmill.tasks.clicks.rejections import remedies
+from shardmill.tasks.clicks.rejections import declared_remedies, remedies
 from shardmill.tasks.clicks.rules import ClickSummary, summaries_of, unlabelled_splits
 from shardmill.tasks.clicks.schema import schema_of
 from shardmill.tasks.clicks.source import ClickProfile, ClickSource
@@ -85,6 +86,8 @@ class Clicks:
         # Only a run that drops partitions has no source, and it has a parent.
         schema = reference.schema if reference else schema_of(cast(Version, plan.head))
         rules = summaries[plan.reference.name]
+        if rules.declared:
+            plan = replace(plan, kind=replace(plan.kind, rejections=declared_remedies))
         converter = ClickConverter(plan, profiles, schema, rules, _LAYOUT, sizes)
         describer = _Describer(plan, schema, summaries, converter)
         inspector = _Inspector(plan, summaries, converter, options)
@@ -155,9 +158,9 @@ class _Inspector:
 
     def plan_checks(self) -> list[Check]:
         return [
-            *checks.partition_checks(self.plan, self.summaries),
+            *agreement_checks.partition_checks(self.plan, self.summaries),
             *ids_keep_their_meaning(self.converter.numberer),
-            *checks.counted_split_is_there(self.plan, self.converter.rules),
+            *agreement_checks.counted_split_is_there(self.plan, self.converter.rules),
         ]
 
     def source_counts(self, partition: Partition) -> dict[str, Any]:
@@ -165,6 +168,11 @@ class _Inspector:
 
     def output_checks(self, output: Output, pairs: Sequence[Comparison]) -> list[Check]:
         found = checks.output_checks(self.plan, output, self._unlabelled)
+        rules = self.converter.rules
+        if vocabularies(rules.id_columns) and not (
+            rules.leaves_keys_out or self.options.vocabulary
+        ):
+            found += checks.every_key_has_an_id(self.plan, output)
         if self.options.check_with_tensorflow and self.plan.incoming:
             from shardmill.tasks.clicks.tensorflow_check import tensorflow_check
 

@@ -21,3 +21,8 @@ def remedies() -> dict[str, str]:
             "it may be from another day, or in another order."
         ),
     }
+
+
+def declared_remedies() -> dict[str, str]:
+    """Under a schema, its reader finds every fault of a row."""
+    return {LINES_PARSE: "Correct those rows, or what the schema says of their columns."}

@@ -13,7 +13,7 @@ from shardmill._threads import ordered_map
 from shardmill.features.id_columns import vocabularies
 from shardmill.storage.base import Storage
 from shardmill.store.schema import Schema
-from shardmill.tasks.clicks import checks
+from shardmill.tasks.clicks import agreement_checks, checks
 from shardmill.tasks.clicks.batch_cache import OpenShards, uncached
 from shardmill.tasks.clicks.chunks import Piece
 from shardmill.tasks.clicks.counted.frozen import Frozen
@@ -151,8 +151,10 @@ class ClickSource:
                 *self._reader.checks(shards),
                 *series_checks(listing, self._keys),
                 *(card_checks(listing, self._keys, rows) if self._has_all_rows else ()),
-                checks.labelled_or_not((splits[n], labelled[n], listing.url(n)) for n in found),
-                *checks.same_types(types),
+                agreement_checks.labelled_or_not(
+                    (splits[n], labelled[n], listing.url(n)) for n in found
+                ),
+                *agreement_checks.same_types(types),
                 checks.no_missing_days(listing, "" if is_chosen else missing_days(self._keys)),
             ],
             notes=[

@@ -133,6 +133,13 @@ def test_a_bad_cell_is_a_rejected_row_whose_keys_get_no_id(source, data, columns
     assert (users_in(data), len(keys_by_id(data)["user"])) == ("13", 2)
 
 
+def test_times_in_another_spelling_stay_text_with_a_warning(source, data):
+    (source / "a.csv").write(b"clicked,user,event_time\n1,a,01/02/2026 10:00\n")
+    [warning] = shardmill.publish(source, data, schema=USERS | {"columns": "event_time"}).warnings
+    assert "event_time is carried as text, since only times like" in warning
+    assert open_dataset(data, columns="event_time")[0]["event_time"] == "01/02/2026 10:00"
+
+
 def test_a_new_column_is_named_and_left_out_unless_it_is_ignored(source, data):
     write_table(source / "a.parquet", user=["a", "b"], fresh=[1, 2], old=[1, 2])
     [warning] = shardmill.publish(source, data, schema=USERS | {"ignore": "old"}).warnings

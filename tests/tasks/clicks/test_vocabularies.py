@@ -162,6 +162,12 @@ def test_a_killed_run_goes_on_from_its_counts_unless_they_are_damaged(source, da
     assert users_in(data) == "aa?"
 
 
+def test_a_count_that_misses_keys_fails_the_gate(source, data, monkeypatch):
+    monkeypatch.setattr("shardmill.tasks.clicks.counted.extend.extend", lambda known, *_: known)
+    with pytest.raises(QualityError, match="has keys that the count missed"):
+        publish_users(source, data, 1, "ab")
+
+
 def test_a_run_that_loses_the_race_counts_again_on_the_winners_keys(source, data, steps):
     steps.before("commit", lambda: publish_users(source, data, 1, "bbc", min_count=2))
     publish_users(source, data, 2, "aac", min_count=2)

@@ -15,6 +15,7 @@ from shardmill.features import cells
 from shardmill.features.schema_file import TAKEN_NAMES
 from shardmill.formats.arrow_types import is_list, plain_type
 from shardmill.tasks.clicks.drafting.sample import Sample, SampledColumn
+from shardmill.tasks.clicks.tables.text_types import NAMED_FOR_TIMES
 from shardmill.tasks.sources.split_column import has_split_column
 
 Floats = NDArray[np.float64]
@@ -26,7 +27,6 @@ _AMOUNT = re.compile(
 )
 _ID = re.compile(r"(.*_)?(id|ids|code|hash|key)")
 _WEIGHT = re.compile(r"((sample|sampling|example|row|instance)_)?weight")
-_TIME = re.compile(r"(.*_)?(time|timestamp|ts|at)(_.*)?")
 _SEPARATORS = "|,;^ "
 _FEWEST_ROWS = 20  # With fewer, any column may look like a row id or like the label.
 _MOST_LENGTH = 100
@@ -79,7 +79,7 @@ def _choose(column: SampledColumn, sample: Sample) -> tuple[str, dict[str, Any],
     numbers = _numbers(column, column.pieces) if sort == "numbers" else None
     if _gives_away_label(column, sample):
         return "ignore", {}, "It looks like a copy of the label, which a model must not see."
-    is_epoch = numbers is not None and _TIME.fullmatch(name) and np.nanmin(numbers) > 1e9
+    is_epoch = numbers is not None and NAMED_FOR_TIMES.fullmatch(name) and np.nanmin(numbers) > 1e9
     if sort == "times" or is_epoch or (numbers is not None and _WEIGHT.fullmatch(name)):
         can_be_carried = column.name not in TAKEN_NAMES and not _is_time_of_day(kind)
         return ("columns", {}, "") if can_be_carried else ("ignore", {}, "It cannot be carried.")

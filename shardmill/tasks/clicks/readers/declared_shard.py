@@ -21,6 +21,7 @@ from shardmill.tasks.clicks.readers.base import ClickShard, click_batch, error_c
 from shardmill.tasks.clicks.rules import Rules
 from shardmill.tasks.clicks.tables.base import RawBatch, RawTable
 from shardmill.tasks.clicks.tables.delimited import DelimitedTable
+from shardmill.tasks.clicks.tables.text_types import NAMED_FOR_TIMES
 from shardmill.tasks.model.checks import note_on
 from shardmill.tasks.sources.split_column import find_column, splits_of_rows
 from shardmill.tasks.sources.splits import split_order
@@ -96,7 +97,21 @@ class DeclaredShard(ClickShard):
     @property
     def notes(self) -> Sequence[str]:
         text = "These columns are not in the schema, and are left out: {}. "
-        return note_on(self.unread_columns, text + "Declare them, or list them under `ignore`.")
+        dtypes = {column.name: column.dtype for column in self.schema.columns if column.dtype}
+        not_times = [
+            f"{entry.name} is carried as {dtypes[entry.name]}"
+            for entry in (self.declared.columns if self.table.is_text else ())
+            if not entry.type and dtypes[entry.name] != "timestamp"
+            if NAMED_FOR_TIMES.fullmatch(column_name(entry.name))
+        ]
+        return [
+            *note_on(self.unread_columns, text + "Declare them, or list them under `ignore`."),
+            *note_on(
+                not_times,
+                "{}, since only times like 2026-01-31 23:59:00 are read as times. "
+                "Write them so, or give the column a `type` in the schema.",
+            ),
+        ]
 
     @property
     def column_types(self) -> Mapping[str, str]:

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from shardmill._words import some
+from shardmill._words import count, some
 from shardmill.formats.delimited import NoHeaderError, column_name
 from shardmill.storage.base import FileInfo, Storage
 from shardmill.tasks.clicks.tables.base import RawBatch, RawTable
@@ -100,9 +100,9 @@ class DelimitedTable(RawTable):
     def batches(self, start: int, stop: int, names: Sequence[str], rows: int) -> Iterator[RawBatch]:
         passed = 0 if start else self.header_lines
         for block in self.text.blocks(start, stop, self.header_lines, self.sizes.read_bytes):
-            columns, errors, lines, count = self._parse(block, names)
+            columns, errors, lines, total = self._parse(block, names)
             lines += passed + 1
-            passed += count
+            passed += total
             for at in range(0, max(len(columns), 1), rows):
                 own = {row - at: why for row, why in errors.items() if at <= row < at + rows}
                 yield RawBatch(columns.slice(at, rows), own, lines[at : at + rows], passed)
@@ -116,14 +116,14 @@ class DelimitedTable(RawTable):
             block = re.sub(
                 f"({_QUOTED})| *({re.escape(self.delimiter)}) *".encode(), rb"\1\2", block
             )
-        count, errors = block.count(b"\n"), {}
-        if (columns := self._read(block, names, count)) is None:
+        total, errors = block.count(b"\n"), {}
+        if (columns := self._read(block, names, total)) is None:
             lines = block.split(b"\n")
             errors = {at: why for at, line in enumerate(lines) if (why := self._fault(line))}
             blanked = (b"" if at in errors or not x.strip() else x for at, x in enumerate(lines))
-            columns = self._read(b"\n".join(blanked), names, count)
+            columns = self._read(b"\n".join(blanked), names, total)
             assert columns is not None, "Every line that is left is sound."
-        is_row = np.ones(count, bool)
+        is_row = np.ones(total, bool)
         if all(column.null_count for column in columns.columns):
             lines, padding = block.split(b"\n"), f'{self.delimiter} \t"\r'.encode()
             is_empty = reduce(pc.and_, (column.is_null() for column in columns.columns))
@@ -131,7 +131,7 @@ class DelimitedTable(RawTable):
                 is_row[at] = bool(lines[at].strip(padding))
             columns, rows = columns.filter(is_row), is_row.cumsum() - 1
             errors = {int(rows[at]): why for at, why in errors.items() if is_row[at]}
-        return columns, errors, np.flatnonzero(is_row), count
+        return columns, errors, np.flatnonzero(is_row), total
 
     def _read(self, block: bytes, names: Sequence[str], lines: int) -> pa.RecordBatch | None:
         """Return a row for each line, or None if some line is not one row."""
@@ -175,7 +175,7 @@ class DelimitedTable(RawTable):
             return None
         if at < len(text):
             return "has a quote that does not close, or a line break in a cell: a row is one line"
-        return f"has {cells} cells, not {len(self.columns)}"
+        return f"has {count(cells, 'cell')}, not {len(self.columns)}"
 
 
 def _cells(line: str, delimiter: str) -> list[str]:

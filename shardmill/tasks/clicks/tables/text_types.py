@@ -1,7 +1,11 @@
 """The type that a column of text seems to have."""
 
+import re
+
 import pyarrow as pa
 import pyarrow.compute as pc
+
+NAMED_FOR_TIMES = re.compile(r"(.*_)?(time|timestamp|date|datetime|ts|at)(_.*)?")
 
 _TYPES = {
     # With a zero in front it is a code, which must stay text.
