@@ -77,6 +77,11 @@ def show(dataset: Ref, as_json: AsJson = False) -> None:
     }
     if names := version.metadata.get("class_names"):
         fields["classes"] = f"{len(names):,}: {some(names)}"
+    for role in (
+        ("label", "dense", "categorical", "carried") if "schema" in version.metadata else ()
+    ):
+        if names := [column.name for column in version.build.columns if column.role == role]:
+            fields[role] = some(names, shown=10)
     for partition in partitions:
         label = f"partition {partition.name}" if partition.name else "source"
         fields[label] = f"{partition.source} ({count(len(partition.shards), 'shard')})"

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from shardmill.features.criteo import NUMBER
-from shardmill.formats.arrow_types import BYTES, is_list, is_text, plain_type
+from shardmill.formats.arrow_types import BYTES, decoded, is_list, is_text, plain_type
 
 Bad = NDArray[np.bool_] | None
 
@@ -22,6 +22,8 @@ NO_VALUE = ["", "na", "n/a", "#n/a", "nan", "-nan", "nat", "null", "none", "<na>
 TRUE, FALSE = ["true", "yes"], ["false", "no"]
 
 _STRING, _FLOAT64, _INT64 = pa.string(), pa.float64(), pa.int64()
+_UUIDS = (pa.uuid(), pa.binary(16))
+_BRACKETED = r"^\s*\[(.*)\]\s*$"  # As Python, NumPy and JSON write a list.
 _ZONED = r"[0-9]:[0-9.:]+ ?(Z|[-+][0-9:]{2,5})$"
 _NOT_A_TIME = -(2**63)
 
@@ -35,7 +37,7 @@ def family(kind: pa.DataType) -> str | None:
     kind = plain_type(kind)
     if is_list(kind):
         return (items := family(kind.value_type)) and f"lists of {items}"
-    if is_text(kind) or kind in BYTES:
+    if is_text(kind) or kind in BYTES or kind in _UUIDS:
         return "text"
     if pa.types.is_temporal(kind):
         return "times"
@@ -55,12 +57,21 @@ def _is_number(kind: pa.DataType) -> bool:
     )
 
 
-def _plain(cells: pa.Array) -> pa.Array:
+def plain(cells: pa.Array) -> pa.Array:
     """Undo a dictionary, and give all text one type."""
-    kind = cells.type
-    if pa.types.is_dictionary(kind):
-        return _plain(cells.dictionary_decode())
-    return cells.cast(_STRING, safe=False) if kind != _STRING and family(kind) == "text" else cells
+    if cells.type == _STRING:
+        return cells
+    cells = decoded(cells)
+    if cells.type in _UUIDS:
+        return _spelled_uuids(cells.storage if cells.type == pa.uuid() else cells)
+    return cells.cast(_STRING, safe=False) if family(cells.type) == "text" else cells
+
+
+def _spelled_uuids(cells: pa.Array) -> pa.Array:
+    start, rows = 16 * cells.offset, len(cells)
+    digits = memoryview(cells.buffers()[1] or b"")[start : start + 16 * rows].hex().encode()
+    dashed = np.insert(np.frombuffer(digits, "S1").reshape(rows, 32), [8, 12, 16, 20], b"-", axis=1)
+    return pa.array(dashed.view("S36")[:, 0], _STRING, mask=np.asarray(cells.is_null()))
 
 
 def numbers(cells: pa.Array, *, decimal_comma: bool = False) -> tuple[NDArray[Any], Bad]:
@@ -68,7 +79,7 @@ def numbers(cells: pa.Array, *, decimal_comma: bool = False) -> tuple[NDArray[An
     kind = cells.type
     if pa.types.is_integer(kind) or pa.types.is_floating(kind):
         return cells.to_numpy(zero_copy_only=False), None
-    cells = _plain(cells)
+    cells = plain(cells)
     if pa.types.is_decimal(cells.type):  # Arrow's own cast does not give the nearest float.
         cells, decimal_comma = cells.cast(_STRING), False
     if cells.type != _STRING:
@@ -97,8 +108,8 @@ def keys(cells: pa.Array) -> tuple[pa.Array, Bad]:
     """Return the cells as text, so that 7 is one key whichever integer type it has."""
     bad = None
     if plain_type(cells.type) in BYTES:
-        cells, bad = _cast(cells.cast(plain_type(cells.type)), _STRING)
-    cells = _plain(cells)
+        cells, bad = _cast(decoded(cells), _STRING)
+    cells = plain(cells)
     kind = cells.type
     if pa.types.is_floating(kind):  # What pandas makes of integers with gaps.
         values = cells.to_numpy(zero_copy_only=False)
@@ -106,6 +117,8 @@ def keys(cells: pa.Array) -> tuple[pa.Array, Bad]:
         is_exact = (values == np.floor(values)) & (abs(values) < limit)
         bad = ~is_exact & ~np.isnan(values)
         cells = pa.array(np.where(is_exact, values, 0).astype(np.int64), mask=~is_exact)
+    elif pa.types.is_decimal(kind):  # 7.00 is 7, whatever its scale.
+        return without_point_zero(cells.cast(_STRING)), None
     elif is_list(kind):
         raise WrongTypeError("Add `length` to it in the schema")
     elif not (kind == _STRING or _is_number(kind) or pa.types.is_date(kind)):
@@ -122,22 +135,30 @@ def keys(cells: pa.Array) -> tuple[pa.Array, Bad]:
     return cells, bad
 
 
+def without_point_zero(cells: pa.Array) -> pa.Array:
+    """Drop the zeros that end a number's fraction, and then a point that is left."""
+    pattern = r"^(-?[0-9]+)(?:(\.[0-9]*[1-9])0*|\.0*)$|^(0)E-[0-9]+$"
+    return pc.replace_substring_regex(cells, pattern, r"\1\2\3")
+
+
 def last_keys(cells: pa.Array, length: int, separator: str | None) -> tuple[pa.Array, Bad]:
     """Return `length` keys for each row: the last of its list, and then nulls."""
-    cells = _plain(cells)
+    cells = plain(cells)
     if pa.types.is_null(cells.type):
         return pa.nulls(len(cells) * length, _STRING), None
     bad = None
     if is_list(cells.type):
         sizes = np.asarray(pc.list_value_length(cells).fill_null(0))
-        items, owners = cells.flatten(), np.repeat(np.arange(len(cells)), sizes)
+        items = decoded(cells.flatten())
     elif separator:
         cells, bad = (cells, None) if cells.type == _STRING else keys(cells)
-        cells = pc.replace_substring_regex(cells, r"^\s*\[(.*)\]\s*$", r"\1")
-        lists = pc.split_pattern(cells, separator)
-        items = pc.ascii_trim_whitespace(lists.flatten())
+        lists = pc.split_pattern(pc.replace_substring_regex(cells, _BRACKETED, r"\1"), separator)
+        items, owners = pc.ascii_trim_whitespace(lists.flatten()), pc.list_parent_indices(lists)
+        if pc.any(is_bracketed := pc.match_substring_regex(cells, _BRACKETED)).as_py():
+            unquoted = pc.replace_substring_regex(items, "^'(.*)'$|^\"(.*)\"$", r"\1\2")
+            items = pc.if_else(is_bracketed.take(owners), unquoted, items)
         is_filled = np.asarray(pc.binary_length(items)) > 0
-        owners = np.asarray(pc.list_parent_indices(lists))[is_filled]
+        owners = np.asarray(owners)[is_filled]
         items, sizes = items.filter(is_filled), np.bincount(owners, minlength=len(cells))
     else:
         raise WrongTypeError("Add `separator` to it in the schema, or remove its `length`")
@@ -173,7 +194,7 @@ def carried(cells: pa.Array, dtype: str, *, decimal_comma: bool = False) -> tupl
             raise WrongTypeError("Take it out of `columns`")
         found, bad = keys(cells.cast(_STRING) if is_spelled else cells)
         return found.fill_null(""), bad
-    cells = _plain(cells)
+    cells = plain(cells)
     if dtype == "timestamp":
         found, bad = _times(cells)
         return found.view(_INT64).fill_null(_NOT_A_TIME).view(found.type), bad

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from shardmill.formats.arrow_types import BYTES, is_text, plain_type
+from shardmill.formats.arrow_types import BYTES, decoded, is_text, plain_type
 
 # A column's values, and which of its cells cannot be read.
 Parsed = tuple[NDArray[np.int64], NDArray[np.bool_]]
@@ -30,7 +30,7 @@ def plain_cells(cells: pa.Array) -> pa.Array:
     """Return the cells as strings, floats or integers, with null for NaN."""
     kind = plain_type(cells.type)
     if is_text(kind) or kind in BYTES:
-        return cells.cast(kind).cast(pa.string(), safe=False)
+        return decoded(cells).cast(pa.string(), safe=False)
     if pa.types.is_floating(kind) or pa.types.is_decimal(kind):  # pandas' integers with gaps.
         floats = cells.cast(pa.float32() if kind.bit_width <= 32 else pa.float64())
         return pc.if_else(pc.is_nan(floats), None, floats)

@@ -67,12 +67,15 @@ class RawRows:
     def keys(self) -> list[pa.Array]:
         """Return each categorical column's keys as text, row after row."""
         wanted = f"a key: a whole number that its type holds exactly, or {_WANTED['text']}"
-        return [
+        entries = self._schema.categorical
+        found = (
             self._read(entry.name, wanted, cells.last_keys, entry.length, entry.separator)
             if entry.length
             else self._read(entry.name, wanted, cells.keys)
-            for entry in self._schema.categorical
-        ]
+            for entry in entries
+        )
+        pairs = zip(entries, found, strict=True)
+        return [cells.without_point_zero(keys) if entry.type else keys for entry, keys in pairs]
 
     def carried(self, name: str, dtype: str) -> pa.Array:
         wanted = _WANTED.get(dtype, "a number")

@@ -38,6 +38,7 @@ class Categorical(Entry):
     vocabulary_of: Name | None = None
     length: Annotated[int, Field(ge=1, le=MAX_LENGTH)] | None = None  # Set for a list of keys.
     separator: Name | None = None
+    type: Literal["integer"] | None = None  # If set, the text 7.0 is the key 7.
 
 
 class Carried(Entry):

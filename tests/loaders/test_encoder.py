@@ -3,6 +3,9 @@
 import json
 import os
 from concurrent.futures import ThreadPoolExecutor
+from decimal import Decimal
+from itertools import product
+from uuid import UUID
 
 import numpy as np
 import pandas as pd
@@ -175,10 +178,27 @@ def test_wrong_rows_get_a_message_that_names_the_place(avazu, data):
         (table.to_pydict() | {"C1": ["1"] * 6999 + ["x"]}, SourceError, "Row 6999 has 'x' for C1"),
         (table.to_pydict() | {"C1": [1]}, UsageError, "differ in length"),
         (table[:1].to_pylist()[0], UsageError, "For one row, give a list of one dict"),
+        ([*table[:1].to_pylist(), {"C1": 1}], SourceError, "no column hour"),
+        (table[:2].to_pydict() | {"C1": ["1", [2]]}, SourceError, r"Row 1 has \[2\] for C1"),
+        (table[:2].to_pydict() | {"hour": ["\ud83d", ""]}, SourceError, "Row 0 has .* for hour"),
+        (table[:2].to_pandas().to_dict(), UsageError, "From pandas, give the frame"),
+        (table[:2].to_pandas().iloc[0], UsageError, "The rows are Series"),
         ("1,2,3", UsageError, "The rows are str"),
     ]:
         with pytest.raises(error, match=problem):
             encoder.encode(rows)
+
+
+def test_a_key_has_one_id_in_any_type_and_whatever_else_is_in_the_batch(source, data):
+    uuid, prices = UUID(int=2**100), pa.array([Decimal(7), Decimal("1.5")], pa.decimal128(9, 2))
+    write_table(source / "a.parquet", d=prices, u=pa.array([uuid.bytes, None], pa.binary(16)))
+    shardmill.publish(source, data, schema={"label": "clicked", "categorical": ["d", "u"]})
+    encode, [first, second] = open_encoder(data).encode, arrays(data)[1]
+    for d, u in product([Decimal(7), Decimal("7.000"), 7, "7"], [uuid, str(uuid)]):
+        for other in ({"d": Decimal("1.50"), "u": None}, {"U": None, "D": "1.5"}):
+            assert encode([{"d": d, "u": u}, other])[1].tolist() == [first, second]
+    as_polars_has_it = pa.DictionaryArray.from_arrays([0], pa.array(["7"], pa.string_view()))
+    assert encode({"d": as_polars_has_it, "u": [uuid]})[1].tolist() == [first]
 
 
 def test_images_have_no_encoder(source, data):

@@ -12,13 +12,17 @@ from shardmill._errors import SourceError
 from shardmill._words import some
 from shardmill.features import cells
 from shardmill.features.criteo import hex_keys, plain_cells, whole_numbers
-from shardmill.features.criteo_names import CRITEO_DENSE, feature_places
+from shardmill.features.criteo_names import CRITEO_DENSE, CRITEO_IDS, feature_places
 from shardmill.formats.arrow_types import is_list
 from shardmill.formats.delimited import column_name
 from shardmill.formats.dense import CLIPPED_TO, dense_features
 
 Fail = Callable[[int, str], Exception]  # From a row, and words that follow "row 7 ...".
 Read = Callable[[pa.Array], tuple[NDArray[Any], cells.Bad]]
+
+_NAMES = [
+    f"{mark}{n + 1}" for mark, size in (("I", CRITEO_DENSE), ("C", CRITEO_IDS)) for n in range(size)
+]
 
 
 def pick(names: tuple[str, ...]) -> dict[str, int]:
@@ -27,7 +31,7 @@ def pick(names: tuple[str, ...]) -> dict[str, int]:
             f"The rows have the columns {some(names, shown=50)}. Give 13 named like I1 to I13 and "
             "26 named like C1 to C26, with none missing."
         )
-    return {names[at]: at for at in places}
+    return dict(zip(_NAMES, places, strict=True))
 
 
 def dense_and_keys(

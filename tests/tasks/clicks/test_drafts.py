@@ -3,6 +3,8 @@
 import gzip
 import random
 
+import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
 import yaml
@@ -10,7 +12,7 @@ import yaml
 import shardmill
 from shardmill import SourceError
 from tests.support.commands import cli
-from tests.support.own_logs import AVAZU, arrays, as_csv, avazu_rows, write_table
+from tests.support.own_logs import AVAZU, arrays, as_csv, avazu_rows, keys_by_id, write_table
 
 
 def drafted(source, label, *flags):
@@ -70,6 +72,36 @@ def test_copies_of_the_label_are_left_out_and_strong_features_are_not(source, fo
         "tags": {"length": 3, "separator": "|"},
     }
     assert result.warnings == ()
+
+
+def test_a_csv_from_pandas_gives_the_keys_that_its_frame_had(source):
+    frame = pd.DataFrame(
+        {
+            "y": [0, 1] * 15,
+            "brand_id": [7, 8, None] * 10,
+            "tags": [["a", "b c"], [], ["b c"]] * 10,
+            "items": [np.array([3, 170]), np.array([170]), np.array([3])] * 10,
+            "timestamp": range(9 * 10**8, 9 * 10**8 + 30),
+        }
+    )
+    (source / "a.csv").write(frame.to_csv(index=False).encode())
+    _, schema, result = drafted(source, "y")
+    assert (list(schema["columns"]), result.warnings) == (["timestamp"], ())
+    found = {
+        name: {*keys.values()} for name, keys in keys_by_id(source.at(f"{source}-data")).items()
+    }
+    assert found == {"brand_id": {"7", "8"}, "tags": {"a", "b c"}, "items": {"3", "170"}}
+    by_hand = {"label": "y", "categorical": ["brand_id"]}
+    assert "`type: integer`" in shardmill.publish(source, f"{source}-2", schema=by_hand).warnings[0]
+
+
+@pytest.mark.parametrize("stray", ["-", "inf"])
+def test_a_stray_cell_is_pointed_out_and_does_not_make_keys_of_numbers(source, stray):
+    prices = [stray, *(n / 7 for n in range(99))]
+    (source / "a.csv").write(as_csv([{"y": n % 2, "x": x} for n, x in enumerate(prices)]))
+    text = shardmill.draft_schema(source, "y")
+    assert list(yaml.safe_load(text)["dense"]) == ["x"]
+    assert f"Cells such as '{stray}' make 1 rejected row" in text
 
 
 def test_a_file_without_a_header_gets_its_names_from_the_flag(source):

@@ -10,11 +10,11 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from shardmill._errors import SourceError
-from shardmill._words import count, percent
+from shardmill._words import count, cut_short, percent
 from shardmill.features import cells
 from shardmill.features.schema_file import TAKEN_NAMES
 from shardmill.formats.arrow_types import is_list, plain_type
-from shardmill.tasks.clicks.drafting.sample import Sample, SampledColumn
+from shardmill.tasks.clicks.drafting.sample import MOST_STRAYS, Sample, SampledColumn
 from shardmill.tasks.clicks.tables.text_types import NAMED_FOR_TIMES
 from shardmill.tasks.sources.split_column import has_split_column
 
@@ -57,6 +57,10 @@ def role_of(column: SampledColumn, sample: Sample) -> Role:
     if column.files < sample.files_opened:
         settings["optional"] = True
         reason = f"In {column.files:,} of {count(sample.files_opened, 'file')}."
+    if section == "dense" and (strays := _strays(column)):
+        reason = f"{reason} {strays}".strip()
+    if section == "categorical" and sample.is_text and column.type == pa.float64():
+        settings["type"] = "integer"
     if section == "columns" and (sample.is_text or len(column.types) > 1 or "optional" in settings):
         settings["type"] = cells.carried_type(column.type)
     elif len({*map(cells.family, column.types)} - {None}) > 1:
@@ -71,7 +75,7 @@ def _choose(column: SampledColumn, sample: Sample) -> tuple[str, dict[str, Any],
         sizes = pa.chunked_array(map(pc.list_value_length, _lists(column)), pa.int64())
         return "categorical", _as_list(column, sizes, sample), ""
     if texts is None or sort not in ("text", "numbers", "times", None):
-        return "ignore", {}, "A feature is a number, a key or a list of keys."
+        return "ignore", {}, "Its type is not one of numbers, keys or lists of keys."
     if texts.null_count == len(texts):
         return "ignore", {}, "It is empty in every sampled row."
     if has_split_column([column.name]):
@@ -79,7 +83,7 @@ def _choose(column: SampledColumn, sample: Sample) -> tuple[str, dict[str, Any],
     numbers = _numbers(column, column.pieces) if sort == "numbers" else None
     if _gives_away_label(column, sample):
         return "ignore", {}, "It looks like a copy of the label, which a model must not see."
-    is_epoch = numbers is not None and NAMED_FOR_TIMES.fullmatch(name) and np.nanmin(numbers) > 1e9
+    is_epoch = numbers is not None and NAMED_FOR_TIMES.fullmatch(name) and np.nanmin(numbers) > 1e8
     if sort == "times" or is_epoch or (numbers is not None and _WEIGHT.fullmatch(name)):
         can_be_carried = column.name not in TAKEN_NAMES and not _is_time_of_day(kind)
         return ("columns", {}, "") if can_be_carried else ("ignore", {}, "It cannot be carried.")
@@ -87,12 +91,23 @@ def _choose(column: SampledColumn, sample: Sample) -> tuple[str, dict[str, Any],
         is_large = np.nanmax(abs(numbers)) > _LOGGED_ABOVE
         return "dense", {"transform": "log1p"} if is_large else {}, ""
     if separator := _separator(texts) if sort == "text" else None:
-        sizes = pc.list_value_length(pc.split_pattern(texts, separator))
+        sizes = pc.count_substring_regex(texts, rf"[^{re.escape(separator)}\[\]]+")
         return "categorical", _as_list(column, sizes, sample) | {"separator": separator}, ""
     pieces = column.pieces.values()
     if len(texts) >= _FEWEST_ROWS and all(len(pc.unique(p).drop_null()) == len(p) for p in pieces):
         return "ignore", {}, "It looks like a row id. To keep it, move it to columns."
     return "categorical", {}, ""
+
+
+def _strays(column: SampledColumn) -> str:
+    found = []
+    for piece in column.pieces.values():
+        values, bad = cells.numbers(piece, decimal_comma=column.decimal_comma)
+        found += piece.filter(np.isinf(values) | (False if bad is None else bad)).to_pylist()
+    if not found:
+        return ""
+    first = cut_short(str(found[0]), 20)
+    return f"Cells such as {first!r} make {count(len(found), 'rejected row')}: see --max-rejected."
 
 
 def _words(name: str) -> str:
@@ -128,9 +143,10 @@ def _as_list(column: SampledColumn, sizes: pa.ChunkedArray, sample: Sample) -> d
 
 def _separator(texts: pa.ChunkedArray) -> str | None:
     for mark in _SEPARATORS:
-        item = "[0-9]+" if mark == " " else r"[\w.:-]+"
-        gap = " " if mark == " " else f"{re.escape(mark)}"
-        pattern = rf"^(({item}({gap}{item})*)?|\[({item}({gap} ?{item})*)?\])$"
+        gap, word = re.escape(mark), r"[\w.:-]+"
+        item = "[0-9]+" if mark == " " else word
+        listed = f"({word}|'[^']*'|\"[^\"]*\")"
+        pattern = rf"^(({item}({gap}{item})*)?|\[ *({listed}({gap} *{listed})*)?\])$"
         has_mark = pc.mean(pc.match_substring(texts, mark).cast(pa.int8())).as_py() > 0.2
         if has_mark and pc.all(pc.match_substring_regex(texts, pattern)).as_py():
             return mark
@@ -140,7 +156,7 @@ def _separator(texts: pa.ChunkedArray) -> str | None:
 def _texts(column: SampledColumn, files: Iterable[int] | None = None) -> pa.ChunkedArray | None:
     pieces = (column.pieces[file] for file in (column.pieces if files is None else files))
     try:
-        return pa.chunked_array([piece.cast(pa.string()) for piece in pieces], pa.string())
+        return pa.chunked_array([cells.plain(p).cast(pa.string()) for p in pieces], pa.string())
     except pa.ArrowException:
         return None
 
@@ -153,7 +169,11 @@ def _numbers(column: SampledColumn, files: Iterable[int]) -> Floats | None:
         return None
     values = np.concatenate([np.empty(0), *(values for values, _ in found)])
     unreadable = sum(int(bad.sum()) for _, bad in found if bad is not None)
-    return None if unreadable > 0.01 * len(values) else np.where(np.isinf(values), np.nan, values)
+    return (
+        None
+        if unreadable > MOST_STRAYS * len(values)
+        else np.where(np.isinf(values), np.nan, values)
+    )
 
 
 def _gives_away_label(column: SampledColumn, sample: Sample) -> bool:

@@ -23,6 +23,7 @@ from shardmill.tasks.sources.parquet import parquet_keys
 T = TypeVar("T")
 
 MOST_ROWS = 100_000
+MOST_STRAYS = 0.02  # The share of a column's cells that may be of another type than the rest.
 _MOST_READ, _MOST_OPENED = 16, 1000  # Files.
 
 
@@ -90,7 +91,13 @@ def take_sample(listing: FileListing, label: str, header: Sequence[str]) -> Samp
             )
     for column in columns.values() if not is_parquet else ():
         texts = pa.chunked_array(column.pieces.values(), pa.string())
-        column.types = {apparent_type(texts, decimal_comma=column.decimal_comma): None}
+        column.types = {
+            apparent_type(texts, decimal_comma=column.decimal_comma, share=1 - MOST_STRAYS): None
+        }
+    if not rows:
+        raise SourceError(
+            f"{listing.location} has no rows to draft a schema from. Check the files."
+        )
     if (found := columns.pop(column_name(label), None)) is None:
         raise SourceError(
             f"{tables[0].url} has no column {label}. Its columns are: "

@@ -104,7 +104,16 @@ class DeclaredShard(ClickShard):
             if not entry.type and dtypes[entry.name] != "timestamp"
             if NAMED_FOR_TIMES.fullmatch(column_name(entry.name))
         ]
+        like_floats = (
+            self.table.point_zero_columns if isinstance(self.table, DelimitedTable) else ()
+        )
+        keys = (entry.name for entry in self.declared.categorical if not entry.type)
         return [
+            *note_on(
+                [name for name in keys if self.names.get(name) in like_floats],
+                "The keys of {} are written like 7.0, as pandas writes integers with gaps, and "
+                "7 would be another key. Give the column `type: integer` in the schema.",
+            ),
             *note_on(self.unread_columns, text + "Declare them, or list them under `ignore`."),
             *note_on(
                 not_times,

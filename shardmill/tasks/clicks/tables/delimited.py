@@ -24,7 +24,9 @@ from shardmill.tasks.model.parts import PartSizes
 _DELIMITERS = ",\t;|\x01"  # The last is Hive's.
 _HEADER_WITHIN_LINES = 20
 _QUOTED = r'"(?:[^"\r\n]|"")*"'
-_DECIMAL_COMMA = re.compile(r"[-+]?[0-9]+,[0-9]+([eE][-+]?[0-9]+)?")
+# 1,234 could group thousands, so it is no evidence.
+_DECIMAL_COMMA = re.compile(r"[-+]?(?![1-9][0-9]{0,2},[0-9]{3}$)[0-9]+,[0-9]+([eE][-+]?[0-9]+)?")
+_POINT_ZERO = re.compile(r"-?[0-9]+\.0")
 _SAMPLE_ROWS = 2000
 
 
@@ -37,6 +39,7 @@ class DelimitedTable(RawTable):
     is_spaced: bool  # Whether spaces follow each delimiter, and so belong to no cell.
     quotes_all: bool  # If so, "" is an empty cell. Otherwise it is empty text.
     comma_columns: frozenset[str]  # Those whose first cells are numbers with a decimal comma.
+    point_zero_columns: frozenset[str]  # Those whose first cells are all like 7.0.
     numbers: frozenset[str] = frozenset()  # The columns that are read as numbers.
 
     is_text = True
@@ -61,12 +64,15 @@ class DelimitedTable(RawTable):
             any(r[len(names) :]) for r in rows if len(r) == usual
         ):
             names = [*names, *[""] * usual][:usual]  # Some writers end each line with a delimiter.
-        commas = {
-            name
-            for row in (rows if delimiter != "," else ())  # A quoted "1,234" could be either.
-            for name, cell in zip(names, row, strict=False)
-            if _DECIMAL_COMMA.fullmatch(cell)
-        }
+        whole = (row for row in rows if len(row) == len(names))
+        samples = zip(names, zip(*whole, strict=True), strict=False)
+        columns = {name: [*filter(None, cells)] for name, cells in samples if any(cells)}
+        commas = (
+            n
+            for n, c in columns.items()
+            if delimiter != "," and any(map(_DECIMAL_COMMA.fullmatch, c))
+        )
+        point_zeros = (n for n, c in columns.items() if all(map(_POINT_ZERO.fullmatch, c)))
         all_quoted = f"{_QUOTED}(?:{re.escape(delimiter)} *{_QUOTED})*"
         unquoted = re.sub(_QUOTED, "", "".join(lines[max(skipped - 1, 0) :][:1]))
         return cls(
@@ -76,6 +82,7 @@ class DelimitedTable(RawTable):
             is_spaced=unquoted.count(f"{delimiter} ") == unquoted.count(delimiter) > 0,
             quotes_all=all(re.fullmatch(all_quoted, line.strip()) for line in filled[:20]),
             comma_columns=frozenset(commas),
+            point_zero_columns=frozenset(point_zeros),
         )
 
     def with_numbers(self, names: Sequence[str]) -> "DelimitedTable":

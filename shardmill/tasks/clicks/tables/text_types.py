@@ -16,13 +16,14 @@ _TYPES = {
 }
 
 
-def apparent_type(cells: pa.Array, *, decimal_comma: bool) -> pa.DataType:
+def apparent_type(cells: pa.Array, *, decimal_comma: bool, share: float = 1) -> pa.DataType:
+    """Return the narrowest type that fits this share of the cells that are not empty."""
     from shardmill.features.cells import NO_VALUE
 
     cells = pc.ascii_lower(pc.ascii_trim_whitespace(cells.drop_null()))
     cells = cells.filter(pc.invert(pc.is_in(cells, pa.array(NO_VALUE))))
     cells = pc.replace_substring(cells, ",", ".") if decimal_comma else cells
     for pattern, kind in _TYPES.items():
-        if pc.all(pc.match_substring_regex(cells, f"^({pattern})$")).as_py():
+        if (pc.mean(pc.match_substring_regex(cells, f"^({pattern})$")).as_py() or 0) >= share:
             return kind
     return pa.string()

@@ -95,6 +95,11 @@ def test_a_point_in_a_file_of_decimal_commas_is_not_guessed_at(source):
     assert error.startswith("line 3 has '1.234' for unit price, not a number with a decimal comma")
 
 
+def test_commas_that_could_all_group_thousands_are_not_guessed_at(source):
+    rows, errors = read(source, b"clicked\tunit price\tcity\n1\t1,234\ta\n0\t999\tb\n")
+    assert (rows, errors) == ([(0, 999, "b")], ["line 2 has '1,234' for unit price, not a number"])
+
+
 def test_a_column_that_is_there_twice_is_refused(source):
     with pytest.raises(SourceError, match="has the column city twice"):
         read(source, b"clicked,unit price,city,city\n1,2,a,b\n")
