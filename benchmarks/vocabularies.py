@@ -59,7 +59,7 @@ def publish_once(folder: Path, ending: str, options: dict[str, Any] | None) -> M
 
 
 def counting(bench: Bench) -> None:
-    """One key in four occurs twice, and the others once. About so many repeat in real logs."""
+    """One key in four occurs twice, which is about the share that repeats in Criteo's sample."""
     folder, keys = bench.folder, round(DISTINCT_KEYS * bench.scale)
     for name, first, count in (
         ("tiny", 0, 2600),
