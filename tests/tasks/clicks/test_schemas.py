@@ -2,6 +2,7 @@
 
 import datetime as dt
 import math
+import re
 from decimal import Decimal
 
 import numpy as np
@@ -13,6 +14,7 @@ import shardmill
 from shardmill import QualityError, SourceError, UsageError
 from shardmill.loaders import open_dataset
 from tests.support.own_logs import USERS, arrays, as_csv, keys_by_id, users_in, write_table
+from tests.support.reading import gate_failure
 
 SCHEMA = {
     "label": "clicked",
@@ -108,6 +110,7 @@ def test_a_few_labels_other_than_0_and_1_get_a_warning(source, data):
     write_table(source / "a.parquet", clicked=[0, 1] * 20 + [-1], user=["a"] * 41)
     [warning] = shardmill.publish(source, data, schema=USERS).warnings
     assert "train has 1 label other than 0 and 1" in warning
+    gate_failure(source, data, "no_stray_labels", schema=USERS, fail_on="no_stray_labels")
 
 
 @pytest.mark.parametrize(
@@ -167,6 +170,7 @@ def test_a_missing_or_retyped_column_fails_with_its_file(source, data, columns, 
 def test_a_key_is_the_same_in_any_type_where_the_schema_allows_that(source, data):
     for name, users in enumerate([pa.array([1, 2], "int8"), [2.0, None], ["1", "3"]]):
         write_table(source / f"{name}.parquet", user=users)
+    gate_failure(source, data, "columns_keep_their_types", schema=USERS)
     schema = {"label": "clicked", "categorical": {"user": {"mixed_types": True}}}
     shardmill.publish(source, data, schema=schema)
     assert (users_in(data), len(keys_by_id(data)["user"])) == ("122.13", 3)
@@ -177,8 +181,9 @@ def test_a_column_that_is_added_to_the_schema_keeps_the_ids_of_the_others(source
     shardmill.backfill(source / "{date}", data, "2026-01-01", "2026-01-01", schema=USERS)
     write_table(source / "2026-01-02/a.parquet", user=["c", "a"], ad=["x", "y"])
     wider = {"label": "clicked", "categorical": {"ad": {"optional": True}, "user": {}}}
-    with pytest.raises(QualityError, match=r"categorical\[0\] .ad(.|\n)*Backfill the other part"):
-        shardmill.backfill(source / "{date}", data, "2026-01-02", "2026-01-02", schema=wider)
+    day = {"partition": "2026-01-02", "schema": wider}
+    failure = gate_failure(source / "2026-01-02", data, "partitions_agree_on_columns", **day)
+    assert re.search(r"categorical\[0\] .ad.*Backfill the other partitions", failure, re.S)
     shardmill.backfill(source / "{date}", data, "2026-01-01", "2026-01-02", schema=wider)
     [[a], [b]], ads = arrays(f"{data}@1")[1], {k: id for id, k in keys_by_id(data)["ad"].items()}
     assert arrays(data)[1] == [[0, a], [0, b], [ads["x"], 4], [ads["y"], a]]

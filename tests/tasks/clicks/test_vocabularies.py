@@ -12,6 +12,7 @@ from shardmill.tasks.model.parts import PartSizes
 from tests.support.commands import cli
 from tests.support.logs import keys_of, log_rows, log_text, read_rows, write_logs
 from tests.support.own_logs import USERS, arrays, keys_by_id, publish_users, users_in, write_table
+from tests.support.reading import gate_failure
 from tests.support.sources import write_criteo
 
 
@@ -106,8 +107,10 @@ def test_only_the_chosen_split_is_counted_and_the_report_shows_the_unknown_share
     result = shardmill.publish(source, data, schema=USERS, vocabulary_from="train")
     assert (users_in(data), users_in(data, "test")) == ("ab", "a???")
     assert "75%" in data.at(result.report).read().decode().split("Unknown keys")[-1]
-    with pytest.raises(QualityError, match="no trian split to count keys in, only train, test"):
-        shardmill.publish(source, data, schema=USERS, vocabulary_from="trian")
+    failure = gate_failure(
+        source, data, "counted_split_is_there", schema=USERS, vocabulary_from="trian"
+    )
+    assert "no trian split to count keys in, only train, test" in failure
 
 
 def test_criteo_with_a_count_reserves_two_ids_and_keeps_its_hashes_whole(source, data):
@@ -164,8 +167,8 @@ def test_a_killed_run_goes_on_from_its_counts_unless_they_are_damaged(source, da
 
 def test_a_count_that_misses_keys_fails_the_gate(source, data, monkeypatch):
     monkeypatch.setattr("shardmill.tasks.clicks.counted.extend.extend", lambda known, *_: known)
-    with pytest.raises(QualityError, match="has keys that the count missed"):
-        publish_users(source, data, 1, "ab")
+    write_table(source / "a.parquet", user=list("ab"))
+    assert "the count missed" in gate_failure(source, data, "every_key_has_an_id", schema=USERS)
 
 
 def test_a_run_that_loses_the_race_counts_again_on_the_winners_keys(source, data, steps):

@@ -14,6 +14,7 @@ from shardmill.tasks.model import checks
 from shardmill.tasks.quality import gate
 from shardmill.tasks.quality.common import descriptions
 from tests.support.logs import write_logs
+from tests.support.own_logs import USERS, write_table
 from tests.support.sources import (
     card,
     image_rows,
@@ -60,6 +61,10 @@ def write_with_card(folder, seed):
     (folder / "README.md").write(card(train=6))
 
 
+def write_users(folder, seed):
+    write_table(folder / "train.parquet", user=[seed, 1, 2])
+
+
 @pytest.mark.slow
 def test_every_check_is_tested_and_documented(disk):
     names = set()
@@ -68,8 +73,10 @@ def test_every_check_is_tested_and_documented(disk):
         (write_criteo, {"check_with_tensorflow": True}),
         (write_logs, {}),
         (write_with_card, {}),
+        (write_users, {"schema": USERS}),
+        (write_users, {"schema": USERS, "vocabulary_from": "train"}),
     ):
-        source, data = disk / write.__name__, disk / f"{write.__name__}-data"
+        source, data = disk / write.__name__, disk / f"{write.__name__}-{len(options)}"
         expect = (disk / "expect.json").write_json({"total_holdout_samples": 0})
         for seed, partition in enumerate("abcc"):
             write(source, seed)

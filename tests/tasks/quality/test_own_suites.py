@@ -10,6 +10,7 @@ from great_expectations.expectations.row_conditions import Column
 
 from shardmill import QualityError, SourceError, UsageError, publish
 from tests.support.commands import cli
+from tests.support.logs import write_logs
 from tests.support.manual import ROOT, blocks
 from tests.support.reading import beside, gate_failure, warned
 from tests.support.sources import both_kinds, write_criteo, write_images
@@ -165,7 +166,7 @@ def test_a_missing_or_broken_file_is_named(source, data, disk):
 MANUAL = (ROOT / "docs/guides/own-checks.md").read_text()
 
 
-@pytest.mark.parametrize(("kind", "write"), [("images", write_images), ("clicks", write_criteo)])
+@pytest.mark.parametrize(("kind", "write"), [("images", write_images), ("clicks", write_logs)])
 def test_the_tables_have_the_documented_columns(source, data, kind, write):
     write(source)
     documented = {}
@@ -174,7 +175,8 @@ def test_the_tables_have_the_documented_columns(source, data, kind, write):
             documented.setdefault(table, []).extend(re.findall(r"`(\w+)`", columns))
     exact = "expect_table_columns_to_match_set"
     suites = [suite(exact, table, column_set=columns) for table, columns in documented.items()]
-    assert [ok for ok, *_ in own_results(data, publish(source, data, suite=suites))] == [True] * 6
+    result = publish(source, data, suite=suites, min_count=2 if kind == "clicks" else None)
+    assert [ok for ok, *_ in own_results(data, result)] == [True] * (6 + (kind == "clicks"))
 
 
 def test_the_manuals_suites_run(source, data, disk):

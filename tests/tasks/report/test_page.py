@@ -141,7 +141,7 @@ def test_it_shows_the_clicks(page, reports):
     assert section(page, "Dense columns").locator("svg").count() == 13
     ids = section(page, "Sparse columns").locator("tbody tr")
     assert ids.count() == 26
-    assert ids.nth(0).locator("td").all_inner_texts()[:3] == ["0", "3", "3 (100.0%)"]
+    assert ids.nth(0).locator("td").all_inner_texts()[:3] == ["C1", "3", "3 (100.0%)"]
     assert ids.nth(1).locator("td").last.inner_text().startswith("77\u00a0(90.")
     assert "1,000 → 2,000 (+1,000)" in section(page, "Changes").inner_text()
 
