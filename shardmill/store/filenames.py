@@ -28,6 +28,10 @@ VOCABULARY = "vocabulary.parquet"  # Only where shardmill numbered Criteo's ids 
 VOCABULARIES = "vocabulary.json"  # Only where the ids 0 and 1 are reserved.
 ANY_VOCABULARY = (VOCABULARY, VOCABULARIES)
 DUPLICATES = "duplicates.parquet"  # Only where some picture is there twice.
+COPY_GROUPS = "copy_groups.parquet"  # Only where images with different ids were ever copies.
+COLUMNS = "columns.parquet"  # Only where images carry columns.
+CORRECTIONS = "corrections.parquet"  # Only where images are relabelled or removed.
+IMAGE_TABLES = (DUPLICATES, COPY_GROUPS, COLUMNS, CORRECTIONS)
 
 
 def version_folder(build: str) -> str:

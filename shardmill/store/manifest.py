@@ -1,7 +1,7 @@
 """The Parquet tables of a version: its files, and the source rows that it left out."""
 
-from collections.abc import Sequence
-from typing import Protocol
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -31,16 +31,22 @@ REJECTED_SCHEMA = pa.schema(
         ("label", pa.int64()),  # Null for a kind that has no classes.
         ("check", pa.string()),
         ("reason", pa.string()),
+        ("id", pa.string()),  # Only of an image that was removed.
     ]
 )
 
+# The `check` of a sound row that is left out on purpose. No limit on rejected rows counts these.
+DROPPED, REMOVED = ON_PURPOSE = "dropped_as_leaked", "removed"
 
-# The `check` of a row that `drop_leaked` left out. No limit on rejected rows counts such a row.
-DROPPED = "dropped_as_leaked"
+# While a version is built, its carried columns go with the manifest, under names with this prefix.
+CARRIED = "carried:"
 
 
 class HasTables(Protocol):
     """A stored version, as this module needs it."""
+
+    @property
+    def own_documents(self) -> list[str]: ...
 
     def table(self, name: str, columns: Sequence[str] | None = None) -> pa.Table: ...
 
@@ -58,20 +64,47 @@ def decode_table(data: bytes, columns: Sequence[str] | None = None) -> pa.Table:
 
 
 def read_files(version: HasTables, schema: pa.Schema | None = None) -> pa.Table:
-    """Return the manifest, with each file's statistics beside it.
+    """Return the manifest, with each file's statistics and carried columns beside it.
 
-    With `schema`, the result has exactly that schema: a column that an older release did not
-    store is all nulls, and a column that only a newer release knows is left out.
+    With `schema`, the other columns are exactly that schema's: a column that an older release did
+    not store is all nulls, and a column that only a newer release knows is left out.
     """
-    files, statistics = version.table(filenames.MANIFEST), version.table(filenames.STATISTICS)
-    for name in statistics.column_names:
-        files = files.append_column(name, statistics[name])
+    files = with_columns(version.table(filenames.MANIFEST), version.table(filenames.STATISTICS))
+    if filenames.COLUMNS in version.own_documents:
+        files = with_carried(files, version.table(filenames.COLUMNS))
     return files if schema is None else with_schema(files, schema)
 
 
 def with_schema(table: pa.Table, schema: pa.Schema) -> pa.Table:
-    columns = [_column_or_nulls(table, field.name).cast(field.type) for field in schema]
-    return pa.Table.from_arrays(columns, schema=schema)
+    """Give the table this schema, apart from its carried columns, which stay as they are."""
+    own = pa.schema(field for field in schema if not field.name.startswith(CARRIED))
+    columns = [_column_or_nulls(table, field.name).cast(field.type) for field in own]
+    return with_carried(pa.Table.from_arrays(columns, schema=own), carried_in(table))
+
+
+def with_columns(table: pa.Table, columns: pa.Table | Mapping[str, Any]) -> pa.Table:
+    """Replace the columns that the table has, and append the others."""
+    for name in columns.column_names if isinstance(columns, pa.Table) else columns:
+        if (at := table.schema.get_field_index(name)) < 0:
+            table = table.append_column(name, columns[name])
+        else:
+            table = table.set_column(at, name, columns[name])
+    return table
+
+
+def carried_in(table: pa.Table) -> pa.Table:
+    """Return the table's carried columns, under their plain names."""
+    names = [name for name in table.column_names if name.startswith(CARRIED)]
+    return table.select(names).rename_columns([name.removeprefix(CARRIED) for name in names])
+
+
+def without_carried(table: pa.Table) -> pa.Table:
+    return table.select([name for name in table.column_names if not name.startswith(CARRIED)])
+
+
+def with_carried(table: pa.Table, carried: pa.Table) -> pa.Table:
+    named = {CARRIED + name: carried[name] for name in carried.column_names}
+    return with_columns(without_carried(table), named)
 
 
 def row_ranges(table: pa.Table, *keys: str) -> dict[tuple[str, ...], tuple[int, int]]:
@@ -89,11 +122,19 @@ def row_ranges(table: pa.Table, *keys: str) -> dict[tuple[str, ...], tuple[int, 
 def read_split(version: HasTables, split: str, columns: Sequence[str]) -> pa.Table:
     """Return the manifest's rows of one split. A column that the version lacks is all nulls."""
     table = version.table(filenames.MANIFEST, ["split", *columns])
-    counts = table["split"].value_counts().to_pylist()  # In order of first appearance.
-    at = [item["values"] for item in counts].index(split)
-    start = sum(item["counts"] for item in counts[:at])
-    rows = table.slice(start, counts[at]["counts"])
+    rows = table.slice(*_range_of(table["split"], split))
     return pa.table([_column_or_nulls(rows, name) for name in columns], names=list(columns))
+
+
+def split_range(version: HasTables, split: str) -> tuple[int, int]:
+    """Return a split's first row in the manifest, and its row count."""
+    return _range_of(version.table(filenames.MANIFEST, ["split"])["split"], split)
+
+
+def _range_of(splits: pa.ChunkedArray, split: str) -> tuple[int, int]:
+    counts = splits.value_counts().to_pylist()  # In order of first appearance.
+    at = [item["values"] for item in counts].index(split)
+    return sum(item["counts"] for item in counts[:at]), counts[at]["counts"]
 
 
 def _column_or_nulls(table: pa.Table, name: str) -> pa.ChunkedArray | pa.Array:

@@ -17,6 +17,7 @@ from shardmill.store.schema import Column
 FORMAT_VERSION = 1  # The stamp of a document that uses nothing newer. It never changes.
 NEWEST_FORMAT = 2  # The highest stamp that this release reads.
 WITH_VOCABULARIES = 2  # The stamp for vocabulary.json, carried columns and erased keys.
+WITH_IMAGE_FEATURES = 2  # The stamp for packs, corrections, columns, lists of labels and WebP.
 
 ROLLBACK = "rollback to version"  # How a rollback's `change` begins.
 

@@ -1,5 +1,6 @@
 """The options for datasets of images."""
 
+from collections.abc import Iterable, Sequence
 from typing import ClassVar, Literal
 
 from shardmill._errors import UsageError
@@ -8,6 +9,7 @@ from shardmill.tasks.model.declarations import declare, options_class
 from shardmill.tasks.model.options import CommonOptions
 
 MAX_CLASSES = 1_000_000
+ALL_COLUMNS = "all"
 
 
 def _check_colour(colour: str) -> str | None:
@@ -18,6 +20,12 @@ def _check_colour(colour: str) -> str | None:
     except ValueError:
         return "Give a name such as white, or #RRGGBB."
     return None
+
+
+def _column_names(given: str | Iterable[str]) -> tuple[str, ...]:
+    texts = [given] if isinstance(given, str) else map(str, given)
+    names = (name.strip() for text in texts for name in text.split(","))
+    return tuple(dict.fromkeys(filter(None, names)))
 
 
 @options_class
@@ -49,7 +57,17 @@ class ImageOptions(CommonOptions):
         default=None, help="The column with the captions, if it cannot be told.", metavar="NAME"
     )
     unlabelled: bool = declare(default=False, help="Take the images without labels or captions.")
-
+    id_column: str | None = declare(
+        default=None,
+        help="The column with each image's id. By default, an id is made from the image's bytes.",
+        metavar="NAME",
+    )
+    columns: Sequence[str] = declare(
+        default=(),
+        help="Other columns to carry through to the loader, or all.",
+        metavar="NAME,...|all",
+        convert=_column_names,
+    )
     num_classes: int | None = declare(
         default=None,
         help="How many classes the numbered labels have, where few of them have an image.",
@@ -72,11 +90,9 @@ class ImageOptions(CommonOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if sum(map(bool, (self.label_column, self.text_column, self.unlabelled))) > 1:
-            raise UsageError(
-                f"Give only one of {option('label_column')}, {option('text_column')} "
-                f"and {option('unlabelled')}."
-            )
+        for name in ("label_column", "text_column") if self.unlabelled else ():
+            if getattr(self, name):
+                raise UsageError(f"Give only one of {option(name)} and {option('unlabelled')}.")
         if self.drop_leaked and self.validate == "header" and self.copies == "alike":
             raise UsageError(
                 f"{option('drop_leaked')} must decode the images to find resized copies. "

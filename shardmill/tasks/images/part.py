@@ -92,7 +92,9 @@ class Reading:
         return self.source_file[0].read_range(file.key, 0, file.size, file.stamp)
 
     def caption(self, row: SourceRow) -> str | None:
-        if self.is_captioned and row.caption is None:
+        if not self.is_captioned:
+            return None
+        if row.caption is None:
             raise _RowError(CAPTIONS_ARE_THERE, "its caption is null")
         if len(row.caption or "") > MAX_CELL_CHARACTERS:
             limit = f"{MAX_CELL_CHARACTERS:,} characters"

@@ -34,6 +34,7 @@ class Rejection(NamedTuple):
     label: int | None
     check: str
     reason: str
+    id: str | None = None  # Only of an image that was removed.
 
 
 @dataclass(frozen=True)

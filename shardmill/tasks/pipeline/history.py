@@ -23,7 +23,7 @@ class History:
         ranges = row_ranges(manifest, "partition", "shard")
         rejected = defaultdict(list)
         for item in head.table(filenames.REJECTED).to_pylist():
-            fields = (item[name] for name in Rejection._fields)
+            fields = (item.get(name) for name in Rejection._fields)
             rejected[item["partition"], item["shard"]].append(Rejection(*fields))
         for partition in head.build.partitions:
             for shard in partition.shards:

@@ -24,7 +24,7 @@ def parquet_keys(listing: FileListing) -> list[str]:
     """Return the Parquet files of a source, apart from the tables that shardmill itself wrote."""
     ours = {filenames.VOCABULARY}  # An export has it.
     if filenames.BUILD in listing.files:  # The source is a version's folder.
-        ours |= {*filenames.DOCUMENTS, filenames.DUPLICATES}
+        ours |= {*filenames.DOCUMENTS, *filenames.IMAGE_TABLES}
     keys = [key for key in listing.files if key.lower().endswith((".parquet", ".parq", ".pq"))]
     keys = [key for key in keys if key not in ours]
     if listing.is_one_file and not keys:  # Such as a blob of the Hub's cache.

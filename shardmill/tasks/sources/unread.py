@@ -19,7 +19,7 @@ _NO_DATA = re.compile(
     r"|.*\.(md|json|ya?ml|py|sh|md5|sha[0-9]+|crc)"
     r"|(.*[._-])?(success|done|complete|completed|finished|ready|ok)"
 )
-_OURS = {*filenames.DOCUMENTS, filenames.DUPLICATES}  # Where the source is a version's folder.
+_OURS = {*filenames.DOCUMENTS, *filenames.IMAGE_TABLES}  # Where the source is a version's folder.
 _TEXT = r"\.(?:txt|csv|tsv|log|dat|jsonl?|ndjson)"
 _BINARY = (
     r"\.(?:parquet|parq|pq|arrow|feather|orc|avro|tfrecords?|npy|npz|bin|h5|hdf5"

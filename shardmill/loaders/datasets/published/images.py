@@ -1,10 +1,13 @@
 """A published image dataset."""
 
+from collections.abc import Sequence
 from contextlib import suppress
+from functools import cached_property
 from typing import Any, SupportsIndex
 
 import cv2  # noqa: F401 - imported now, since a fork could catch a worker halfway through it.
 import numpy as np
+import pyarrow as pa
 import simplejpeg
 
 from shardmill._errors import UsageError
@@ -15,6 +18,8 @@ from shardmill.loaders.datasets.images import ImageDataset
 from shardmill.loaders.datasets.published.base import Origin, PublishedDataset
 from shardmill.loaders.timing import Stage
 from shardmill.storage.base import MissingFileError
+from shardmill.storage.retries import with_retries
+from shardmill.store.images import image_table
 from shardmill.store.records import sha256
 from shardmill.store.versions import Version
 
@@ -34,6 +39,15 @@ class PublishedImages(PublishedDataset, ImageDataset):
 
     def __len__(self) -> int:
         return self._version.entry.rows[self.split]
+
+    @cached_property
+    def table(self) -> pa.Table:
+        """A row for each image: its id, label or caption, size, partition and carried columns."""
+        return with_retries(self.read_table)
+
+    def read_table(self, columns: Sequence[str] | None = None) -> pa.Table:
+        """Read only some columns of `table`, and keep nothing."""
+        return image_table(self._version, self.split, columns)
 
     def origin(self, index: SupportsIndex) -> Origin:
         origin = self._file_origin(file := self._checked_index(index))

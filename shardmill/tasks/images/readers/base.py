@@ -3,21 +3,26 @@
 It yields Arrow batches with a row for each image, and with those of these columns that it has:
 
     image                 the encoded picture, in any binary type
-    path                  the file that holds it, where `image` is absent, null or empty
-    label                 a number or a class name
+    path                  its file's name; the file is read where `image` is absent, null or empty
+    label                 a number or a class name, or a list of them
     caption               text
+    id                    the cell of `Columns.id`
+    carried:NAME          the cell of each of `Columns.carried`
     list_row              the file's own row, if its cells are lists or it holds other splits too
     list_item             the place in the list
+
+`Columns.by_role` gives a table's columns these names.
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import pyarrow as pa
 
 from shardmill._errors import SourceError
+from shardmill.store.manifest import CARRIED
 from shardmill.tasks.images.options import ImageOptions
 from shardmill.tasks.model.parts import PartSizes
 from shardmill.tasks.model.reader import Reader
@@ -29,7 +34,7 @@ _PATHS_PER_BATCH = 16
 
 @dataclass(frozen=True)
 class Columns:
-    """The source's names for the columns that hold a shard's images, and its labels or captions."""
+    """The source's names for the columns of a shard, by the role that each has."""
 
     image: str
     label: str | None = None
@@ -40,6 +45,25 @@ class Columns:
     has_split_column: bool = False
     why_no_label: str = ""  # The message for a shard that has neither label nor caption.
     has_candidates: bool = False  # Whether some other column might have been meant.
+    is_labelled_too: bool = False  # Whether `text` goes beside the dataset's labels.
+    is_multi_label: bool = False  # Whether `label` holds lists.
+    id: str | None = None
+    carried: tuple[pa.Field, ...] = ()
+    left_out: tuple[str, ...] = ()  # The columns that have no role.
+
+    @property
+    def is_captioned(self) -> bool:
+        return self.text is not None and not self.is_labelled_too
+
+    @property
+    def roles(self) -> dict[str, str]:
+        """Map each column of a batch, apart from the image's, to the source's name for it."""
+        named = {"label": self.label, "caption": self.text, "id": self.id}
+        carried = {CARRIED + field.name: field.name for field in self.carried}
+        return {role: name for role, name in named.items() if name is not None} | carried
+
+    def by_role(self, rows: pa.Table | pa.RecordBatch) -> dict[str, Any]:
+        return {role: rows[name] for role, name in self.roles.items()}
 
 
 class ImageRange(Protocol):
@@ -59,7 +83,7 @@ class ImageShard(ABC):
 
     @abstractmethod
     def paths(self) -> pa.Array | None:
-        """Return each image's path, or None if every image is embedded."""
+        """Return each image's path, or None if the batches hold every image's bytes."""
 
     @abstractmethod
     def labels(self) -> pa.ChunkedArray:
@@ -91,7 +115,7 @@ ImageReader = Reader[ImageOptions, ImageShard]
 
 @dataclass(frozen=True)
 class PathTable(ImageShard):
-    """A shard that is a table in memory, with a `path` column and perhaps a label or a caption."""
+    """A shard that is a table in memory, with a `path` column and any of the other roles."""
 
     table: pa.Table
     columns: Columns

@@ -1,4 +1,4 @@
-"""Choose the columns of a table that hold its images, and its labels or captions."""
+"""Choose the columns of a table that hold its images, labels, captions, ids and other data."""
 
 import json
 import re
@@ -12,7 +12,7 @@ from shardmill._errors import SourceError
 from shardmill._spelling import option
 from shardmill.formats.arrow_types import is_list, is_text, plain_type
 from shardmill.formats.delimited import column_name
-from shardmill.tasks.images.options import ImageOptions
+from shardmill.tasks.images.options import ALL_COLUMNS, ImageOptions
 from shardmill.tasks.images.readers.base import Columns
 from shardmill.tasks.sources.split_column import has_split_column
 
@@ -28,6 +28,7 @@ _MEANT_NAMES = (*LABEL_NAMES, *_TEXT_NAMES, "captions")
 # A column with one of these words says something about a label or a caption, and is neither.
 _ABOUT = {"num", "count", "len", "length", "size", "width", "height", "score", "source", "url"}
 _NOT_THE_PICTURE = {"mask", "seg", "segmentation", "depth", "annotation", "thumbnail", "hash"}
+_PANDAS_INDEX = "__index_level_"
 
 
 def cell_type(kind: pa.DataType) -> pa.DataType:
@@ -56,8 +57,45 @@ def _may_be_label(kind: pa.DataType) -> bool:
 
 
 def choose_columns(url: str, schema: pa.Schema, options: ImageOptions) -> Columns:
-    columns = _choose(_Table(url, schema), schema, options)
-    return replace(columns, has_split_column=has_split_column(schema.names))
+    table = _Table(url, schema)
+    if options.label_column and options.text_column:
+        columns = _choose(table, schema, replace(options, text_column=None))
+        captions = _choose(table, schema, replace(options, label_column=None))
+        if captions.why_no_label:
+            raise SourceError(captions.why_no_label)
+        columns = replace(columns, text=captions.text, is_labelled_too=True)
+    else:
+        columns = _choose(table, schema, options)
+    return replace(
+        _with_other_columns(table, schema, columns, options),
+        has_split_column=has_split_column(schema.names),
+        is_multi_label=bool(columns.label) and is_list(schema.field(columns.label).type),
+    )
+
+
+def _with_other_columns(
+    table: "_Table", schema: pa.Schema, columns: Columns, options: ImageOptions
+) -> Columns:
+    id = options.id_column and table.id_column(options.id_column)
+    used = {columns.image, columns.label, columns.text, id}
+    used |= {*_asked(schema.names, options.split_column or "")}
+    others = [n for n in schema.names if n not in used and not n.startswith(_PANDAS_INDEX)]
+    named = [name for asked in options.columns for name in _asked(schema.names, asked)]
+    carried = dict.fromkeys([*named, *(others if ALL_COLUMNS in options.columns else ())])
+    for name in (name for name in carried if schema.names.count(name) > 1):
+        raise table.error(f"has several columns named {name!r}", "Rename all but one")
+    return replace(
+        columns,
+        id=id,
+        carried=tuple(schema.field(name) for name in carried if name != columns.image),
+        left_out=tuple(name for name in others if name not in carried),
+    )
+
+
+def _may_be_labels(kind: pa.DataType) -> bool:
+    """Tell whether a column holds lists of classes. Lists of floats are coordinates or scores."""
+    item = plain_type(kind.value_type) if is_list(kind) else None
+    return item is not None and (is_text(item) or pa.types.is_integer(item))
 
 
 def _choose(shard: "_Table", schema: pa.Schema, options: ImageOptions) -> Columns:
@@ -66,6 +104,9 @@ def _choose(shard: "_Table", schema: pa.Schema, options: ImageOptions) -> Column
         return Columns(image)
     others = [field for field in schema if field.name != image]
     labels = [field.name for field in others if _may_be_label(field.type)]
+    # Beside lists of images, a list of labels may be one for each image, or all for every image.
+    has_one_image = not is_list(schema.field(image).type)
+    lists = [field.name for field in others if has_one_image and _may_be_labels(field.type)]
     texts = [field.name for field in others if is_text(field.type) or pa.types.is_null(field.type)]
 
     # Never just any column that fits: an id would pass for a label.
@@ -75,11 +116,12 @@ def _choose(shard: "_Table", schema: pa.Schema, options: ImageOptions) -> Column
     )
     likely_label = sure or _with_word(labels, _LABEL_WORDS, but=_ABOUT)
     if options.label_column:
-        likely_label, likely_text = _asked(labels, options.label_column), []
+        likely_label, likely_text = _asked(labels + lists, options.label_column), []
     elif options.text_column:
         likely_label, likely_text = [], _asked(texts, options.text_column)
     elif not (sure or _named(texts, _TEXT_NAMES)) and _named(schema.names, _MEANT_NAMES):
-        likely_label, likely_text = [], []  # The one that is meant holds lists, or the like.
+        # The one that is meant holds lists, or the like.
+        likely_label, likely_text = (sure := _named(lists, LABEL_NAMES)), []
     elif likely_label and likely_text and not sure:
         raise shard.error(
             f"may hold labels ({likely_label[0]}) or captions ({likely_text[0]})",
@@ -115,7 +157,7 @@ def _choose(shard: "_Table", schema: pa.Schema, options: ImageOptions) -> Column
     else:
         problem = "has no column that is plainly a label or a caption"
     remedy = f"Name one with {_either()}, or give {option('unlabelled', True)}"
-    spare = [f for f in others if not f.name.startswith("__index_level_")]  # pandas' own.
+    spare = [f for f in others if not f.name.startswith(_PANDAS_INDEX)]
     return Columns(
         image, why_no_label=str(shard.error(problem, remedy)), has_candidates=bool(asked or spare)
     )
@@ -191,6 +233,21 @@ class _Table:
                 "the file with such a column",
             )
         return self.only("image", likely)
+
+    def id_column(self, asked: str) -> str:
+        usable = [
+            field.name
+            for field in self._schema
+            if is_text(field.type)
+            or pa.types.is_integer(plain_type(field.type))
+            or pa.types.is_null(field.type)
+        ]
+        if not (found := _asked(usable, asked)):
+            raise self.error(
+                f"has no column {asked!r} that holds text or integers",
+                f"Name the right one with {option('id_column')}",
+            )
+        return self.only("id", found)
 
     def only(self, role: str, names: list[str]) -> str:
         if len(names) == 1 and self._schema.names.count(names[0]) == 1:

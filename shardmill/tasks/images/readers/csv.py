@@ -22,6 +22,8 @@ from shardmill.formats.delimited import (
 )
 from shardmill.storage.base import FileInfo, Storage
 from shardmill.storage.names import natural_order
+from shardmill.store.manifest import CARRIED, with_columns
+from shardmill.tasks.images.carried import typed
 from shardmill.tasks.images.labels import labels_from_text
 from shardmill.tasks.images.options import ImageOptions
 from shardmill.tasks.images.readers.base import ImageReader, ImageShard, PathTable, check_rows
@@ -132,12 +134,15 @@ def _open(storage: Storage, options: ImageOptions, sizes: PartSizes, file: FileI
     csv = _Csv(storage, file, options)
     with csv.rows() as (names, _):
         columns = choose_columns(csv.url, pa.schema([(n, pa.string()) for n in names]), options)
-    paths, cells = csv.read([columns.image, columns.label or columns.text or columns.image])
-    table, texts = {"path": pc.utf8_trim_whitespace(paths)}, None
+    paths, *cells = csv.read([columns.image, *columns.roles.values()])
+    table, texts = dict(zip(columns.roles, cells, strict=True)), None
+    table["path"] = pc.utf8_trim_whitespace(paths)
     if columns.label:
-        table["label"] = labels_from_text(texts := pc.utf8_trim_whitespace(cells), as_text=False)
-    elif columns.text:
-        table["caption"] = cells
+        texts = pc.utf8_trim_whitespace(table["label"])
+        table["label"] = labels_from_text(texts, as_text=False)
+    carried = {field.name: typed(table[CARRIED + field.name]) for field in columns.carried}
+    table |= {CARRIED + name: values for name, values in carried.items()}
+    columns = replace(columns, carried=tuple(pa.table(carried).schema))
     return _Shard(pa.table(table), columns, sizes, csv=csv, names=names, texts=texts)
 
 
@@ -155,4 +160,4 @@ class _Shard(PathTable):
         if self.texts is None:
             return self
         labels = labels_from_text(self.texts, as_text=True)
-        return replace(self, table=self.table.set_column(1, "label", labels))
+        return replace(self, table=with_columns(self.table, {"label": labels}))

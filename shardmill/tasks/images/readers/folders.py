@@ -43,7 +43,7 @@ _OTHER_PICTURES = re.compile(r"(?i)\.(hei[cf]|jxl|jp2|jpe|svg|psd|dcm|exr|dng|cr
 class ClassFolders(ImageReader):
     name = "class folders"
     description = "Images in a folder for each class, such as cat/1.jpg or train/cat/1.jpg"
-    refuses = ("image_column", "label_column", "text_column")
+    refuses = ("image_column", "label_column", "text_column", "id_column", "columns")
 
     def claim(self, listing: FileListing, options: ImageOptions) -> Claim:
         with suppress(SourceError):  # `explain` reports it, unless another reader takes the files.

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from shardmill._errors import SourceError
-from shardmill.formats.arrow_types import is_list, is_text
+from shardmill.formats.arrow_types import decoded, is_list, is_text
 from shardmill.storage.base import FileInfo, Storage
 from shardmill.tasks.images.options import ImageOptions
 from shardmill.tasks.images.readers.base import (
@@ -207,8 +207,7 @@ class _RowGroups:
 
     @property
     def _names(self) -> list[str]:
-        names = (self.columns.image, self.columns.label, self.columns.text)
-        return [name for name in names if name is not None]
+        return [*dict.fromkeys([self.columns.image, *self.columns.roles.values()])]
 
     def batches(self) -> Iterator[pa.RecordBatch]:
         row = self.first_row
@@ -224,8 +223,7 @@ class _RowGroups:
                     row += len(batch)
 
     def _by_role(self, batch: pa.RecordBatch, first_row: int) -> pa.RecordBatch:
-        names = {"label": self.columns.label, "caption": self.columns.text}
-        columns = {role: batch[name] for role, name in names.items() if name is not None}
+        columns = {role: decoded(cells) for role, cells in self.columns.by_role(batch).items()}
         cells = batch[self.columns.image]
         if is_list(cells.type):
             cells, rows, items = _flatten(cells)

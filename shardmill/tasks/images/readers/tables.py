@@ -38,7 +38,9 @@ def _with_folder_label(
     wanted = [column_name(options.label_column)] if options.label_column else LABEL_NAMES
     sure = [key for key in values if column_name(key) in wanted]
     likely = [] if options.label_column else [*filter(LABEL_KEY.fullmatch, values)]
-    if options.unlabelled or options.text_column or not (sure or likely):
+    if options.unlabelled or (options.text_column and not options.label_column):
+        return shard
+    if not (sure or likely):
         return shard
     key = (sure or likely)[-1]
 
@@ -53,7 +55,18 @@ def _with_folder_label(
             f"{option('label_column')} or {option('text_column')} chooses, and ends this note."
         )
         notes = () if sure and not (own.text or own.label) else (told,)
-        columns = Columns(own.image, key, notes=notes, has_split_column=own.has_split_column)
+        outranked = filter(None, (own.label, own.text if own.is_captioned else None))
+        columns = replace(
+            own,
+            label=key,
+            class_names=None,
+            is_multi_label=False,
+            why_no_label="",
+            text=own.text if own.is_labelled_too else None,
+            spare_text=None,
+            notes=notes,
+            left_out=(*outranked, *own.left_out),
+        )
         return _FolderLabel(opened, columns, values[key] or "")
 
     return replace(shard, open=open_labelled, context=f"{key}={values[key]}")
@@ -102,7 +115,7 @@ class _LabelledRange:
 
     def batches(self) -> Iterator[pa.RecordBatch]:
         for batch in self.range.batches():
-            kept = batch.select([n for n in batch.schema.names if n not in ("label", "caption")])
+            kept = batch.select([name for name in batch.schema.names if name != "label"])
             yield kept.append_column("label", pa.repeat(self.label, len(batch)))
 
     def reads(self) -> tuple[int, int]:
