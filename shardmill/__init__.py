@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from shardmill._api import (
         BackfillResult,
         ConvertResult,
+        CorrectionResult,
         Difference,
         Estimate,
         PublishResult,
@@ -29,6 +30,8 @@ if TYPE_CHECKING:
         draft_schema,
         drop,
         publish,
+        relabel,
+        remove,
         rollback,
         tag,
         untag,
@@ -38,6 +41,7 @@ if TYPE_CHECKING:
 __all__ = [
     "BackfillResult",
     "ConvertResult",
+    "CorrectionResult",
     "DatasetError",
     "Difference",
     "Estimate",
@@ -56,6 +60,8 @@ __all__ = [
     "draft_schema",
     "drop",
     "publish",
+    "relabel",
+    "remove",
     "rollback",
     "tag",
     "untag",

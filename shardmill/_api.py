@@ -1,5 +1,6 @@
 """The functions that `import shardmill` offers."""
 
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, cast
 
 from shardmill import flows
@@ -7,6 +8,7 @@ from shardmill._arguments import (
     NOT_IN_BACKFILL,
     BackfillArguments,
     ConvertArguments,
+    CorrectionArguments,
     DropArguments,
     PublishArguments,
 )
@@ -22,18 +24,26 @@ from shardmill.store.tags import tag, untag
 from shardmill.store.vacuum import VacuumResult, vacuum
 from shardmill.tasks.clicks.drafting.draft import draft_schema
 from shardmill.tasks.convert import steps as convert_steps
+from shardmill.tasks.correct import steps as correct_steps
 from shardmill.tasks.model.progress import current_progress
 from shardmill.tasks.options import Options
 from shardmill.tasks.pipeline import backfill as backfill_steps
 from shardmill.tasks.pipeline import run as publish_steps
 from shardmill.tasks.pipeline.days import check_dated, days_between, is_dated
 from shardmill.tasks.pipeline.executors import Executor, ThreadExecutor
-from shardmill.tasks.pipeline.results import BackfillResult, ConvertResult, Estimate, PublishResult
+from shardmill.tasks.pipeline.results import (
+    BackfillResult,
+    ConvertResult,
+    CorrectionResult,
+    Estimate,
+    PublishResult,
+)
 from shardmill.tasks.sources.arrival import Arrival
 
 __all__ = [
     "BackfillResult",
     "ConvertResult",
+    "CorrectionResult",
     "Difference",
     "Estimate",
     "PublishResult",
@@ -45,6 +55,8 @@ __all__ = [
     "draft_schema",
     "drop",
     "publish",
+    "relabel",
+    "remove",
     "rollback",
     "tag",
     "untag",
@@ -155,6 +167,78 @@ def drop(
     options = Options(workers=workers, dask=dask, dry_run=dry_run)
     return publish_steps.drop(
         dataset, partitions, options, _engine(options), current_progress(), erase_keys=erase_keys
+    )
+
+
+@documented(CorrectionArguments)
+def relabel(
+    dataset: Location,
+    labels: Location | Mapping[Any, Any],
+    *,
+    undo: bool = False,
+    suite: Any = None,
+    fail_on: Sequence[str] = (),
+    silence: Sequence[str] = (),
+    workers: int | None = None,
+    dask: str | None = None,
+    dry_run: bool = False,
+) -> CorrectionResult:
+    """Make a version of `dataset` in which some images have other labels.
+
+    `labels` is a CSV with the columns id and label, or a dict from ids to labels. A label is a
+    class's name or number, or -1 for none. In a multi-label dataset, an image has a row for each
+    label, or a list in the dict. The source is not touched, and later publishes keep the labels.
+
+    Returns:
+        The newest version, and the `ids` that this call relabelled.
+
+    Raises:
+        UsageError: An id or a label is unknown. Nothing is changed.
+        ShardmillError: The file cannot be read, or the gate failed.
+
+    Example:
+        shardmill.relabel("s3://bucket/photos", {"3f9a0c17b2d44e6a81c05d72": "dog"})
+    """
+    return _correct(labels, locals(), removes=False)
+
+
+@documented(CorrectionArguments)
+def remove(
+    dataset: Location,
+    ids: Location | Iterable[Any],
+    *,
+    undo: bool = False,
+    suite: Any = None,
+    fail_on: Sequence[str] = (),
+    silence: Sequence[str] = (),
+    workers: int | None = None,
+    dask: str | None = None,
+    dry_run: bool = False,
+) -> CorrectionResult:
+    """Make a version of `dataset` without some images.
+
+    `ids` is a CSV with the column id, or a list of ids. The source is not touched, and later
+    publishes leave the images out too. Earlier versions keep them until they are vacuumed.
+
+    Returns:
+        The newest version, and the earlier versions and tags that still hold the images.
+
+    Raises:
+        UsageError: An id is unknown, or a split would be left empty. Nothing is changed.
+        ShardmillError: The file cannot be read, or the gate failed.
+
+    Example:
+        shardmill.remove("s3://bucket/photos", "takedowns.csv").still_in
+    """
+    return _correct(ids, locals(), removes=True)
+
+
+def _correct(given: Any, arguments: Mapping[str, Any], *, removes: bool) -> CorrectionResult:
+    options = Options.among(arguments)
+    return correct_steps.correct(
+        *(arguments["dataset"], given, options, _engine(options), current_progress()),
+        removes=removes,
+        undo=arguments["undo"],
     )
 
 

@@ -5,10 +5,10 @@ The command line, the Python functions, the flows and the serve config are made 
 
 import datetime
 import os
-from collections.abc import Sequence
-from typing import ClassVar, Literal
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, Literal
 
-from shardmill.tasks.model.declarations import Declared, declare, options_class, same_as
+from shardmill.tasks.model.declarations import Converted, Declared, declare, options_class, same_as
 from shardmill.tasks.options import Options
 
 Location = str | os.PathLike[str]
@@ -65,7 +65,7 @@ class ScheduleOptions(Declared):
 @options_class
 class Locations(Declared):
     source: Location = declare(
-        help="Parquet, CSV or class folders of images, or click logs: "
+        help="Images in Parquet, CSV, class folders or archives, or click logs: "
         "a folder, a file or a pattern, on disk or at a URL.",
         json_type=str,
         kw_only=False,
@@ -151,6 +151,18 @@ class DropArguments(Declared):
         help="Also erase the vocabulary's keys that no remaining row has. The others keep their "
         "ids. With this, no partition need be named.",
     )
+    workers: int | None = same_as(Options, "workers")
+    dask: str | None = same_as(Options, "dask")
+    dry_run: bool = same_as(Options, "dry_run")
+
+
+@options_class
+class CorrectionArguments(Declared):
+    dataset: Location = same_as(Locations, "dataset")
+    undo: bool = declare(default=False, help="Take back this correction for the listed images.")
+    suite: Converted[Any, Sequence[Mapping[str, Any]]] = same_as(Options, "suite")
+    fail_on: Sequence[str] = same_as(Options, "fail_on")
+    silence: Sequence[str] = same_as(Options, "silence")
     workers: int | None = same_as(Options, "workers")
     dask: str | None = same_as(Options, "dask")
     dry_run: bool = same_as(Options, "dry_run")

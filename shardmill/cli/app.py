@@ -35,6 +35,8 @@ COMMANDS = {
     "tag": ("manage", "Name a version, which keeps it from being vacuumed."),
     "rollback": ("manage", "Make a new version with an earlier one's content."),
     "drop": ("manage", "Make a new version without some partitions."),
+    "relabel": ("correct", "Make a new version in which some images have other labels."),
+    "remove": ("correct", "Make a new version without some images."),
     "vacuum": ("manage", "Expire old versions, and delete their files."),
 }
 

@@ -7,7 +7,7 @@ from typer import Argument, Option
 import shardmill
 from shardmill._arguments import DropArguments, VacuumArguments
 from shardmill._spelling import option
-from shardmill._words import some
+from shardmill._words import count, some
 from shardmill.cli import options as o
 from shardmill.cli.text import one_line, print_result
 from shardmill.cli.write import print_published
@@ -43,6 +43,8 @@ def rollback(
     if result.held:
         names = some([name or "the source" for name in result.held])
         fields["held back"] = f"{names}, until changed or published with {option('rebuild')}"
+    if ids := result.undone:
+        fields["undone"] = f"the corrections of {count(len(ids), 'image')}: {some(ids, shown=3)}"
     title = f"{title} has the content of version {result.restored}".capitalize()
     print_result(result, (title, fields), as_json)
 

@@ -53,6 +53,7 @@ def versions(dataset: Dataset, as_json: AsJson = False) -> None:
 def show(dataset: Ref, as_json: AsJson = False) -> None:
     """Describe a version: its rows, partitions, sources and warnings."""
     from shardmill.store import filenames
+    from shardmill.store.corrections import Corrections
 
     version = _open(dataset)
     partitions, warnings = version.build.partitions, version.quality["warnings"]
@@ -82,6 +83,11 @@ def show(dataset: Ref, as_json: AsJson = False) -> None:
     ):
         if names := [column.name for column in version.build.columns if column.role == role]:
             fields[role] = some(names, shown=10)
+    if carried := version.metadata.get("carried"):
+        fields["carried"] = some([*carried], shown=10)
+    if (corrections := Corrections.of(version)).ids:
+        done = {"relabelled": corrections.labels, "removed": corrections.removed}
+        fields["corrections"] = ", ".join(f"{len(v):,} {name}" for name, v in done.items() if v)
     for partition in partitions:
         label = f"partition {partition.name}" if partition.name else "source"
         fields[label] = f"{partition.source} ({count(len(partition.shards), 'shard')})"
@@ -105,12 +111,12 @@ def files(
     split: Annotated[str | None, Option(metavar="NAME", help="Only this split.")] = None,
 ) -> None:
     """Print a version's data files, one a line, in order."""
-    from shardmill.store import filenames
+    from shardmill.store.packs import read_stored_files
 
     version = _open(dataset)
     if split is not None:
         version.check_split(split)
-    manifest = version.table(filenames.MANIFEST, ["split", "path"]).to_pydict()
+    manifest = read_stored_files(version, ["split", "path"]).to_pydict()
     sys.stdout.writelines(
         version.storage.url(key) + "\n"
         for name, key in zip(manifest["split"], manifest["path"], strict=True)
@@ -144,7 +150,7 @@ def diff(
     new: Annotated[str, Argument(metavar="DATASET@REF")],
     as_json: AsJson = False,
 ) -> None:
-    """Compare two versions: their rows, classes, partitions, shards and settings."""
+    """Compare two versions: their rows, classes, partitions, shards, settings and images."""
     from shardmill.store.diff import change_text
     from shardmill.store.diff import diff as compare
 

@@ -6,13 +6,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, UnidentifiedImageError
-from PIL.TiffImagePlugin import BITSPERSAMPLE, TiffImageFile
+from PIL.TiffImagePlugin import BITSPERSAMPLE, IMAGELENGTH, IMAGEWIDTH, TiffImageFile
 
 from shardmill.formats import exif, jpeg, png, transparency
 
 MAX_PIXELS = 178_956_970  # Pillow, and so most trainers, refuse to open a larger image.
 MAX_BYTES = 2**30
 NEARLY_FLAT = "nearly flat"
+STORED_FORMATS = {"jpg": "JPEG", "png": "PNG", "webp": "WebP"}  # By extension.
 
 # Pillow's other plugins include ones that run outside programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "JPEG2000", "PPM")
@@ -34,17 +35,25 @@ class StoredImage(NamedTuple):
     changed: str | None = None  # Why `data` is not the source's bytes.
     perceptual_hash: bytes | None = None  # None if the image was not decoded, or is blank.
     loses_drawing: bool = False  # Whether dropping its transparency hides what is drawn.
+    source_size: tuple[int, int] | None = None  # Before any rotation. None if it was not changed.
+    orientation: int = 1  # The source's EXIF orientation, which `data` has had applied.
 
 
 def prepare(
-    data: bytes, *, decode: bool, resize: int | None, background: str | None = None
+    data: bytes,
+    *,
+    decode: bool,
+    resize: int | None,
+    background: str | None = None,
+    keeps_webp: bool = False,
 ) -> StoredImage:
     """Check an image, and keep its bytes unless it must be turned into upright 8-bit RGB."""
     if not data:
         raise BadImageError("the image is empty")
     check_size(len(data))
     try:
-        return _plain_jpeg(data, decode, resize) or _any_image(data, decode, resize, background)
+        plain = _plain_jpeg(data, decode, resize)
+        return plain or _any_image(data, decode, resize, background, keeps_webp)
     except (BadImageError, MemoryError):
         raise
     except Image.DecompressionBombError as error:
@@ -108,7 +117,7 @@ def _hash_of(image: Image.Image) -> bytes | None:
 
 
 def _any_image(
-    source: bytes, decode: bool, resize: int | None, background: str | None
+    source: bytes, decode: bool, resize: int | None, background: str | None, keeps_webp: bool
 ) -> StoredImage:
     stream = io.BytesIO(data := png.without_large_metadata(source))
     image = Image.open(stream, formats=_FORMATS)
@@ -123,14 +132,32 @@ def _any_image(
     if background and transparency.is_transparent(image):
         reasons.append("background")
     is_lost = bool(decode or reasons) and not background and transparency.loses_drawing(image)
+    if keeps_webp and reasons == ["WEBP"] and _decoders_agree(image, data):
+        return StoredImage(data, "webp", *image.size, None, _hash_of(image), is_lost)
     if reasons:
-        is_deep = _bit_depth(image, data) > 8
+        is_deep, size = _bit_depth(image, data) > 8, _stored_size(image)
+        orientation = exif.orientation(image) if "rotated" in reasons else 1
         stored = _normalised(image, is_jpeg, is_deep, resize, background, reasons)
-        return stored._replace(loses_drawing=is_lost)
+        return stored._replace(loses_drawing=is_lost, source_size=size, orientation=orientation)
     if decode and not is_jpeg:
         hashed = _hash_of(image)
     changed = None if data is source else "large metadata"
     return StoredImage(data, "jpg" if is_jpeg else "png", *image.size, changed, hashed, is_lost)
+
+
+def _decoders_agree(image: Image.Image, data: bytes) -> bool:
+    import cv2
+
+    pixels = np.asarray(image.convert("RGB"))  # First, since Pillow says what is damaged.
+    other = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR_RGB)
+    return other is not None and np.array_equal(pixels, other)
+
+
+def _stored_size(image: Image.Image) -> tuple[int, int]:
+    """Read a TIFF's size from its tags, since Pillow gives the size that it has once upright."""
+    if isinstance(image, TiffImageFile):
+        return image.tag_v2[IMAGEWIDTH], image.tag_v2[IMAGELENGTH]
+    return image.size
 
 
 def _reasons_to_change(

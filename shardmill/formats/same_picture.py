@@ -10,6 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from shardmill.formats.images import STORED_FORMATS
+
 Floats = NDArray[np.float32]
 
 _LEAST_SIDE, _MOST_SIDE = 32, 512
@@ -23,7 +25,8 @@ _MOST_COLOUR_GAP = 24.0  # JPEG keeps colour coarsely, so only a window's mean i
 
 
 def are_same_picture(first: bytes, second: bytes) -> bool:
-    images = [Image.open(io.BytesIO(data), formats=["JPEG", "PNG"]) for data in (first, second)]
+    formats = [*STORED_FORMATS.values()]
+    images = [Image.open(io.BytesIO(data), formats=formats) for data in (first, second)]
     is_lossless = {(image.format, image.size) for image in images} == {("PNG", images[0].size)}
     least = (min(sides) for sides in zip(*(image.size for image in images), strict=True))
     width, height = (min(max(side // 2, min(side, _LEAST_SIDE)), _MOST_SIDE) for side in least)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import starmap
 from typing import Any
 
 from shardmill._words import figure
@@ -20,7 +21,8 @@ class Difference:
     """One thing that differs between two versions.
 
     Attributes:
-        topic: "rows", "classes", "partitions", "shards" or "settings".
+        topic: "rows", "classes", "partitions", "shards" or "settings". For images also "added",
+            "removed" and "relabelled", where `name` is an image's id and the values are its label.
         name: What differs, such as a split's or a setting's name.
         old: Its value in the old version, or None if that version lacks it.
         new: Its value in the new version, or None if that version lacks it.
@@ -62,7 +64,16 @@ def diff(old: Location, new: Location) -> tuple[Difference, ...]:
         >>> shardmill.diff("s3://bucket/photos@6", "s3://bucket/photos@7")[0]
         Difference(topic='rows', name='train', old=1000, new=1200)
     """
-    return with_retries(lambda: compare(*(Outline.of(open_version(at)) for at in (old, new))))
+    return with_retries(lambda: _between(open_version(old), open_version(new)))
+
+
+def _between(old: Version, new: Version) -> tuple[Difference, ...]:
+    differences = compare(Outline.of(old), Outline.of(new))
+    if old.build.kind == new.build.kind == "images":
+        from shardmill.store.image_diff import changed_images  # It loads pyarrow.
+
+        return (*differences, *starmap(Difference, changed_images(old, new)))
+    return differences
 
 
 def compare(old: Outline, new: Outline) -> tuple[Difference, ...]:
@@ -87,6 +98,8 @@ def change_text(difference: Difference) -> str:
         return figure(value)
 
     old, new, counted = difference.old, difference.new, difference.topic != "settings"
+    if difference.topic in ("added", "removed"):
+        return text(new if old is None else old)
     if counted and type(old or 0) is type(new or 0) is int:
         return f"{old or 0:,} -> {new or 0:,} ({(new or 0) - (old or 0):+,})"
     if counted and None in (old, new):

@@ -23,8 +23,8 @@ SOURCE_FIELDS = [
 _STORED_FIELDS = [
     *(("sha256", "string"), ("changed", "string"), ("width", "int32"), ("height", "int32")),
 ]
-_LISTED = ("width", "height", "partition", *(field.name for field in SOURCE_FIELDS[1:]))
-_TAKEN = {"image", "label", "caption", "id", *_LISTED, "split", "name", "file_name"}
+LISTED = ("width", "height", "partition", *(field.name for field in SOURCE_FIELDS[1:]))
+_TAKEN = {"image", "label", "caption", "id", *LISTED, "split", "name", "file_name"}
 
 
 def carried_name(name: str) -> str:
@@ -67,7 +67,7 @@ def carried_names(version: Version) -> list[str]:
 
 def table_names(version: Version) -> list[str]:
     """Return the columns of `image_table`."""
-    return ["id", *targets_of(version), *_LISTED, *carried_names(version)]
+    return ["id", *targets_of(version), *LISTED, *carried_names(version)]
 
 
 def image_table(

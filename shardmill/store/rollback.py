@@ -1,6 +1,7 @@
 """Making an earlier version's content the newest again."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 
 from shardmill._errors import DatasetError, UsageError
@@ -28,6 +29,7 @@ class RollbackResult:
         changed: False if the newest version already had that content, so none was made.
         path: The folder of the version.
         held: The partitions that were removed or replaced. The unnamed partition is "".
+        undone: The ids of the images whose relabelling or removal the rollback took back.
     """
 
     version: int
@@ -35,6 +37,7 @@ class RollbackResult:
     changed: bool
     path: str
     held: tuple[str, ...]
+    undone: tuple[str, ...] = ()
 
 
 def rollback(dataset: Location) -> RollbackResult:
@@ -78,6 +81,7 @@ def rollback(dataset: Location) -> RollbackResult:
                 changed=changed,
                 path=target.url,
                 held=tuple(hold.partition for hold in holds if hold.version == number),
+                undone=with_retries(lambda: _undone(head, target)) if changed else (),
             )
         )
         if not changed:
@@ -93,6 +97,14 @@ def rollback(dataset: Location) -> RollbackResult:
 
     CommitLog(storage, DatasetState).amend(edit)
     return results[-1]
+
+
+def _undone(head: Version, target: Version) -> tuple[str, ...]:
+    from shardmill.store.corrections import Corrections  # It loads pyarrow.
+
+    with suppress(DatasetError):  # A damaged head must not block the rollback that repairs it.
+        return tuple(sorted(Corrections.of(head).missing_from(Corrections.of(target))))
+    return ()
 
 
 def _holds(state: DatasetState, head: Version, target: Version) -> list[Hold]:

@@ -12,6 +12,7 @@ from shardmill._errors import DatasetError
 from shardmill._threads import ordered_map, usable_cores
 from shardmill.storage.base import FileInfo, Storage
 from shardmill.store import filenames
+from shardmill.store.packs import read_stored_files
 from shardmill.store.versions import Version
 from shardmill.store.vocabularies import shared_files
 
@@ -71,7 +72,7 @@ def verify(version: Version, advance: Callable[[int], None]) -> list[Fault]:
     storage = version.storage
     faults = _document_faults(version)
     try:
-        manifest = version.table(filenames.MANIFEST, ["path", "size", "sha256"]).to_pydict()
+        manifest = read_stored_files(version, ["path", "size", "sha256"]).to_pydict()
         for file in shared_files(version):
             for name, column in manifest.items():
                 column.append(getattr(file, name))

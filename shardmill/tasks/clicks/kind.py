@@ -72,8 +72,8 @@ class Clicks:
         groups = reader.shards(listing, keys, options, sizes)
         return ClickSource(reader, listing, groups, options, sizes, reader.notes(listing, keys))
 
-    def is_outdated(self, head: Version, options: ClickOptions) -> bool:
-        return False
+    def outdated(self, head: Version, options: ClickOptions) -> Sequence[str]:
+        return ()
 
     def draft(
         self,
@@ -134,7 +134,7 @@ class _Describer:
             "unknown_keys": columns.unknown_keys(manifest, names),
         }
 
-    def extras(self, manifest: pa.Table, metadata: Mapping[str, Any]) -> Extras:
+    def extras(self, tables: Mapping[str, pa.Table], metadata: Mapping[str, Any]) -> Extras:
         return Extras({}, [])
 
 

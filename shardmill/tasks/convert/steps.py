@@ -4,7 +4,8 @@ import time
 from dataclasses import replace
 from functools import partial
 
-from shardmill._errors import QualityError
+from shardmill._errors import QualityError, UsageError
+from shardmill._spelling import option
 from shardmill._words import some
 from shardmill.storage.locations import Location, open_storage
 from shardmill.tasks.convert.ledger import Ledger
@@ -89,6 +90,12 @@ def _add(
     known = target.ledger().declared_names
     draft = _IMAGES.draft(plan, {"": profile}, options, injected().sizes, known)
     classes = Classes.of(plan, known)
+    if any(s.multi_label or s.labelled_too for s in classes.summaries.values()):
+        raise UsageError(
+            f"{snapshot.listing.location} gives an image more than one label or caption, and a "
+            f"plain tree holds just one. Choose it with {option('label_column')} or "
+            f"{option('text_column')}, or use `shardmill publish`."
+        )
     gate.check_source(draft, progress)
     target.ledger().with_classes(classes, target.storage.root)  # Refuse before converting.
     target.log.check_storage()

@@ -22,8 +22,8 @@ from shardmill.store.manifest import row_ranges
 from shardmill.store.records import digest, encode_json
 from shardmill.tasks.convert.ledger import Ledger
 from shardmill.tasks.convert.selection import stable_name
-from shardmill.tasks.images.captions import CAPTIONS_FILE, caption_files
 from shardmill.tasks.images.classes import Classes
+from shardmill.tasks.images.imagefolder import CAPTIONS_FILE, caption_files
 from shardmill.tasks.images.labels import Labels
 from shardmill.tasks.images.names import Names, empty_folders, number_rows
 from shardmill.tasks.model.plan import Output

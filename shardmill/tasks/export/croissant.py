@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from posixpath import commonpath, splitext
 from typing import Any
 
-from shardmill._errors import DatasetError
+from shardmill._errors import DatasetError, UsageError
+from shardmill._spelling import option
 from shardmill._words import rows_text
 from shardmill.storage.base import Storage
 from shardmill.store import filenames
+from shardmill.store.images import targets_of
 from shardmill.store.records import encode_json
 from shardmill.store.versions import Version
 from shardmill.tasks.export.folder import holds_tfrecords
@@ -33,7 +35,12 @@ _CONTEXT = {
     **{term: {"@id": f"cr:{term}", "@type": "@json"} for term in ("data", "examples")},
     **{term: f"cr:{term}" for term in _TERMS},
 }
-_MEDIA_TYPES = {".jpg": "image/jpeg", ".png": "image/png", ".tfrecord": "application/octet-stream"}
+_MEDIA_TYPES = {
+    ".jpg": "image/jpeg",
+    ".png": "image/png",
+    ".webp": "image/webp",
+    ".tfrecord": "application/octet-stream",
+}
 
 
 @dataclass(frozen=True)
@@ -51,6 +58,11 @@ class About:
 def write_croissant(version: Version, about: About, export: Storage | None) -> str:
     """Beside the dataset's log, or in an export of the version. Return the file's location."""
     if export is None:
+        if version.build.layout == "packed":
+            raise UsageError(
+                f"{version.ref} is packed, and Croissant needs a file for each image. Run "
+                f"`shardmill export {version.ref} DIR`, and give {option('export', 'DIR')}."
+            )
         target, key = version.storage, f"croissant-{version.number}.json"
         fields = _describe(version, about, f"{version.folder}/{filenames.MANIFEST}", "path")
     else:
@@ -111,9 +123,7 @@ def _describe(version: Version, about: About, manifest: str, column: str) -> Nod
                 "includes": [f"{folder}/*{ending}".lstrip("/") for ending in endings],
             },
         ],
-        "recordSet": _images(version.metadata, column)
-        if is_images
-        else _parts(version.metadata, column),
+        "recordSet": _images(version, column) if is_images else _parts(version.metadata, column),
     }
 
 
@@ -138,12 +148,14 @@ def _of_file(part: str, kind: str) -> Node:
     }
 
 
-def _images(metadata: dict[str, Any], column: str) -> list[Node]:
-    target = (
-        {"text": _column("text")}
-        if metadata["captioned"]
-        else {"label": _column("label", "sc:Integer")}
-    )
+def _images(version: Version, column: str) -> list[Node]:
+    metadata = version.metadata
+    fields = {
+        "label": {"label": _column("label", "sc:Integer")},
+        "labels": {"label": _column("labels", "sc:Integer") | {"repeated": True}},
+        "text": {"text": _column("text")},
+    }
+    target = {k: v for name in targets_of(version).values() for k, v in fields[name].items()}
     samples = {
         "split": _column("split"),
         "path": _column(column) | {"references": {"field": {"@id": "files/path"}}},

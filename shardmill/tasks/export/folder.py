@@ -9,6 +9,7 @@ from shardmill._threads import ordered_map
 from shardmill.storage.base import Append, FileInfo, MissingFileError, Storage
 from shardmill.storage.locations import key_inside
 from shardmill.store import filenames
+from shardmill.store.packs import Run, is_packed, runs
 from shardmill.store.records import sha256
 from shardmill.store.verify import stored_sha256, transfer_threads
 from shardmill.store.versions import Version
@@ -30,7 +31,8 @@ def export(
     export of the same version continues.
     """
     check_target(version, target)
-    manifest = version.table(filenames.MANIFEST, ["name", "path", "size", "sha256"]).to_pydict()
+    table = version.table(filenames.MANIFEST, ["name", "path", "size", "sha256", "offset"])
+    manifest = table.to_pydict()
     metadata = version.document(filenames.METADATA)
     hashes = dict(zip(manifest["name"], manifest["sha256"], strict=True))
     remade = {_index_name(name) for name in hashes} if indexer else set()
@@ -50,8 +52,18 @@ def export(
                 _copy_checked(version, FileInfo(path, size, ""), hashes[name], sinks)
         return size
 
+    def unpack(run: Run) -> int:
+        if not present.issuperset(image["name"] for image in run.images):
+            for image, data in zip(run.images, _read_checked(version, run), strict=True):
+                target.write(image["name"], data)
+        return sum(image["size"] for image in run.images)
+
     files = zip(manifest["name"], manifest["path"], manifest["size"], strict=True)
-    for size in ordered_map(copy, files, threads):
+    if is_packed(table):
+        sizes = ordered_map(unpack, runs(table), threads)
+    else:
+        sizes = ordered_map(copy, files, threads)
+    for size in sizes:
         advance(size)
     target.make_folders(version.build.empty_folders)
     copy_documents(version, target)
@@ -84,7 +96,7 @@ def copy_documents(version: Version, target: Storage) -> None:
 
 def _own(version: Version) -> list[str]:
     """The documents that belong to the data, and not to its checks."""
-    others = (filenames.DUPLICATES, filenames.VOCABULARIES)
+    others = (*filenames.IMAGE_TABLES, filenames.VOCABULARIES)
     return [name for name in version.own_documents if name not in others]
 
 
@@ -108,15 +120,33 @@ def _already_exported(
 
 
 def _copy_checked(version: Version, file: FileInfo, expected: str, sinks: Sequence[Append]) -> None:
-    url = version.storage.url(file.key)
-    remedy = f"See what else is affected with: shardmill verify {version.ref}"
     total = hashlib.sha256()
     try:
         for block in version.storage.read_blocks(file):
             total.update(block)
             for append in sinks:
                 append(block)
-        if total.hexdigest() != expected:
-            raise DatasetError(f"{url} was altered after it was published. {remedy}")
     except MissingFileError as error:
-        raise DatasetError(f"{url} is missing. {remedy}") from error
+        raise _damaged(version, file.key, "is missing") from error
+    if total.hexdigest() != expected:
+        raise _damaged(version, file.key)
+
+
+def _read_checked(version: Version, run: Run) -> list[bytes]:
+    path = run.images[0]["path"]
+    try:
+        images = run.read(version.storage)
+    except MissingFileError as error:
+        raise _damaged(version, path, "is missing") from error
+    if [*map(sha256, images)] != [image["sha256"] for image in run.images]:
+        raise _damaged(version, path)
+    return images
+
+
+def _damaged(
+    version: Version, key: str, problem: str = "was altered after it was published"
+) -> DatasetError:
+    return DatasetError(
+        f"{version.storage.url(key)} {problem}. "
+        f"See what else is affected with: shardmill verify {version.ref}"
+    )

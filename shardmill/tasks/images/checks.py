@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import combinations_with_replacement
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +13,8 @@ from shardmill._spelling import option
 from shardmill._words import count, some
 from shardmill.formats.images import NEARLY_FLAT
 from shardmill.tasks.images.classes import Classes, longest, names_in
-from shardmill.tasks.images.labels import UNLABELLED
+from shardmill.tasks.images.corrections import LABEL_COLUMNS
+from shardmill.tasks.images.labels import UNLABELLED, each_label
 from shardmill.tasks.images.names import empty_classes
 from shardmill.tasks.images.options import MAX_CLASSES
 from shardmill.tasks.images.shards import ShardProfile
@@ -25,7 +27,7 @@ CHECKS = {
     "labels_in_range": "Every source label is a class, or -1 for none",
     "labels_are_dense": "Numbered labels do not leave most classes empty",
     "class_names_agree": "All shards and partitions have the same classes",
-    "labels_are_of_one_sort": "Captions, text labels and numbered labels are not mixed",
+    "labels_are_of_one_sort": "Captions, text labels, numbered labels and lists are not mixed",
     "images_decode": "Broken images are within the limit",
     "image_files_exist": "Paths that lead to no file are within the limit",
     "captions_are_there": "Missing captions are within the limit",
@@ -51,7 +53,11 @@ def label_checks(
     names = longest(shard.columns.class_names for shard in shards.values())
     highest = (len(names) or num_classes or MAX_CLASSES) - 1
     extremes = [
-        {"shard": name, "row": row, "label": int(shard.labels[row])}
+        {
+            "shard": name,
+            "row": row if shard.rows is None else int(shard.rows[row]),
+            "label": int(shard.labels[row]),
+        }
         for name, shard in shards.items()
         if len(shard.labels) and shard.label_names is None
         for row in sorted({int(np.argmin(shard.labels)), int(np.argmax(shard.labels))})
@@ -68,14 +74,19 @@ def label_checks(
     declared = {source.url(name): shard.columns.class_names for name, shard in shards.items()}
     sorts = {
         source.url(name): _sort(
-            captioned=shard.columns.text is not None,
+            captioned=shard.columns.is_captioned,
             texts=bool(shard.label_names),
             bare_numbers=not names and shard.labels.max(initial=UNLABELLED) != UNLABELLED,
         )
         for name, shard in shards.items()
     }
     agree = class_names_agree(declared, may_grow=False)
-    return [*([in_range] if extremes else []), agree, _sorts_agree(sorts)]
+    are_lists = {
+        source.url(name): shard.columns.is_multi_label
+        for name, shard in shards.items()
+        if shard.labels.max(initial=UNLABELLED) != UNLABELLED
+    }
+    return [*([in_range] if extremes else []), agree, _sorts_agree(sorts, are_lists)]
 
 
 def _sort(*, captioned: bool, texts: bool, bare_numbers: bool) -> str:
@@ -84,7 +95,7 @@ def _sort(*, captioned: bool, texts: bool, bare_numbers: bool) -> str:
     )
 
 
-def _sorts_agree(sorts: Mapping[str, str]) -> Check:
+def _sorts_agree(sorts: Mapping[str, str], are_lists: Mapping[str, bool]) -> Check:
     one_of_each = {sort: where for where, sort in sorts.items()}
     rows = [
         {
@@ -93,6 +104,9 @@ def _sorts_agree(sorts: Mapping[str, str]) -> Check:
         }
         for a, b in combinations_with_replacement(one_of_each, 2)
     ]
+    if len(having := {is_list: where for where, is_list in are_lists.items()}) > 1:
+        problem = f"{having[True]} has lists of labels, but {having[False]} has single labels."
+        rows.append({"problem": problem, "clash": 1})
     return Check(
         "labels_are_of_one_sort",
         Table.of("label_sorts", rows),
@@ -141,6 +155,11 @@ def partition_checks(plan: Plan, classes: Classes) -> list[Check]:
         )
         for where, summary in summaries.items()
     }
+    are_lists = {
+        where: summary.multi_label
+        for where, summary in summaries.items()
+        if summary.text_labels or summary.highest_label != UNLABELLED
+    }
     own = plan.reference.settings["resize"] or "none"
     sizes = [
         {"name": p.name, "resize": str(p.settings["resize"] or "none"), "own": str(own)}
@@ -148,7 +167,7 @@ def partition_checks(plan: Plan, classes: Classes) -> list[Check]:
     ]
     return [
         class_names_agree(names, may_grow=True),
-        _sorts_agree(sorts),
+        _sorts_agree(sorts, are_lists),
         Check(
             "labels_in_range",
             Table.of(
@@ -173,11 +192,12 @@ def partition_checks(plan: Plan, classes: Classes) -> list[Check]:
 
 
 def output_checks(plan: Plan, classes: Classes, output: Output) -> list[Check]:
+    labelled = each_label(output.manifest, "name") if classes.is_multi_label else output.manifest
     return [
-        _rows_by_class(classes.source_counts(plan.partitions), output),
+        _rows_by_class(classes.source_counts(plan.partitions), output, classes.is_multi_label),
         Check(
             "published_labels_in_range",
-            Table("manifest", output.manifest),
+            Table("manifest", labelled),
             between("label", UNLABELLED, output.metadata["num_classes"] - 1),
             lambda row: f"{row['name']} has label {row['label']}, which is not a class.",
             f"Run again with {option('rebuild', True)}.",
@@ -210,11 +230,23 @@ def _classes_keep_their_numbers(plan: Plan, output: Output) -> list[Check]:
     return [check]
 
 
-def _rows_by_class(expected: Counter[tuple[str, int]], output: Output) -> Check:
-    ones = pa.repeat(1, len(output.rejected))
-    found = totals(output.rejected.append_column("rows", ones), "rows", "split", "label")
+def _rows_by_class(
+    expected: Counter[tuple[str, int]], output: Output, is_multi_label: bool
+) -> Check:
+    found = Counter[Any]()
     for split, labels in output.metadata["class_counts"].items():
         found.update({(split, int(label)): rows for label, rows in labels.items()})
+    relabelled = output.manifest.select(["split", *LABEL_COLUMNS])
+    for row in relabelled.filter(pc.field("source_labels").is_valid()).to_pylist():
+        now = [row["label"]] if row["labels"] is None else row["labels"]
+        found.subtract((row["split"], label) for label in now)
+        found.update((row["split"], label) for label in row["source_labels"])
+    ones = pa.repeat(1, len(output.rejected))
+    rejected = totals(output.rejected.append_column("rows", ones), "rows", "split", "label")
+    if is_multi_label:  # A rejected row's list is not kept, so the row may have had any class.
+        gaps = (expected - found).items()
+        rejected = Counter({key: min(gap, rejected[key[0], UNLABELLED]) for key, gap in gaps})
+    found.update(rejected)
     rows = [
         {"split": key[0], "label": key[1], "source_rows": expected[key], "found": found[key]}
         for key in sorted({*expected, *found})

@@ -35,6 +35,9 @@ class ImageSummary(Record):
     label_counts: dict[str, dict[str, int]]  # Rows by source split and by number.
     name_counts: dict[str, dict[str, int]]  # The same for labels that are text.
     captioned: bool
+    multi_label: bool = False
+    labelled_too: bool = False  # Whether it has captions beside its labels.
+    carried: str = ""  # The Arrow schema of its carried columns, in base64.
 
     @property
     def text_labels(self) -> set[str]:
@@ -64,6 +67,10 @@ class Classes:
         named = _number(summaries.values(), inherited)
         asked = {p.name: p.settings.get("num_classes", 0) for p in plan.partitions}
         return cls(summaries, plan.split_map, is_captioned, named, asked)
+
+    @cached_property
+    def is_multi_label(self) -> bool:
+        return any(summary.multi_label for summary in self.summaries.values())
 
     @cached_property
     def numbers(self) -> dict[str, int]:

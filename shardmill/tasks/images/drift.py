@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from shardmill._words import percent
-from shardmill.tasks.images.labels import UNLABELLED
+from shardmill.tasks.images.labels import UNLABELLED, each_label
 from shardmill.tasks.model import drift
 from shardmill.tasks.model.checks import Check
 from shardmill.tasks.model.drift import Comparison, Shift
@@ -23,7 +23,7 @@ def class_share_checks(pairs: Sequence[Comparison], names: Sequence[str]) -> lis
 
 def _shifts(pair: Comparison, names: Sequence[str]) -> Iterator[Shift]:
     """Of the classes together; and if those pass, of the one that moved most."""
-    labels = [files["label"].to_numpy() for files in (pair.old, pair.new)]
+    labels = [each_label(files)["label"].to_numpy() for files in (pair.old, pair.new)]
     labels = [found[found != UNLABELLED] for found in labels]
     sizes = len(labels[0]), len(labels[1])
     if not all(sizes):

@@ -1,6 +1,7 @@
 """The pictures that a version holds more than once: their table, and the warnings."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -9,6 +10,7 @@ from shardmill._spelling import option
 from shardmill._words import count
 from shardmill.storage.base import Storage
 from shardmill.store import filenames
+from shardmill.store.packs import read_image
 from shardmill.tasks.images.copies import Candidates, confirmed
 from shardmill.tasks.images.copy_sorts import CONFLICT, EARLIER, REPEAT
 from shardmill.tasks.model.checks import Check, Row, Table, between
@@ -27,14 +29,15 @@ def find_duplicates(manifest: pa.Table, dataset: Storage, *, exact_only: bool) -
     found = confirmed(
         [*map(Candidates(manifest, exact_only=exact_only).pairs, sorts.values())],
         manifest,
-        lambda row: dataset.read(manifest["path"][row].as_py()),
+        partial(read_image, dataset, manifest),
         dataset.concurrency,
     )
     for problem, (rows, others, exact) in zip(sorts, found, strict=True):
         columns = {"problem": pa.repeat(problem, len(rows)), "exact": exact}
         for prefix, chosen in (("", rows), ("other_", others)):
             columns[f"{prefix}file"] = chosen
-            columns |= {prefix + n: manifest[n].take(chosen) for n in ("split", "name", "label")}
+            names = ("split", "name", "label", "id")
+            columns |= {prefix + name: manifest[name].take(chosen) for name in names}
         tables.append(pa.table(columns))
     return pa.concat_tables(tables)
 
@@ -72,7 +75,7 @@ def duplicate_checks(duplicates: pa.Table, splits: Sequence[str], drops: bool) -
             "no_label_conflicts",
             LABEL_CONFLICT,
             "also found under another label",
-            "Correct the labels if that is not meant.",
+            "Correct the labels if that is not meant, in the source or with `shardmill relabel`.",
         ),
         check(
             "no_duplicate_images",

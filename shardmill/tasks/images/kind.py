@@ -1,41 +1,50 @@
 """The `images` kind, put together from its readers, layouts, checks and report sections."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import pyarrow as pa
 from pydantic import JsonValue
 
 from shardmill.store.records import Partition
-from shardmill.store.schema import Column, Role, Schema
 from shardmill.store.versions import Version
-from shardmill.tasks.images import checks, drift, duplicates, leaks, sections
-from shardmill.tasks.images.captions import caption_files
+from shardmill.tasks.images import (
+    checks,
+    column_checks,
+    corrections,
+    drift,
+    duplicates,
+    ids,
+    leaks,
+    sections,
+)
+from shardmill.tasks.images.carried import decode_schema, unified
 from shardmill.tasks.images.class_checks import class_checks
-from shardmill.tasks.images.classes import Classes, class_table, names_in, nested
+from shardmill.tasks.images.classes import Classes, names_in, nested
 from shardmill.tasks.images.converter import ImageConverter
+from shardmill.tasks.images.describer import ImageDescriber
 from shardmill.tasks.images.layouts.base import MANIFEST, ImageLayout
+from shardmill.tasks.images.layouts.packed import Packed
 from shardmill.tasks.images.layouts.shared import Shared
 from shardmill.tasks.images.layouts.tree import Tree
-from shardmill.tasks.images.names import Names, empty_folders
+from shardmill.tasks.images.names import Names
 from shardmill.tasks.images.options import ImageOptions
-from shardmill.tasks.images.part import REJECTIONS
 from shardmill.tasks.images.readers import READERS
 from shardmill.tasks.images.readers.base import ImageReader
+from shardmill.tasks.images.reading import rejections
+from shardmill.tasks.images.revision import Revision
 from shardmill.tasks.images.source import ImageProfile, ImageSource
 from shardmill.tasks.model.checks import Check
 from shardmill.tasks.model.drift import Comparison
-from shardmill.tasks.model.kind import Draft, Extras
-from shardmill.tasks.model.metadata import totals
+from shardmill.tasks.model.kind import Draft
 from shardmill.tasks.model.parts import PartSizes
 from shardmill.tasks.model.plan import KindInfo, Output, Plan
 from shardmill.tasks.model.reader import splits_of, with_splits
 from shardmill.tasks.model.widgets import Section
 from shardmill.tasks.sources.listing import FileListing
 
-_LAYOUTS: dict[str, ImageLayout] = {layout.name: layout for layout in (Tree(), Shared())}
+_LAYOUTS: dict[str, ImageLayout] = {layout.name: layout for layout in (Tree(), Shared(), Packed())}
 
 
 class Images:
@@ -47,13 +56,20 @@ class Images:
         layouts=list(_LAYOUTS.values()),
         manifest=MANIFEST,
         statistics=["likeness", "scan_hash", "loses_drawing"],
-        metadata_keys=["num_classes", "class_counts", "class_names", "captioned"],
+        metadata_keys=["num_classes", "class_counts", "class_names", "captioned", "multi_label"],
         expects_from_source=True,
-        tables=["classes", "duplicates"],
+        tables=["classes", "duplicates", "images"],
         stored_tables=["duplicates"],
-        checks=checks.CHECKS,
-        warnings=checks.WARNINGS | duplicates.WARNINGS | drift.WARNINGS | leaks.WARNINGS,
-        rejections=lambda: REJECTIONS,
+        checks=checks.CHECKS | ids.CHECKS | corrections.CHECKS,
+        warnings={
+            **checks.WARNINGS,
+            **column_checks.WARNINGS,
+            **corrections.WARNINGS,
+            **duplicates.WARNINGS,
+            **drift.WARNINGS,
+            **leaks.WARNINGS,
+        },
+        rejections=rejections,
     )
 
     def open(
@@ -70,8 +86,10 @@ class Images:
         notes += reader.notes(listing, keys)
         return ImageSource(listing, with_splits(listing, groups, splits), options, notes, find)
 
-    def is_outdated(self, head: Version, options: ImageOptions) -> bool:
-        return options.drop_leaked and leaks.has_leaks_to_drop(head)
+    def outdated(self, head: Version, options: ImageOptions) -> Collection[str]:
+        if options.drop_leaked and leaks.has_leaks_to_drop(head):
+            return {partition.name for partition in head.build.partitions}
+        return corrections.partitions_to_restore(head)
 
     def draft(
         self,
@@ -82,57 +100,27 @@ class Images:
         inherited: Sequence[str] = (),
     ) -> Draft:
         """`inherited` has the class names that are taken already, if there is no parent version."""
-        classes, layout = (
-            Classes.of(plan, names_in(plan.head) or inherited),
-            _LAYOUTS[plan.layout.name],
+        classes = Classes.of(plan, names_in(plan.head) or inherited)
+        layout, is_multi_label = _LAYOUTS[plan.layout.name], classes.is_multi_label
+        names = Names(
+            classes.count, classes.is_captioned, sizes.captions_per_folder, is_multi_label
         )
-        names = Names(classes.count, classes.is_captioned, sizes.captions_per_folder)
+        schemas = {name: decode_schema(s.carried) for name, s in classes.summaries.items()}
+        carried = unified({f"partition {name!r}": schema for name, schema in schemas.items()})
+        corrected, plan_checks = corrections.corrections_of(plan, classes)
+        if len(carried) and len(schemas) > 1:
+            plan_checks.append(column_checks.partition_check(schemas, carried))
+        revision = Revision(corrected, carried, is_multi_label, layout.is_packed)
+        # A dataset that has stored WebP as PNG goes on, so that an upgrade changes no file.
+        keeps_webp = (
+            getattr(plan.head.build, "keeps_webp", False) if plan.head else plan.is_versioned
+        )
         return Draft(
             plan,
-            ImageConverter(plan, profiles, options, classes, layout, names),
-            _Describer(plan, classes, layout, names),
-            _Inspector(plan, classes, options),
-        )
-
-
-@dataclass(frozen=True)
-class _Describer:
-    plan: Plan
-    classes: Classes
-    layout: ImageLayout
-    names: Names
-
-    @property
-    def schema(self) -> Schema:
-        role: Role = "caption" if self.classes.is_captioned else "label"
-        return Schema(columns=(Column(name="image", role="image"), Column(name=role, role=role)))
-
-    def metadata(
-        self, partitions: Sequence[Partition], manifest: pa.Table, stored: Mapping[str, str]
-    ) -> dict[str, Any]:
-        names, rows = self.classes.names(partitions), totals(manifest, "rows", "split", "label")
-        return {
-            "num_classes": len(names),
-            "class_counts": nested(rows, self.plan.splits_of(partitions)),
-            "class_names": names,
-            "captioned": self.classes.is_captioned,
-        }
-
-    def file_names(self, manifest: pa.Table, rejected: pa.Table) -> pa.Array:
-        return self.layout.file_names(self.plan, self.names, manifest, rejected)
-
-    def tables(self, manifest: pa.Table, metadata: Mapping[str, Any]) -> dict[str, pa.Table]:
-        return {
-            "classes": class_table(metadata),
-            "duplicates": duplicates.find_duplicates(
-                manifest, self.plan.dataset, exact_only=leaks.is_exact_only(self.plan)
-            ),
-        }
-
-    def extras(self, manifest: pa.Table, metadata: Mapping[str, Any]) -> Extras:
-        return Extras(
-            caption_files(manifest) if self.classes.is_captioned else {},
-            empty_folders(metadata["class_counts"], metadata["num_classes"]),
+            ImageConverter(plan, profiles, options, classes, layout, names, revision, keeps_webp),
+            ImageDescriber(plan, classes, layout, names, revision),
+            _Inspector(plan, classes, options, revision, plan_checks),
+            build_keys={"keeps_webp": keeps_webp},
         )
 
 
@@ -141,6 +129,8 @@ class _Inspector:
     plan: Plan
     classes: Classes
     options: ImageOptions
+    revision: Revision
+    more_plan_checks: Sequence[Check]
 
     def recorded_options(self) -> dict[str, JsonValue]:
         return {"drop_leaked": self.options.drop_leaked}
@@ -149,6 +139,7 @@ class _Inspector:
         return [
             *checks.partition_checks(self.plan, self.classes),
             *class_checks(self.plan, self.classes),
+            *self.more_plan_checks,
         ]
 
     def source_counts(self, partition: Partition) -> dict[str, Any]:
@@ -156,9 +147,12 @@ class _Inspector:
         return {"class_counts": nested(counts, self.plan.splits_of([partition]))}
 
     def output_checks(self, output: Output, pairs: Sequence[Comparison]) -> list[Check]:
-        drops = self.options.drop_leaked
+        drops, carried = self.options.drop_leaked, self.revision.carried
         return [
             *checks.output_checks(self.plan, self.classes, output),
+            *([ids.distinct_check(output)] if ids.are_from_a_column(self.plan) else []),
+            *([column_checks.coordinates_check(output, carried)] if len(carried) else []),
+            *corrections.restored_check(output, self.revision.corrections),
             *duplicates.duplicate_checks(output.tables["duplicates"], self.plan.splits, drops),
             *([leaks.dropped_check(output)] if drops else []),
             *drift.class_share_checks(pairs, output.metadata["class_names"]),

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from itertools import compress
 from typing import Any, cast
 
@@ -82,6 +82,55 @@ def read_labels(
     if pa.types.is_uint64(cells.type):  # Capped, for the range check to name; a cast would wrap.
         cells = pc.min_element_wise(cells, pa.scalar(2**63 - 1, pa.uint64()), skip_nulls=False)
     return np.asarray(pc.fill_null(cells.cast(pa.int64()), UNLABELLED), np.int64), None
+
+
+def read_label_lists(
+    url: str, name: str | None, cells: pa.ChunkedArray
+) -> tuple[Labels, list[str] | None, Labels]:
+    """Read lists as `read_labels` does their items, and also return each label's row.
+
+    A class counts once in a row, a negative number is padding, and a null list is unlabelled.
+    """
+    lists = cells.combine_chunks()
+    labels, names = read_labels(url, name, pa.chunked_array([lists.flatten()]))
+    rows = np.asarray(pc.list_parent_indices(lists.drop_null()), np.int64)
+    rows = np.flatnonzero(lists.is_valid())[rows]
+    lengths = pc.unique(pc.list_value_length(lists).drop_null()).to_pylist()
+    if names is None and len(lengths) == 1 and lengths[0] > 2 and np.isin(labels, (0, 1)).all():
+        raise SourceError(
+            f"{url} has lists of {lengths[0]} zeros and ones in {name}, which look multi-hot. "
+            "Write each image's class numbers or names instead, such as [2, 5]. Or give "
+            f"{option('unlabelled', True)}, and carry the lists with {option('columns', [name])}."
+        )
+    nulls = np.flatnonzero(lists.is_null())
+    pairs = [np.column_stack([rows, labels])[labels >= 0], np.c_[nulls, nulls * 0 + UNLABELLED]]
+    rows, labels = np.unique(np.concatenate(pairs), axis=0).T
+    return labels, names, rows
+
+
+def labels_of(cell: Iterable[Any] | None, classes: Mapping[str, int]) -> list[int] | None:
+    return (
+        cell if cell is None else sorted({label_of(item, classes) for item in cell} - {UNLABELLED})
+    )
+
+
+def each_label(files: pa.Table, *others: str) -> pa.Table:
+    """Return `split`, `label`, `rows` and other columns, with a row for each label of a list."""
+    lists, table = files["labels"], files.select(["split", "label", "rows", *others])
+    if lists.null_count == len(lists):
+        return table
+    listed = table.take(pc.list_parent_indices(lists)).set_column(
+        1, "label", pc.list_flatten(lists)
+    )
+    return pa.concat_tables([listed, table.filter(lists.is_null())])
+
+
+def source_labels(files: pa.Table, is_multi_label: bool) -> Labels:
+    """Return the class that each image has in the source, by which files are numbered."""
+    labels = files["label"]
+    if not is_multi_label and files["source_labels"].null_count < len(files):
+        labels = pc.coalesce(pc.list_element(files["source_labels"], 0), labels)
+    return np.asarray(labels.to_numpy(), np.int64)
 
 
 def label_of(cell: Any, classes: Mapping[str, int]) -> int:

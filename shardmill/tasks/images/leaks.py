@@ -5,7 +5,7 @@ The rows are therefore chosen first, from a pass that decodes the new images and
 """
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from tempfile import TemporaryDirectory
@@ -22,14 +22,17 @@ from shardmill.storage.local import LocalStorage
 from shardmill.storage.retries import with_retries
 from shardmill.store import filenames
 from shardmill.store.manifest import DROPPED
+from shardmill.store.packs import read_image
 from shardmill.store.versions import Version
 from shardmill.tasks.images.copies import Candidates, Pairs, confirmed, need_pixels
 from shardmill.tasks.images.copy_sorts import EARLIER, LATER
 from shardmill.tasks.images.duplicates import LEAK
+from shardmill.tasks.images.labels import source_labels
 from shardmill.tasks.images.layouts.base import MANIFEST
 from shardmill.tasks.images.part import ImageConversion
+from shardmill.tasks.images.revision import Revision
 from shardmill.tasks.model.checks import Check, Table, between, place
-from shardmill.tasks.model.kind import Dropped, EarlierRows
+from shardmill.tasks.model.kind import EarlierRows
 from shardmill.tasks.model.parts import Rejection, RunTasks, Span
 from shardmill.tasks.model.plan import Output, Plan
 
@@ -37,9 +40,10 @@ WARNINGS = {
     "no_dropped_rows": "No train row was dropped as leaked",
 }
 
-_HASHED = pa.schema(
-    map(MANIFEST.field, ("row", "label", "sha256", "likeness", "scan_hash", "path"))
-)
+Dropped = Mapping[tuple[str, str], Sequence[Rejection]]  # By partition and shard.
+
+_HASHED_NAMES = "row label source_labels sha256 likeness scan_hash path offset size"
+_HASHED = pa.schema(map(MANIFEST.field, _HASHED_NAMES.split()))
 
 
 @dataclass(frozen=True)
@@ -84,12 +88,16 @@ def dropped_before(plan: Plan, earlier: EarlierRows) -> Dropped:
 
 
 def to_drop(
-    plan: Plan, conversions: Mapping[Span, ImageConversion], earlier: EarlierRows, run: RunTasks
+    plan: Plan,
+    conversions: Mapping[Span, ImageConversion],
+    earlier: EarlierRows,
+    revision: Revision,
+    run: RunTasks,
 ) -> Dropped:
     dropped = defaultdict(list, {at: [*rows] for at, rows in dropped_before(plan, earlier).items()})
     if "train" not in plan.splits or len(plan.splits) == 1:
         return dict(dropped)
-    files = _every_file(plan, conversions, earlier, run)
+    files = _every_file(plan, conversions, earlier, revision, run)
     search = Candidates(files, exact_only=is_exact_only(plan))
     # A picture need not be the nearest of its nearest, so the gate's own pairs are tried too.
     forward, back = search.pairs(LATER), search.pairs(EARLIER)
@@ -101,7 +109,8 @@ def to_drop(
     found = found.where(pc.equal(files["split"], "train").to_numpy()[found.rows])
     found = _confirmed(plan, conversions, files, found)
     rows, others, exact = found.where(np.unique(found.rows, return_index=True)[1])
-    origins = files.select(["split", "partition", "shard", "row", "label"])
+    labels = pa.array(source_labels(files, revision.is_multi_label))
+    origins = files.select(["split", "partition", "shard", "row"]).append_column("label", labels)
     pairs = zip(
         origins.take(rows).to_pylist(), origins.take(others).to_pylist(), exact, strict=True
     )
@@ -136,14 +145,18 @@ def _confirmed(
         def read(file: int) -> bytes:
             if scratch.stat(str(file)):
                 return scratch.read(str(file))
-            return plan.dataset.read(files["path"][file].as_py() or "")
+            return read_image(plan.dataset, files, file)
 
         for_each(lambda span: with_retries(partial(fetch, span)), wanted, usable_cores())
         return confirmed([found], files, read, plan.dataset.concurrency)[0]
 
 
 def _every_file(
-    plan: Plan, conversions: Mapping[Span, ImageConversion], earlier: EarlierRows, run: RunTasks
+    plan: Plan,
+    conversions: Mapping[Span, ImageConversion],
+    earlier: EarlierRows,
+    revision: Revision,
+    run: RunTasks,
 ) -> pa.Table:
     spans, known = [], {}
     for placed in plan.shards:
@@ -151,7 +164,8 @@ def _every_file(
         spans += (own := placed.spans())
         for span in own:
             rows = shard and shard.between(span.start, span.stop)
-            if rows and not (span in conversions and (rows.dropped or plan.options.rebuild)):
+            is_partial = rows and (rows.dropped or revision.lacks_images(rows))
+            if rows and not (span in conversions and (is_partial or plan.options.rebuild)):
                 known[span] = rows.files.select(_HASHED.names)
     unknown = [span for span in spans if span not in known]
     tasks = [_Hashing(conversions[span], plan.dataset) for span in unknown]

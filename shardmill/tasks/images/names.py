@@ -10,7 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from shardmill.tasks.images.labels import UNLABELLED
+from shardmill.store.manifest import with_columns
+from shardmill.store.packs import extensions
+from shardmill.tasks.images.labels import UNLABELLED, source_labels
 from shardmill.tasks.images.options import MAX_CLASSES
 
 
@@ -24,33 +26,48 @@ def class_folder(label: int, num_classes: int) -> str:
 class Names:
     num_classes: int
     is_captioned: bool = False
-    captions_per_folder: int = (
-        1000  # With no classes to group them by, images fill numbered folders.
-    )
+    per_folder: int = 1000  # With no one class to group them by, images fill numbered folders.
+    is_multi_label: bool = False
 
-    def of(self, split: str, label: int, number: int, extension: str) -> str:
-        return f"{split}/{self._folder(self._group(label, number))}/img_{number:05d}.{extension}"
+    def of(
+        self, split: str, label: int, number: int, extension: str, source_label: int | None = None
+    ) -> str:
+        """A relabelled image keeps its number in its source's class, so no other is renamed."""
+        folder, moved = self._folder(self._group(label, number)), self._moved(label, source_label)
+        return f"{split}/{folder}/img_{number:05d}{moved}.{extension}"
+
+    def _moved(self, label: int, source_label: int | None) -> str:
+        if source_label is None or source_label == label:
+            return ""
+        return f"_from_{class_folder(source_label, self.num_classes)}"
 
     def of_all(
         self, manifest: pa.Table, rejected: pa.Table, shards: Sequence[tuple[str, str]]
     ) -> pa.Array:
         """Name millions of rows at once. `shards` has each partition and shard, in order."""
-        numbers = _numbers(manifest, rejected, shards)
-        labels = manifest["label"].to_numpy()
+        labels, before = manifest["label"].to_numpy(), source_labels(manifest, self.is_multi_label)
+        numbers = _numbers(with_columns(manifest, {"label": pa.array(before)}), rejected, shards)
+        moved = np.full(len(labels), "", object)
+        for at in np.flatnonzero(labels != before):
+            moved[at] = self._moved(labels[at], before[at])
         groups, places = np.unique(self._group(labels, numbers), return_inverse=True)
         folders = pa.array(map(self._folder, groups.tolist()), "string")
         pieces = [
             *(manifest["split"], "/", folders.take(places), "/img_"),
             pc.utf8_lpad(pa.array(numbers).cast("string"), 5, "0"),
-            pc.utf8_slice_codeunits(manifest["path"], -len(".jpg")),
+            *(pa.array(moved, "string"), ".", extensions(manifest)),
         ]
         return pc.binary_join_element_wise(*pieces, "")
 
+    @property
+    def has_class_folders(self) -> bool:
+        return not (self.is_captioned or self.is_multi_label)
+
     def _group(self, label: Any, number: Any) -> Any:
-        return number // self.captions_per_folder if self.is_captioned else label
+        return label if self.has_class_folders else number // self.per_folder
 
     def _folder(self, group: int) -> str:
-        return f"{group:05d}" if self.is_captioned else class_folder(group, self.num_classes)
+        return class_folder(group, self.num_classes) if self.has_class_folders else f"{group:05d}"
 
 
 def number_rows(labels: NDArray[np.int64], taken: Counter[int]) -> NDArray[np.int64]:

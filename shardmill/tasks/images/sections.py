@@ -7,8 +7,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill._words import count, cut_short, percent, size_text
+from shardmill.formats.images import STORED_FORMATS
 from shardmill.store import filenames
 from shardmill.store.manifest import row_ranges
+from shardmill.store.packs import extensions
 from shardmill.tasks.images.duplicates import DUPLICATE, LABEL_CONFLICT, LEAK
 from shardmill.tasks.images.thumbnails import thumbnails
 from shardmill.tasks.model.checks import Row, place
@@ -44,9 +46,14 @@ def sections(plan: Plan, output: Output) -> list[Section]:
     small = thumbnails(plan.dataset, manifest, [*sheet, *paired])
 
     def picture(file: int) -> Picture:
-        text, label, name = (manifest[key][file].as_py() for key in ("text", "label", "name"))
-        class_name = names[label] if 0 <= label < len(names) else "unlabelled"
-        return Picture(small[file], class_name if text is None else text, name)
+        [row] = (
+            manifest.select(["text", "label", "labels", "name", "id"]).slice(file, 1).to_pylist()
+        )
+        labels = [row["label"]] if row["labels"] is None else row["labels"]
+        words = ", ".join(names[n] if 0 <= n < len(names) else "unlabelled" for n in labels)
+        if row["text"] is not None:
+            words = row["text"] if output.metadata["captioned"] else f"{words}: {row['text']}"
+        return Picture(small[file], words, row["name"], row["id"])
 
     of = "this run's partitions" if len(plan.partitions) > len(plan.incoming) > 0 else "the version"
     return [
@@ -146,10 +153,8 @@ def _balance(split: str, rows: np.ndarray, names: Sequence[str]) -> Chart:
 
 def _sizes(manifest: pa.Table) -> Section:
     width, height, size = (manifest[name].to_numpy() for name in ("width", "height", "size"))
-    endings = pc.utf8_slice_codeunits(manifest["path"], -len("jpg"))
-    formats = [
-        ({"jpg": "JPEG", "png": "PNG"}[ending], bar) for ending, bar in _shares(endings, len(size))
-    ]
+    shares = _shares(extensions(manifest), len(size))
+    formats = [(STORED_FORMATS[extension], bar) for extension, bar in shares]
     return Section(
         "Sizes and formats",
         "Of the stored files.",

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self, TypeVar
 
 import numpy as np
+import pyarrow as pa
 
 from shardmill._errors import SourceError
 from shardmill._spelling import option
@@ -14,11 +15,18 @@ from shardmill._threads import ordered_map
 from shardmill._words import some
 from shardmill.formats.delimited import column_name
 from shardmill.storage.base import Storage
+from shardmill.tasks.images.carried import encode_schema, stored_schema, unified
 from shardmill.tasks.images.checks import label_checks
 from shardmill.tasks.images.classes import ImageSummary, longest, nested
-from shardmill.tasks.images.labels import UNLABELLED, read_labels, without_negatives
+from shardmill.tasks.images.column_checks import left_out_check
+from shardmill.tasks.images.labels import (
+    UNLABELLED,
+    read_label_lists,
+    read_labels,
+    without_negatives,
+)
 from shardmill.tasks.images.links import resolve
-from shardmill.tasks.images.options import ImageOptions
+from shardmill.tasks.images.options import ALL_COLUMNS, ImageOptions
 from shardmill.tasks.images.readers.base import ImageShard
 from shardmill.tasks.images.shards import OpenShard, ShardProfile
 from shardmill.tasks.model.checks import Check, note_on
@@ -36,6 +44,7 @@ _NEVER_IMAGES = (".md", ".json", ".yaml", ".yml", ".txt", ".py", ".crc")
 @dataclass(frozen=True)
 class ImageProfile(SourceProfile):
     shards: Mapping[str, ShardProfile]  # By name.
+    left_out: Sequence[str]  # The columns that have no role.
 
 
 class ImageSource:
@@ -53,7 +62,7 @@ class ImageSource:
         picked some shards on purpose."""
         self._listing, self._options, self._notes, self._reopen = listing, options, notes, reopen
         self._keys = [shard.group.key for shard in shards if is_whole]
-        self._has_all_rows = is_whole
+        self._has_all_rows = self._can_carry = is_whole
         self._opened: dict[str, OpenShard] = {}
         self.settings = options.settings(ImageOptions)
         # The images that a shard names are part of its content, so they are found before hashing.
@@ -81,18 +90,35 @@ class ImageSource:
         readings = {name: "text labels" for name, item in found.items() if item.label_names}
         if readings or any(item.columns.class_names for item in found.values()):
             self._options.refuse_for("classes that have names", "num_classes")
+        left_out = [*dict.fromkeys(n for item in found.values() for n in item.columns.left_out)]
+        is_unasked = self._can_carry and not self._options.columns
         return ImageProfile(
             bounds={name: item.open.shard.bounds() for name, item in found.items()},
-            summary=_summary(shards, found),
+            summary=_summary(shards, found, self._carried(found)),
             notes=[*_notes(shards, found, self._options), *self._notes],
             checks=[
                 *series_checks(listing, self._keys),
                 *self._card_checks(found),
                 *label_checks(listing, found, self._options.num_classes),
+                *([left_out_check(left_out)] if is_unasked else []),
             ],
             readings=dict.fromkeys(captioned, "captions") | readings,
             shards=found,
+            left_out=left_out,
         )
+
+    def _carried(self, found: Mapping[str, ShardProfile]) -> pa.Schema:
+        """A shard may lack a column, as a test split lacks boxes. Some shard must have it."""
+        columns = {self._listing.url(name): item.columns for name, item in found.items()}
+        there = [name for c in columns.values() for name in (*c.roles.values(), *c.left_out)]
+        known = {*map(column_name, there), ALL_COLUMNS}
+        for name in (n for n in self._options.columns if column_name(n) not in known):
+            raise SourceError(
+                f"{self._listing.location} has no column {name!r} to carry. Beside the image, its "
+                f"columns are: {some([*dict.fromkeys(there)], shown=20) or 'none'}. "
+                f"Name some of those in {option('columns')}."
+            )
+        return unified({where: stored_schema(c.carried) for where, c in columns.items()})
 
     def _with_captions(self, found: Mapping[str, ShardProfile]) -> dict[str, ShardProfile]:
         """If no row has a label and there are captions, read the shards again for those."""
@@ -101,6 +127,8 @@ class ImageSource:
         if len(spare) > 1 or None in spare or not labelled:
             return {}
         if any(item.labels.max(initial=UNLABELLED) != UNLABELLED for item in labelled):
+            return {}
+        if any(item.columns.is_labelled_too for item in found.values()):
             return {}
         groups = self._reopen(replace(self._options, text_column=spare.pop()))
         return {
@@ -158,7 +186,8 @@ class ImageSource:
 
     def _profile(self, name: str, opened: OpenShard) -> ShardProfile:
         column, cells = opened.shard.columns.label, opened.shard.labels()
-        return ShardProfile(opened, *read_labels(self._listing.url(name), column, cells))
+        read = read_label_lists if opened.shard.columns.is_multi_label else read_labels
+        return ShardProfile(opened, *read(self._listing.url(name), column, cells))
 
 
 def _without_ignored(
@@ -169,12 +198,12 @@ def _without_ignored(
     return found | {
         name: ShardProfile(item.open, *without_negatives(item.labels, item.label_names, classes))
         for name, item in found.items()
-        if name not in train
+        if name not in train and item.rows is None
     }
 
 
 def _summary(
-    shards: Sequence[SourceShard[ImageShard]], found: Mapping[str, ShardProfile]
+    shards: Sequence[SourceShard[ImageShard]], found: Mapping[str, ShardProfile], carried: pa.Schema
 ) -> ImageSummary:
     by_number, by_name = Counter[tuple[Any, ...]](), Counter[tuple[Any, ...]]()
     for shard in shards:
@@ -191,7 +220,10 @@ def _summary(
         class_names=longest(item.columns.class_names for item in found.values()),
         label_counts=nested(by_number, splits),
         name_counts=nested(by_name, splits),
-        captioned=any(item.columns.text is not None for item in found.values()),
+        captioned=any(item.columns.is_captioned for item in found.values()),
+        multi_label=any(item.columns.is_multi_label for item in found.values()),
+        labelled_too=any(item.columns.is_labelled_too for item in found.values()),
+        carried=encode_schema(carried),
     )
 
 

@@ -8,7 +8,9 @@ from PIL import Image
 
 from shardmill._errors import StorageError
 from shardmill._threads import ordered_map, usable_cores
+from shardmill.formats.images import STORED_FORMATS
 from shardmill.storage.base import Storage
+from shardmill.store.packs import read_image
 
 _SIDE = 160
 _QUALITY = 75
@@ -26,7 +28,7 @@ def thumbnails(
         if manifest["size"][file].as_py() > _MOST_BYTES:
             return None
         try:
-            return _thumbnail(dataset.read(manifest["path"][file].as_py()))
+            return _thumbnail(read_image(dataset, manifest, file))
         except StorageError:
             return None
 
@@ -38,7 +40,7 @@ def thumbnails(
 def _thumbnail(data: bytes) -> bytes | None:
     encoded = io.BytesIO()
     try:
-        image: Image.Image = Image.open(io.BytesIO(data), formats=["JPEG", "PNG"])
+        image: Image.Image = Image.open(io.BytesIO(data), formats=[*STORED_FORMATS.values()])
         scale = min(_SIDE / max(image.size), 1)
         width, height = (max(round(side * scale), 1) for side in image.size)
         image.draft("RGB", (width * 3 // 4 + 1, height * 3 // 4 + 1))

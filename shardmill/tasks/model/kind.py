@@ -21,14 +21,13 @@ from shardmill.store.versions import Version
 from shardmill.tasks.model.checks import Check
 from shardmill.tasks.model.drift import Comparison
 from shardmill.tasks.model.libraries import libraries
-from shardmill.tasks.model.parts import Part, PartRows, PartSizes, Rejection, RunTasks, Task
+from shardmill.tasks.model.parts import Earlier, Part, PartRows, PartSizes, RunTasks, Span, Task
 from shardmill.tasks.model.plan import KindInfo, Output, PlacedShard, Plan
 from shardmill.tasks.model.reader import OptionsT_contra, Reader, SourceShard
 from shardmill.tasks.model.widgets import Section
 from shardmill.tasks.sources.listing import FileListing
 
 EarlierRows = Callable[[PlacedShard], PartRows | None]  # A shard's rows in the newest version.
-Dropped = Mapping[tuple[str, str], Sequence[Rejection]]  # By partition and shard.
 ScanResults = Mapping[str, Sequence[list[int]]]  # By shard name, in the order of its scans.
 
 
@@ -86,7 +85,8 @@ class Prepared:
 
     parts: Sequence[Part]  # One for each span of `Plan.shards`, in order.
     stored: Mapping[str, str]  # The hash of each document that the parts needed first.
-    dropped: Dropped  # Sound rows that the version leaves out.
+    # The parts whose earlier rows the kind has brought up to date. None means none can be used.
+    revised: Mapping[Span, Earlier | None]
     scratch: Sequence[str] = ()  # Files that are of no use after the commit.
     notes: Sequence[str] = ()  # What the user should be told of the work.
 
@@ -118,7 +118,8 @@ class Describer(Protocol):
     def tables(self, manifest: pa.Table, metadata: Mapping[str, Any]) -> dict[str, pa.Table]:
         """Analyse the whole version, for its checks, its report and users' suites."""
 
-    def extras(self, manifest: pa.Table, metadata: Mapping[str, Any]) -> Extras: ...
+    def extras(self, tables: Mapping[str, pa.Table], metadata: Mapping[str, Any]) -> Extras:
+        """`tables` has the kind's own, and the manifest."""
 
 
 class Inspector(Protocol):
@@ -146,7 +147,8 @@ class Draft:
     converter: Converter
     describer: Describer
     inspector: Inspector
-    format_version: int = FORMAT_VERSION  # The lowest that can read the version.
+    format_version: int = FORMAT_VERSION  # The lowest that can read it, unless its metadata says.
+    build_keys: Mapping[str, JsonValue] = field(default_factory=dict)  # The kind's, in build.json.
 
     def as_build(self, empty_folders: Sequence[str], hashes: Mapping[str, str]) -> Build:
         """Return the content of build.json."""
@@ -160,6 +162,7 @@ class Draft:
             empty_folders=list(empty_folders),
             libraries=libraries(),
             sha256=dict(hashes),
+            **self.build_keys,
         )
 
 
@@ -185,8 +188,8 @@ class Kind(Protocol[OptionsT_contra, ReaderT, ProfileT]):
     ) -> Source[ProfileT]:
         """Find the shards and splits among the files that `reader` claimed."""
 
-    def is_outdated(self, head: Version, options: OptionsT_contra) -> bool:
-        """Tell whether these options would change the version even if no source changed."""
+    def outdated(self, head: Version, options: OptionsT_contra) -> Collection[str]:
+        """Name the partitions that a publish would change even if their source had not."""
 
     def draft(
         self,

@@ -139,9 +139,10 @@ class CommonOptions(Declared):
         setting=False,
         check=_check_limit,
     )
-    layout: Literal["tree", "shared"] | None = declare(
+    layout: Literal["tree", "shared", "packed"] | None = declare(
         default=None,
-        help="Store a whole tree of images for each version, or files that versions share. "
+        help="Store a whole tree of images for each version, files that versions share, "
+        "or tars that they share. "
         "By default, the dataset keeps its layout, and a new image dataset is a tree.",
         setting=False,
     )

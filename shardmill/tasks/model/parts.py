@@ -75,6 +75,13 @@ class PartRows:
         return vars(self) | {"files": self.files.take(np.arange(len(self.files)))}
 
 
+class Earlier(NamedTuple):
+    """A part's rows as a new version wants them, with the files of an earlier version."""
+
+    rows: PartRows
+    has_same_files: bool = True  # If not, the new version needs copies of its own.
+
+
 @dataclass(frozen=True)
 class Span:
     """The source rows of one part."""

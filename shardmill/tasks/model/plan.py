@@ -83,6 +83,17 @@ class Incoming:
     scan_keys: Sequence[str]  # Where this run's scans stored what they found.
 
 
+class Edit(Protocol):
+    """A change to the newest version that needs no source. Only its kind knows what it holds."""
+
+    @property
+    def change(self) -> str:
+        """Its line in the list of versions."""
+
+    @property
+    def digest(self) -> str: ...
+
+
 @dataclass(frozen=True)
 class Plan:
     """A version to build: the incoming partitions from their sources, and the kept ones as is."""
@@ -102,6 +113,7 @@ class Plan:
     leaving: Sequence[Partition] = ()  # The head's partitions that the window pushes out, in order.
     test_days: Sequence[str] = ()  # The partitions that a backfill publishes whole as test.
     erases_keys: bool = False  # Whether the keys that no kept row has leave the vocabulary.
+    edit: Edit | None = None
 
     @property
     def folder(self) -> str:

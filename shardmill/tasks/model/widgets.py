@@ -57,6 +57,7 @@ class Picture:
     jpeg: bytes | None  # None if it cannot be shown.
     caption: str
     name: str
+    id: str
 
 
 @dataclass(frozen=True)

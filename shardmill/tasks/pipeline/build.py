@@ -12,7 +12,7 @@ from shardmill._threads import usable_cores
 from shardmill.store.manifest import ORIGIN_FIELDS, REJECTED_SCHEMA, encode_table
 from shardmill.tasks.model.kind import Draft, Prepared
 from shardmill.tasks.model.metadata import describe
-from shardmill.tasks.model.parts import PartRows, RunTasks, Span
+from shardmill.tasks.model.parts import Earlier, PartRows, RunTasks, Span
 from shardmill.tasks.model.plan import Output, Plan
 from shardmill.tasks.model.progress import Progress
 from shardmill.tasks.pipeline.executors import Executor
@@ -36,20 +36,19 @@ def lay_out(draft: Draft, run: RunTasks) -> Work:
     prepared = draft.converter.prepare(history, run)
     same_layout = plan.head is not None and plan.head.build.layout == plan.layout.name
     before = {placed.place: history(placed) for placed in plan.shards}
-    # A shared folder holds just the files of its shard, so other drops need another folder.
-    same_drops = {
-        place: rows is not None and rows.dropped == list(prepared.dropped.get(place, ()))
-        for place, rows in before.items()
-    }
     storages = [plan.dataset, *(item.listing.storage for item in plan.incoming.values())]
     takes_turns = plan.options.workers is None and all(storage.is_local for storage in storages)
     turn = Cores(usable_cores()) if takes_turns else nullcontext()
     ready, jobs = {}, []
     for part in prepared.parts:
         span, from_source = part.span, plan.is_from_source(part.span)
-        by_reference = plan.layout.is_shared and same_layout and same_drops[span.place]
-        rows, dropped = before[span.place], span.among(prepared.dropped.get(span.place, ()))
-        earlier = rows and rows.between(span.start, span.stop).dropping(dropped)
+        if span in prepared.revised:
+            found = prepared.revised[span]
+        else:
+            rows = before[span.place]
+            found = Earlier(rows.between(span.start, span.stop)) if rows else None
+        earlier, has_same_files = found or (None, False)
+        by_reference = plan.layout.is_shared and same_layout and has_same_files
         # A rebuild looks at the kept parts too, since an earlier rebuild may have remade some.
         if earlier and by_reference and not from_source and not plan.options.rebuild:
             ready[span] = earlier
@@ -92,22 +91,23 @@ def run_parts(
 def assemble(draft: Draft, prepared: Prepared, results: Mapping[Span, PartRows]) -> Output:
     plan, describer = draft.plan, draft.describer
     schema = pa.schema([*ORIGIN_FIELDS, *plan.kind.manifest])
-    pieces, rejected = [schema.empty_table()], []
+    pieces, rejected = [], []
     counts: Counter[tuple[str, str, str]] = Counter()
     for span in (part.span for part in prepared.parts):
         rows = results[span]
         origin = {"split": span.split, "partition": span.partition, "shard": span.shard}
         repeated = [pa.repeat(value, len(rows.files)) for value in origin.values()]
-        pieces.append(pa.Table.from_arrays([*repeated, *rows.files.columns], schema=schema))
+        names = [*origin, *rows.files.column_names]
+        pieces.append(pa.Table.from_arrays([*repeated, *rows.files.columns], names))
         rejected += [origin | item._asdict() for item in rows.rejected]
         by_check = Counter(item.check for item in rows.rejected) + Counter(rows.unlisted)
         counts.update({(*span.place, check): n for check, n in by_check.items()})
-    manifest = pa.concat_tables(pieces).combine_chunks()
+    manifest = pa.concat_tables(pieces or [schema.empty_table()]).combine_chunks()
     left_out = pa.Table.from_pylist(rejected, REJECTED_SCHEMA)
     manifest = manifest.append_column("name", describer.file_names(manifest, left_out))
     metadata = describe(draft, plan.partitions, manifest, prepared.stored)
     tables = describer.tables(manifest, metadata)
-    extras = describer.extras(manifest, metadata)
+    extras = describer.extras(tables | {"manifest": manifest}, metadata)
     kept = (name for name in plan.kind.stored_tables if len(tables[name]))
     if not plan.layout.is_shared:  # The version's folder is itself what other tools read.
         plan.dataset.make_folders(f"{plan.folder}/{folder}" for folder in extras.empty_folders)

@@ -1,13 +1,15 @@
 """The last stage: write a checked build's documents, and make it the next version."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import pyarrow.compute as pc
 
 from shardmill._errors import DatasetError
 from shardmill.store import filenames
 from shardmill.store.log import CommitLog
-from shardmill.store.manifest import encode_table
+from shardmill.store.manifest import encode_table, without_carried
+from shardmill.store.packs import stored_files
 from shardmill.store.records import DatasetState, VersionEntry, encode_json, now, sha256
 from shardmill.store.sweeps import no_sweep_since
 from shardmill.store.versions import Version
@@ -30,6 +32,7 @@ def commit(
 ) -> Version | None:
     """Return the new version, or None if another run committed after `parent`."""
     plan, state = draft.plan, parent.state
+    draft = replace(draft, format_version=output.metadata["format_version"])
     names = list(plan.incoming)
     entry = VersionEntry(
         version=state.next_version,
@@ -38,7 +41,7 @@ def commit(
         created_at=now().replace(microsecond=0),
         partition=names[0] or None if len(names) == 1 else None,
         rows=output.metadata["splits"],
-        bytes=pc.sum(output.manifest["size"]).as_py(),
+        bytes=pc.sum(stored_files(output.manifest, ["size"])["size"]).as_py(),
         change=change,
     )
     plan.dataset.sync()
@@ -68,7 +71,7 @@ def _write_documents(draft: Draft, output: Output, report: Report) -> str:
             )
         return sha256(stored)
 
-    manifest = encode_table(output.manifest.drop_columns(list(plan.kind.statistics)))
+    manifest = encode_table(without_carried(output.manifest).drop_columns([*plan.kind.statistics]))
     statistics = encode_table(output.manifest.select(plan.kind.statistics), plain=True)
     hashes = {
         filenames.MANIFEST: put(filenames.MANIFEST, manifest, must_match=True),

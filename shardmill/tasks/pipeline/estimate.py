@@ -30,7 +30,8 @@ def estimate(plan: Plan, work: Work) -> tuple[Estimate, dict[str, int], set[tupl
             totals.update(found._asdict(), converted_rows=span.stop - span.start)
             continue
         rows[span.split] -= len(found.rejected)
-        totals["copy_requests" if how == "copied" else "referenced_files"] += len(found.files)
+        files = pc.count_distinct(found.files["path"]).as_py()
+        totals["copy_requests" if how == "copied" else "referenced_files"] += files
         totals[f"{how}_bytes"] += pc.sum(found.files["size"]).as_py() or 0
     totals.update(
         converted_shards=len(shards["converted"]),

@@ -19,7 +19,7 @@ class History:
         if head is None:
             return
         manifest = read_files(head, pa.schema([*ORIGIN_FIELDS, *schema]))
-        files = manifest.select(schema.names)
+        files = manifest.drop_columns([field.name for field in ORIGIN_FIELDS])
         ranges = row_ranges(manifest, "partition", "shard")
         rejected = defaultdict(list)
         for item in head.table(filenames.REJECTED).to_pylist():

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from shardmill._spelling import option
 from shardmill._words import count
-from shardmill.store import filenames
+from shardmill.store.packs import read_stored_files
 from shardmill.store.verify import stored_sizes, worth_listing
 from shardmill.store.versions import Version
 from shardmill.tasks.pipeline.snapshot import SourceSnapshot
@@ -16,7 +16,7 @@ def find_lost(
 ) -> tuple[list[SourceSnapshot], list[str]]:
     """Return the sources that can restore files of `head`, and a warning for each partition."""
     names = [snapshot.name for snapshot in snapshots]
-    manifest = head.table(filenames.MANIFEST, ["partition", "path", "size"])
+    manifest = read_stored_files(head, ["partition", "path", "size"])
     files = worth_listing(manifest, names).to_pydict()
     stored, lost = stored_sizes(head.storage, head.entry.build, files["path"]), defaultdict(list)
     for partition, path, size in zip(files["partition"], files["path"], files["size"], strict=True):

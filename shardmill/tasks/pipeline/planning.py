@@ -12,7 +12,7 @@ from shardmill.store.log import CommitLog
 from shardmill.store.records import DatasetState, Partition, digest
 from shardmill.store.versions import Version
 from shardmill.tasks.model.libraries import libraries
-from shardmill.tasks.model.plan import Incoming, KindInfo, Plan
+from shardmill.tasks.model.plan import Edit, Incoming, KindInfo, Plan
 from shardmill.tasks.options import Options
 from shardmill.tasks.pipeline.snapshot import SourceSnapshot
 from shardmill.tasks.sources.split_names import standard_name
@@ -88,6 +88,7 @@ def make_plan(
     leaving: Collection[str] = (),
     test_days: Sequence[str] = (),
     erases_keys: bool = False,
+    edit: Edit | None = None,
     build: str | None = None,
     is_versioned: bool = True,
 ) -> Plan:
@@ -115,6 +116,7 @@ def make_plan(
         layout.name,
         salt,
         *(["erase keys"] if erases_keys else []),
+        *([edit.digest] if edit else []),
     )
     return Plan(
         kind=kind,
@@ -132,6 +134,7 @@ def make_plan(
         leaving=[p for p in stored if p.name in leaving],
         test_days=test_days,
         erases_keys=erases_keys,
+        edit=edit,
     )
 
 

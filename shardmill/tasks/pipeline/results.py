@@ -86,5 +86,18 @@ class BackfillResult(PublishResult):
 
 
 @dataclass(frozen=True, kw_only=True)
+class CorrectionResult(PublishResult):
+    """The result of `relabel` or `remove`.
+
+    `ids` has the images whose corrections this run changed. After a removal, `still_in` has the
+    numbers of the earlier versions that hold any of the named images, and `tags` has their tags.
+    """
+
+    ids: tuple[str, ...]
+    still_in: tuple[int, ...] = ()
+    tags: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
 class ConvertResult(_Result):
     """`path` and `rows` (by split) describe the whole tree; the rest, this call's shards."""

@@ -25,7 +25,7 @@ from shardmill.tasks.kinds import AnyKind, kind_of
 from shardmill.tasks.model.gate_results import Report
 from shardmill.tasks.model.kind import Draft
 from shardmill.tasks.model.parts import PartRows, Span
-from shardmill.tasks.model.plan import Output, Plan
+from shardmill.tasks.model.plan import Edit, Output, Plan
 from shardmill.tasks.model.progress import Progress
 from shardmill.tasks.options import Options
 from shardmill.tasks.pipeline.build import Work, assemble, lay_out, run_parts
@@ -106,6 +106,8 @@ class Run:
     verb: str = "publish"
     test_days: Sequence[str] = ()  # The partitions that a backfill publishes whole as test.
     erases_keys: bool = False
+    # Given the newest version and the log's state, returns what to change, if anything.
+    find_edit: Callable[[Version, DatasetState], Edit | None] | None = None
     fresh: list[SourceSnapshot] = field(
         init=False, default_factory=list
     )  # The sources that changed.
@@ -117,6 +119,7 @@ class Run:
         self._dataset = open_for_writing(self.location)
         self._log = CommitLog(self._dataset, DatasetState)
         self._parent: Parent | None = None
+        self._edit: Edit | None = None
         self._held: list[Held] = []
         self._window = Window()
         self._current: list[SourceSnapshot] = []  # The sources that the newest version holds.
@@ -207,10 +210,12 @@ class Run:
         unchecked = [
             snapshot for snapshot in self._current if snapshot.gate != gates[snapshot.name]
         ]
-        takes_away = self.dropped or self.erases_keys or self._window.leaving
-        if parent.head and not (self.fresh or takes_away):
+        if self.find_edit:
+            self._edit = self.find_edit(self._version_to_change(parent), parent.state)
+        changes_kept = self.dropped or self.erases_keys or self._window.leaving or self._edit
+        if parent.head and not (self.fresh or changes_kept):
             return self._unchanged(parent, parent.head, unchecked)
-        kind = snapshots[0].kind if snapshots else kind_of(self._version_to_drop_from(parent))
+        kind = snapshots[0].kind if snapshots else kind_of(self._version_to_change(parent))
         draft = self._draft(kind, [*self.fresh, *unchecked], parent)
         gate.check_source(draft, self.progress)
         if self.options.dry_run:
@@ -237,6 +242,7 @@ class Run:
             leaving=self._window.leaving,
             test_days=self.test_days,
             erases_keys=self.erases_keys,
+            edit=self._edit,
             build=build,
         )
         profiles = {name: item.profile for name, item in profiled.items()}
@@ -253,14 +259,14 @@ class Run:
             parent.head,
         )
         head, first = parent.head, next(iter(self.snapshots), None)
-        is_outdated = head and first and first.kind.is_outdated(head, self.options)
+        outdated = first.kind.outdated(head, self.options) if head and first else ()
         for whole in self.snapshots:
             held = None
             if not parent.current(whole, split_map):
                 held = find_held(parent, whole, split_map, in_any_split=bool(self.test_days))
             self._held += [held] if held else []
             if snapshot := held.rest if held else whole:
-                is_current = not is_outdated and parent.current(snapshot, split_map)
+                is_current = whole.name not in outdated and parent.current(snapshot, split_map)
                 (self._current if is_current else self.fresh).append(snapshot)
         offered = {snapshot.name for snapshot in (*self._current, *self.fresh)}
         self._window = find_window(self.options.keep_partitions, head, offered)
@@ -269,7 +275,7 @@ class Run:
         self._current = [snapshot for snapshot in self._current if snapshot.name not in too_old]
         self._held = [held for held in self._held if held.partition not in too_old]
 
-    def _version_to_drop_from(self, parent: Parent) -> Version:
+    def _version_to_change(self, parent: Parent) -> Version:
         head = Version(self._dataset, published(self._dataset, parent.state).versions[-1])
         names = [partition.name for partition in head.build.partitions]
         for name in set(self.dropped).difference(names):
@@ -311,7 +317,7 @@ class Run:
 
     @property
     def _change(self) -> str:
-        changes = []
+        changes = [self._edit.change] if self._edit else []
         if self.fresh:
             first, last = self.fresh[0].name, self.fresh[-1].name
             changes.append(f"{self.verb} {first}{f' to {last}' if last != first else ''}".strip())

@@ -1,12 +1,19 @@
 """Results in words: a title and named fields, for the terminal and for Prefect alike."""
 
+import shlex
 from collections.abc import Mapping, Sequence
 from datetime import date
 from typing import TYPE_CHECKING
 
 from shardmill._words import count, ranges, rows_text, size_text, some
 from shardmill.tasks.pipeline.days import runs_of
-from shardmill.tasks.pipeline.results import BackfillResult, ConvertResult, Estimate, PublishResult
+from shardmill.tasks.pipeline.results import (
+    BackfillResult,
+    ConvertResult,
+    CorrectionResult,
+    Estimate,
+    PublishResult,
+)
 
 if TYPE_CHECKING:
     from shardmill.store.vacuum import VacuumResult
@@ -36,6 +43,32 @@ def of_publish(result: PublishResult) -> Summary:
     return f"{title} version {result.version}", _fields(
         result, bytes=size_text(result.bytes), **days, **dropped
     )
+
+
+def of_correction(result: CorrectionResult, dataset: str, done: str) -> Summary:
+    """`done` says what became of the images, such as "removed"."""
+    title, fields = of_publish(result)
+    title = (
+        title
+        if result.changed
+        else f"Nothing changed: the newest is still version {result.version}"
+    )
+    fields = {
+        f"to be {done}" if result.estimate else done: count(len(result.ids), "image"),
+        **fields,
+    }
+    if result.still_in:
+        root = shlex.quote(dataset)
+        keep = max(result.version - result.still_in[-1], 1)
+        steps = [f"shardmill tag {root} {tag} --delete" for tag in result.tags]
+        steps.append(f"shardmill vacuum {root} --keep {keep} --grace 0")
+        tags = f", tagged {some(result.tags)}" if result.tags else ""
+        fields["still in"] = (
+            f"version{'s' * (len(result.still_in) > 1)} {ranges(result.still_in)}{tags}"
+        )
+        fields["to delete those"] = " && ".join(steps)
+        fields["not touched"] = "the source, exports, and trainers' caches"
+    return title, fields
 
 
 def of_convert(result: ConvertResult) -> Summary:

@@ -8,7 +8,8 @@ import pyarrow.compute as pc
 from shardmill._spelling import option
 from shardmill._words import count, some
 from shardmill.store import filenames
-from shardmill.store.manifest import DROPPED
+from shardmill.store.manifest import ON_PURPOSE
+from shardmill.store.packs import stored_files
 from shardmill.store.verify import stored_sizes, worth_listing
 from shardmill.tasks.model.checks import (
     Check,
@@ -106,7 +107,7 @@ def rejected_from_sources(plan: Plan, output: Output) -> dict[str, Counter[str]]
     """Count the faulty rows, by incoming partition and check."""
     found = {name: Counter[str]() for name in plan.incoming}
     for (partition, _, check), rows in output.rejected_counts.items():
-        if partition in found and check != DROPPED:
+        if partition in found and check not in ON_PURPOSE:
             found[partition][check] += rows
     return found
 
@@ -147,7 +148,7 @@ def source_checks(plan: Plan) -> list[Check]:
 def rejection_checks(plan: Plan, output: Output, name: str, by_check: Counter[str]) -> list[Check]:
     """Check the rejected rows of the incoming partition `name` against the limit."""
     total, allowed = by_check.total(), plan.rejections_allowed(name)
-    faulty = (pc.field("partition") == name) & (pc.field("check") != DROPPED)
+    faulty = (pc.field("partition") == name) & ~pc.field("check").isin(ON_PURPOSE)
     own = output.rejected.filter(faulty) if total else output.rejected
     source, of = plan.incoming[name].listing, f" of partition {name}" if name else ""
 
@@ -236,7 +237,7 @@ def output_checks(plan: Plan, output: Output) -> list[Check]:
 
 def _storage_check(plan: Plan, output: Output) -> list[Check]:
     manifest = worth_listing(
-        output.manifest.select(["partition", "path", "size"]), [*plan.incoming]
+        stored_files(output.manifest, ["partition", "path", "size"]), [*plan.incoming]
     )
     if not len(manifest):
         return []

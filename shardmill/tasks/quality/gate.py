@@ -13,7 +13,13 @@ import pyarrow.compute as pc
 from shardmill._errors import QualityError, StorageError
 from shardmill._words import count
 from shardmill.store import filenames
-from shardmill.store.manifest import ORIGIN_FIELDS, encode_table, read_files
+from shardmill.store.manifest import (
+    ORIGIN_FIELDS,
+    REJECTED_SCHEMA,
+    encode_table,
+    read_files,
+    with_schema,
+)
 from shardmill.store.records import digest
 from shardmill.store.versions import Version
 from shardmill.tasks.model.checks import Check, Table, between, merged
@@ -109,6 +115,7 @@ def check_published(
     """Check a stored version again. Return the report, and where it was stored."""
     schema = pa.schema([*ORIGIN_FIELDS, *draft.plan.kind.manifest, ("name", pa.string())])
     manifest, rejected = read_files(version, schema), version.table(filenames.REJECTED)
+    rejected = with_schema(rejected, REJECTED_SCHEMA)
     places = (rejected[name].to_pylist() for name in ("partition", "shard", "check"))
     output = Output(
         manifest=manifest,

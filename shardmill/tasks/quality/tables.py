@@ -2,6 +2,7 @@
 
 import pyarrow as pa
 
+from shardmill.store.manifest import without_carried
 from shardmill.tasks.model.metadata import sums_by
 from shardmill.tasks.model.plan import Output, Plan
 
@@ -9,7 +10,7 @@ COMMON_TABLES = ("manifest", "splits", "partitions", "rejected")
 
 
 def tables_for_suites(plan: Plan, output: Output) -> dict[str, pa.Table]:
-    manifest = output.manifest.drop_columns(list(plan.kind.statistics))
+    manifest = without_carried(output.manifest).drop_columns(list(plan.kind.statistics))
     return {
         "manifest": manifest.select(
             [f.name for f in manifest.schema if not pa.types.is_list(f.type)]

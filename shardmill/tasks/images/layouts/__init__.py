@@ -1,3 +1,3 @@
-"""How images are stored: as a whole tree for each version, or shared between versions."""
+"""How images are stored: as a tree for each version, or in files or tars that versions share."""
 
 __all__: list[str] = []

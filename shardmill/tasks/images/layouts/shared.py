@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from shardmill.storage.base import Storage
-from shardmill.tasks.images.layouts.base import FilePerImage, ImageTarget, ShardToStore
+from shardmill.tasks.images.layouts.base import Entry, FilePerImage, ImageTarget, ShardToStore
 from shardmill.tasks.images.names import Names
 from shardmill.tasks.model.plan import Plan
 
@@ -14,6 +14,7 @@ from shardmill.tasks.model.plan import Plan
 class Shared:
     name = "shared"
     is_shared = True
+    is_packed = False
 
     def targets(
         self, plan: Plan, names: Names, shards: Iterable[ShardToStore]
@@ -34,6 +35,6 @@ class _Target(FilePerImage):
     dataset: Storage
     folder: str
 
-    def key(self, row: int, label: int, sha256: str, extension: str) -> str:
+    def key(self, entry: Entry, extension: str) -> str:
         # With the hash in the key, no later run can put other bytes where a version has its own.
-        return f"{self.folder}/{row:07d}-{sha256[:12]}.{extension}"
+        return f"{self.folder}/{entry['row']:07d}-{entry['sha256'][:12]}.{extension}"

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from shardmill.storage.base import Storage
-from shardmill.tasks.images.layouts.base import FilePerImage, ImageTarget, ShardToStore
+from shardmill.tasks.images.layouts.base import Entry, FilePerImage, ImageTarget, ShardToStore
 from shardmill.tasks.images.names import Names, number_rows
 from shardmill.tasks.model.parts import Span
 from shardmill.tasks.model.plan import Plan
@@ -19,6 +19,7 @@ from shardmill.tasks.model.plan import Plan
 class Tree:
     name = "tree"
     is_shared = False
+    is_packed = False
 
     def targets(
         self, plan: Plan, names: Names, shards: Iterable[ShardToStore]
@@ -45,6 +46,8 @@ class _Target(FilePerImage):
     names: Names
     numbers: NDArray[np.int64]  # Each row's number within its class.
 
-    def key(self, row: int, label: int, sha256: str, extension: str) -> str:
-        number = int(self.numbers[row - self.span.start])
-        return f"{self.folder}/{self.names.of(self.span.split, label, number, extension)}"
+    def key(self, entry: Entry, extension: str) -> str:
+        number, was = int(self.numbers[entry["row"] - self.span.start]), entry["source_labels"]
+        was = was[0] if was and self.names.has_class_folders else None
+        name = self.names.of(self.span.split, entry["label"], number, extension, was)
+        return f"{self.folder}/{name}"

@@ -87,6 +87,7 @@ def _with_other_columns(
     return replace(
         columns,
         id=id,
+        notes=() if columns.spare_text in carried else columns.notes,
         carried=tuple(schema.field(name) for name in carried if name != columns.image),
         left_out=tuple(name for name in others if name not in carried),
     )

@@ -1,0 +1,69 @@
+"""Warnings about the columns that images carry, and those that they leave behind."""
+
+from collections.abc import Mapping, Sequence
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shardmill._spelling import option
+from shardmill._words import count, some
+from shardmill.tasks.model.checks import Check, Row, Table, between, place
+from shardmill.tasks.model.plan import Output
+
+WARNINGS = {
+    "no_columns_left_out": "No column of the source is left out unasked",
+    "partitions_carry_the_same_columns": "Every partition has every carried column",
+    "coordinates_still_fit": "No image was resized or rotated beside carried columns",
+}
+
+
+def left_out_text(names: Sequence[str]) -> str:
+    return f"Left out {count(len(names), 'column')} of the source: {some(names, shown=20)}."
+
+
+def left_out_check(names: Sequence[str]) -> Check:
+    return Check(
+        "no_columns_left_out",
+        Table.of("columns", [{"left_out": len(names)}]),
+        between("left_out", 0, 0),
+        lambda _: left_out_text(names),
+        f"To carry them to the loader, give {option('columns', ['all'])}, or name some.",
+        warning=True,
+    )
+
+
+def partition_check(schemas: Mapping[str, pa.Schema], carried: pa.Schema) -> Check:
+    lacks = {
+        name: [n for n in carried.names if n not in own.names] for name, own in schemas.items()
+    }
+    rows = [{"name": name, "names": some(own), "lacks": len(own)} for name, own in lacks.items()]
+    return Check(
+        "partitions_carry_the_same_columns",
+        Table.of("partition_columns", rows),
+        between("lacks", 0, 0),
+        lambda row: f"Partition {row['name']!r} lacks {row['names']}, so its images have nulls.",
+        f"Publish every partition with the same {option('columns')} if that is not meant.",
+        warning=True,
+    )
+
+
+def coordinates_check(output: Output, carried: pa.Schema) -> Check:
+    is_moved = pc.match_substring_regex(output.manifest["changed"], "resized|rotated")
+    moved = output.manifest.select(["partition", "shard", "row", "changed"]).filter(is_moved)
+
+    def explain(_: Row) -> str:
+        [first] = moved.slice(0, 1).to_pylist()
+        return (
+            f"Any coordinates in {some(carried.names)} are the source's, and no longer fit "
+            f"{count(len(moved), 'image')}, such as {place(first['partition'], first['shard'])}, "
+            f"row {first['row']} ({first['changed']})."
+        )
+
+    return Check(
+        "coordinates_still_fit",
+        Table.of("coordinates", [{"images": len(moved)}]),
+        between("images", 0, 0),
+        explain,
+        "Map them with the columns source_width, source_height and orientation.",
+        warning=True,
+    )
