@@ -6,8 +6,9 @@ import numpy as np
 
 from shardmill.storage.locations import open_storage
 from shardmill.tasks.clicks.chunks import Chunk, Piece, read_chunks
+from shardmill.tasks.images.carried import decode_schema
 from shardmill.tasks.images.labels import label_of
-from shardmill.tasks.images.part import Reading
+from shardmill.tasks.images.reading import Reading
 from shardmill.tasks.kinds import KINDS, choose_reader
 from shardmill.tasks.model.parts import PartSizes, Span
 from shardmill.tasks.options import Options
@@ -55,11 +56,12 @@ def image_readings(location, sizes=None, **options):
     source = open_source(location, sizes, **options)
     profile = source.profile({})
     classes = {name: n for n, name in enumerate(sorted(profile.summary.text_labels))}
+    carried = decode_schema(profile.summary.carried)
     for shard in source.shards:
         bounds = profile.bounds[shard.name]
         for index, (start, stop) in enumerate(pairwise(bounds)):
             span = Span(shard.split, "", shard.name, "", index, start, stop)
-            yield Reading.of(profile.shards[shard.name], span, classes)
+            yield Reading.of(profile.shards[shard.name], span, classes, carried)
 
 
 def read_images(location, sizes=None, **options):
@@ -69,7 +71,7 @@ def read_images(location, sizes=None, **options):
         found.setdefault(reading.span.split, []).extend(
             (
                 reading.image(row),
-                row.caption if reading.is_captioned else label_of(row.label, reading.classes),
+                row.caption if reading.has_captions else label_of(row.label, reading.classes),
             )
             for batch in reading.batches()
             for row in batch

@@ -21,7 +21,17 @@ def images(dataset, result):
 
 
 def data_files(dataset, result):
-    return {row["name"]: (dataset / row["path"]).read() for row in manifest(dataset, result)}
+    return {row["name"]: stored_bytes(dataset, row) for row in manifest(dataset, result)}
+
+
+def stored_bytes(dataset, row):
+    data, start = (dataset / row["path"]).read(), row.get("offset")
+    return data if start is None else data[start : start + row["size"]]
+
+
+def labelled_images(dataset, result, split="train"):
+    rows = (row for row in manifest(dataset, result) if row["split"] == split)
+    return [(stored_bytes(dataset, row), row["label"]) for row in rows]
 
 
 def read_with_tensorflow(dataset, result, split, *, variable_length=False):

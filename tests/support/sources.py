@@ -1,5 +1,6 @@
 """Small sources, written with Pillow, pyarrow and NumPy alone."""
 
+import hashlib
 import io
 import json
 from collections import Counter
@@ -25,6 +26,10 @@ def picture(seed, size=(24, 16), mode="RGB", format="JPEG", **save):
 
 def image_rows(seed, count=6):
     return [(picture(1000 * seed + row), (seed + row) % 3) for row in range(count)]
+
+
+def id_of(image):
+    return hashlib.sha256(image).hexdigest()[:24]
 
 
 def parquet(table, **options):
@@ -123,9 +128,17 @@ both_kinds = pytest.mark.parametrize("write", WRITERS.values(), ids=WRITERS)
 # A writer, and the options that give each way of storing files.
 every_layout = pytest.mark.parametrize(
     ("write", "options"),
-    [(write_images, {}), (write_images, {"layout": "shared"}), (write_criteo, {})],
-    ids=["tree", "shared", "criteo"],
+    [
+        (write_images, {}),
+        (write_images, {"layout": "shared"}),
+        (write_images, {"layout": "packed"}),
+        (write_criteo, {}),
+    ],
+    ids=["tree", "shared", "packed", "criteo"],
 )
+
+
+image_layouts = pytest.mark.parametrize("layout", ["tree", "shared", "packed"])
 
 
 def with_bad_images(source):

@@ -2,6 +2,7 @@
 
 import io
 import struct
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -12,7 +13,7 @@ from shardmill import SourceError, UsageError, publish
 from shardmill.formats.images import prepare
 from shardmill.loaders import open_dataset
 from tests.support.commands import cli
-from tests.support.reading import warned
+from tests.support.reading import data_files, manifest, metadata, warned
 from tests.support.sources import encoded, photo, picture, table
 
 
@@ -96,3 +97,30 @@ def test_running_out_of_memory_gives_a_message(source, data, monkeypatch):
     monkeypatch.setattr("shardmill.tasks.pipeline.run.list_source", allocate)
     ran = cli("publish", source, data)
     assert (ran.code, "Error: Memory ran out" in ran.err) == (1, True)
+
+
+def test_a_webp_is_kept_as_it_is_unless_it_must_change(source, data):
+    frames = [Image.new("RGB", (24, 16), colour) for colour in ("red", "blue")]
+    kept = [picture(0, format="WEBP"), picture(1, mode="RGBA", format="WEBP", lossless=True)]
+    changed = [
+        encoded(frames[0], "WEBP", save_all=True, append_images=frames[1:]),
+        picture(2, (90, 60), format="WEBP"),
+    ]
+    (source / "train.parquet").write(table(0, image=kept + changed, label=[0] * 4))
+    result = publish(source, data, resize=20)
+    files = data_files(data, result)
+    assert [name.rpartition(".")[2] for name in files] == ["webp", "webp", "png", "png"]
+    assert [*files.values()][:2] == kept
+    for image, (pixels, _) in zip(kept, open_dataset(data), strict=False):
+        assert (pixels == np.asarray(Image.open(io.BytesIO(image)).convert("RGB"))).all()
+    assert metadata(data, result)["format_version"] == 2
+
+
+def test_a_dataset_of_the_first_release_goes_on_storing_webp_as_png(source, data):
+    data.copy_from(Path(__file__).parents[2] / "stored/release-0.1.0/datasets/unlabelled")
+    (source / "a.webp").write(picture(0, format="WEBP"))
+    result = publish(source, data, partition="new", unlabelled=True)
+    assert [row["changed"] for row in manifest(data, result) if row["partition"] == "new"] == [
+        "WEBP"
+    ]
+    assert metadata(data, result)["format_version"] == 1
