@@ -234,7 +234,7 @@ def remove(
 
 
 def _correct(given: Any, arguments: Mapping[str, Any], *, removes: bool) -> CorrectionResult:
-    options = Options.among(arguments)
+    options = CorrectionArguments.among(arguments).only(Options)
     return correct_steps.correct(
         *(arguments["dataset"], given, options, _engine(options), current_progress()),
         removes=removes,

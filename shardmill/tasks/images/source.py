@@ -85,12 +85,14 @@ class ImageSource:
         profiles = self._map(lambda shard: self._profile(shard.name, self._open(shard)), shards)
         found = {shard.name: item for shard, item in zip(shards, profiles, strict=True)}
         captioned = self._with_captions(found)
+        empty = {item.columns.label for item in found.values() if captioned}
         found = captioned or _without_ignored(shards, self._with_text_labels(found))
         _check_one_column(listing, found)
         readings = {name: "text labels" for name, item in found.items() if item.label_names}
         if readings or any(item.columns.class_names for item in found.values()):
             self._options.refuse_for("classes that have names", "num_classes")
-        left_out = [*dict.fromkeys(n for item in found.values() for n in item.columns.left_out)]
+        others = (name for item in found.values() for name in item.columns.left_out)
+        left_out = [name for name in dict.fromkeys(others) if name not in empty]
         is_unasked = self._can_carry and not self._options.columns
         return ImageProfile(
             bounds={name: item.open.shard.bounds() for name, item in found.items()},
