@@ -30,8 +30,10 @@ class OldIds:
     def of(cls, head: Version | None) -> "OldIds":
         ids = np.empty(0, f"S{ID_DIGITS}")
         if head:
-            table = image_table(head, columns=["id", "source_width"])
-            old = table["id"].filter(pc.is_null(table["source_width"]))
+            table = image_table(head, columns=["id", "sha256", "changed"])
+            table = table.filter(pc.is_valid(table["changed"]))
+            stored = pc.utf8_slice_codeunits(table["sha256"], 0, ID_DIGITS)
+            old = stored.filter(pc.equal(stored, table["id"]))
             ids = np.sort(np.array(old.to_pylist(), ids.dtype))
         return cls(ids)
 

@@ -210,7 +210,9 @@ def test_an_image_that_moves_to_another_class_or_changes_makes_a_version(disk):
     (disk / "raw/dog/c.jpg").write(picture(8))
     publish(disk / "raw", disk / "data")
     assert [change.topic for change in shardmill.diff(disk / "data@2", disk / "data@3")] == [
-        "shards"
+        "shards",
+        "added",
+        "removed",
     ]
 
 

@@ -291,7 +291,7 @@ def test_a_linked_image_that_changes_during_the_run_is_noticed(disk, steps):
     "columns",
     [
         {"caption": [["a", "b"]] * 6, "caption_text_id": ["web"] * 6},
-        {"labels": [[0, 1]] * 6, "first_label": [0] * 6},
+        {"labels": [[0.5, 1.0]] * 6, "first_label": [0] * 6},
         {"breed": LABELS, "target_width": [224] * 6},
     ],
 )
