@@ -116,7 +116,7 @@ def test_each_front_door_spells_an_error_its_own_way():
         *("convert", "--parquet_dir", "a", "--output-dir", "b"),
         *("--text-column", "caption", "--unlabelled"),
     )
-    assert "only one of --label-column, --text-column and --unlabelled" in ran.err
+    assert "only one of --text-column and --unlabelled" in ran.err
 
 
 PROGRAM = """

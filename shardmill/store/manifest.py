@@ -1,5 +1,6 @@
 """The Parquet tables of a version: its files, and the source rows that it left out."""
 
+import io
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
@@ -7,7 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from shardmill.store import filenames
+from shardmill.store import filenames, spill
+
+_GROUP_ROWS = 2**17
 
 ORIGIN_FIELDS = [
     pa.field("split", pa.string()),
@@ -48,19 +51,33 @@ class HasTables(Protocol):
     @property
     def own_documents(self) -> list[str]: ...
 
+    def document(self, name: str) -> bytes: ...
+
     def table(self, name: str, columns: Sequence[str] | None = None) -> pa.Table: ...
 
 
 def encode_table(table: pa.Table, *, plain: bool = False) -> bytes:
     """Return the table as Parquet. `plain` skips dictionaries, for values that seldom repeat."""
-    sink = pa.BufferOutputStream()
-    pq.write_table(table, sink, compression="zstd", row_group_size=2**17, use_dictionary=not plain)
-    return bytes(sink.getvalue())
+    sink = io.BytesIO()
+    with pq.ParquetWriter(sink, table.schema, compression="zstd", use_dictionary=not plain) as file:
+        for start in range(0, len(table) or 1, _GROUP_ROWS):
+            # In one piece, so that the bytes do not depend on how the table was put together.
+            file.write_table(table.slice(start, _GROUP_ROWS).combine_chunks())
+            spill.release_pages()
+    return sink.getvalue()
 
 
 def decode_table(data: bytes, columns: Sequence[str] | None = None) -> pa.Table:
     # pq.read_table would import pyarrow.dataset, and pandas with it.
     return pq.ParquetFile(pa.BufferReader(data)).read(columns, use_threads=False)
+
+
+def _read_whole(version: HasTables, name: str) -> pa.Table:
+    file = pq.ParquetFile(pa.BufferReader(version.document(name)))
+    if file.metadata.num_rows < spill.ROWS:
+        return file.read(use_threads=False)
+    groups = range(file.num_row_groups)
+    return spill.spilled(file.read_row_group(group, use_threads=False) for group in groups)
 
 
 def read_files(version: HasTables, schema: pa.Schema | None = None) -> pa.Table:
@@ -69,9 +86,11 @@ def read_files(version: HasTables, schema: pa.Schema | None = None) -> pa.Table:
     With `schema`, the other columns are exactly that schema's: a column that an older release did
     not store is all nulls, and a column that only a newer release knows is left out.
     """
-    files = with_columns(version.table(filenames.MANIFEST), version.table(filenames.STATISTICS))
+    files = with_columns(
+        *(_read_whole(version, name) for name in (filenames.MANIFEST, filenames.STATISTICS))
+    )
     if filenames.COLUMNS in version.own_documents:
-        files = with_carried(files, version.table(filenames.COLUMNS))
+        files = with_carried(files, _read_whole(version, filenames.COLUMNS))
     return files if schema is None else with_schema(files, schema)
 
 

@@ -190,11 +190,13 @@ def test_diff_names_rows_classes_partitions_shards_and_settings(disk):
         ("classes", "class 3 in test"): (None, 1),
         ("partitions", "b"): (None, {"shards": 1, "rows": 1}),
         ("settings", "a resize"): (None, 8),
+        ("added", sources.id_of(image_rows(1, 4)[3][0])): (None, "dog"),
+        ("added", sources.id_of(sources.picture(9))): (None, "owl"),
     }
     printed = cli("diff", disk / "data@1", disk / "data@3").out
     for line in ("9 -> 10 (+1)", "added: owl", "added: shards 1, rows 1", "a resize  none -> 8"):
         assert line in printed
-    assert len(json.loads(cli("diff", disk / "data@3", disk / "data@1", "--json").out)) == 8
+    assert len(json.loads(cli("diff", disk / "data@3", disk / "data@1", "--json").out)) == 10
     assert "the same" in cli("diff", disk / "data@3", disk / "data").out
 
 

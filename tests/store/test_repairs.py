@@ -18,7 +18,7 @@ def test_diff_sees_an_image_that_was_replaced_behind_its_csv(source, data):
     publish(source, data)
     (source / "b.jpg").write(picture(5))
     publish(source, data)
-    assert [(d.topic, d.name) for d in diff(f"{data}@1", data)] == [("shards", "train.csv")]
+    assert [d.topic for d in diff(f"{data}@1", data)] == ["shards", "added", "removed"]
 
 
 @every_layout

@@ -17,12 +17,14 @@ from shardmill._threads import ordered_map, usable_cores
 from shardmill.formats.same_picture import are_same_picture
 from shardmill.storage.base import MissingFileError
 from shardmill.storage.retries import with_retries
+from shardmill.store.spill import release_pages
 from shardmill.tasks.images.copy_sorts import CONFLICT, REPEAT
 from shardmill.tasks.images.labels import UNLABELLED
 
 Ints = NDArray[np.int64]
 
 _NONE = np.iinfo(np.int64).max
+_AT_ONCE = 2**17
 
 
 class Pairs(NamedTuple):
@@ -40,12 +42,13 @@ class Candidates:
     def __init__(self, files: pa.Table, *, exact_only: bool = False) -> None:
         self._files, self._exact_only = files, exact_only
         self._rows = np.arange(len(files))
-        self._splits, self._labels = _codes(files["split"]), files["label"].to_numpy()
+        self._splits, self._labels = _numbered(files["split"]), files["label"].to_numpy()
 
     def pairs(self, sort: int) -> Pairs:
         """Return the rows that may have a copy of this sort."""
+        alike = self._alike[sort]  # First, since finding these takes the most memory.
         exact = self._is_copy(sort, self._equal[sort])
-        others = np.where(exact, self._equal[sort], self._alike[sort])
+        others = np.where(exact, self._equal[sort], alike)
         return Pairs(self._rows, others, exact).where(self._is_copy(sort, others))
 
     def _is_copy(self, sort: int, others: Ints) -> NDArray[np.bool_]:
@@ -64,29 +67,36 @@ class Candidates:
         return [firsts[places], first, last, self._other_label(rows, lowest, highest)]
 
     @cached_property
-    def _alike(self) -> Ints:
+    def _alike(self) -> list[Ints]:
         """For each sort, the row with the nearest hash, or else the row itself."""
-        found, hashes = np.tile(self._rows, (CONFLICT + 1, 1)), self._files["likeness"]
+        hashes = self._files["likeness"]
         rows = np.flatnonzero(pc.is_valid(hashes).to_numpy())
         if self._exact_only or not len(rows):
-            return found
-        from shardmill.tasks.images.neighbours import nearest_alike  # Numba loads slowly.
+            return [self._rows] * (CONFLICT + 1)
 
         # Equal hashes are one group, or a thousand copies of a picture would hide its neighbours.
-        firsts, groups = _within_splits(_codes(hashes.drop_null()), self._splits[rows])
+        firsts, groups = _within_splits(_codes(hashes)[rows], self._splits[rows])
         firsts, (lowest, highest) = rows[firsts], self._label_extremes(groups, rows)
-        distinct = hashes.take(firsts).combine_chunks()
-        matrix = np.frombuffer(distinct.buffers()[1], np.int8, len(firsts) * hashes.type.byte_width)
-        traits = [self._splits[firsts], firsts, self._labels[lowest], self._labels[highest]]
-        nearest = nearest_alike(matrix.reshape(len(firsts), -1).copy(), np.column_stack(traits))
-
-        nearest = nearest[groups].T
-        nearest[REPEAT] = np.where(firsts[groups] == rows, nearest[REPEAT], groups)
+        found = self._nearest(firsts, lowest, highest)
         is_mixed = (self._labels[lowest] != self._labels[highest])[groups]
-        labelled = np.where(is_mixed, groups, nearest[CONFLICT])
-        found[:, rows] = firsts[nearest]
-        found[CONFLICT, rows] = self._other_label(rows, lowest[labelled], highest[labelled])
+        for sort, nearest in enumerate(found):
+            own, found[sort] = nearest[groups], self._rows.copy()
+            if sort == CONFLICT:
+                own = np.where(is_mixed, groups, own)
+                found[sort][rows] = self._other_label(rows, lowest[own], highest[own])
+            else:
+                is_later = (firsts[groups] != rows) & (sort == REPEAT)
+                found[sort][rows] = firsts[np.where(is_later, groups, own)]
         return found
+
+    def _nearest(self, firsts: Ints, lowest: Ints, highest: Ints) -> list[Ints]:
+        """For each sort, each group's nearest. A group is given by three of its rows."""
+        from shardmill.tasks.images.neighbours import nearest_alike  # Numba loads slowly.
+
+        traits = np.empty((len(firsts), 4), np.int32)
+        traits[:, 0], traits[:, 1] = self._splits[firsts], firsts
+        traits[:, 2], traits[:, 3] = self._labels[lowest], self._labels[highest]
+        return nearest_alike(_as_matrix(self._files["likeness"], firsts), traits)
 
     def _label_extremes(self, groups: Ints, rows: Ints) -> tuple[Ints, Ints]:
         """Return each group's row with the lowest label, and with the highest. None comes last."""
@@ -132,9 +142,28 @@ def confirmed(
     return kept
 
 
+def _numbered(column: pa.ChunkedArray) -> Ints:
+    """Number a few distinct values in order of first appearance."""
+    return np.asarray(pc.index_in(column, pc.unique(column)), np.int64)
+
+
 def _codes(column: pa.ChunkedArray) -> Ints:
-    """Equal values get equal numbers, in order of first appearance."""
-    return np.asarray(column.combine_chunks().dictionary_encode().indices.to_numpy(), np.int64)
+    """Return the first row that has each row's value. Sorting takes less memory than hashing."""
+    ranks = np.asarray(pc.rank(column, tiebreaker="dense")).view(np.int64)
+    release_pages()
+    return _least(ranks, np.arange(len(ranks)))[ranks]
+
+
+def _as_matrix(hashes: pa.ChunkedArray, rows: Ints) -> NDArray[np.int8]:
+    """Return these rows of a column of fixed-size bytes, without joining its chunks first."""
+    matrix, order = np.empty((len(rows), hashes.type.byte_width), np.int8), np.argsort(rows)
+    for start in range(0, len(rows), _AT_ONCE):
+        places = order[start : start + _AT_ONCE]
+        first, last = rows[places[[0, -1]]]
+        own = hashes.slice(first, last - first + 1).take(rows[places] - first).combine_chunks()
+        matrix[places] = np.frombuffer(own.buffers()[1], np.int8).reshape(len(places), -1)
+        release_pages()
+    return matrix
 
 
 def _least(groups: Ints, values: Ints) -> Ints:

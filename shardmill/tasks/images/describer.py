@@ -63,7 +63,7 @@ class ImageDescriber:
         self, partitions: Sequence[Partition], manifest: pa.Table, stored: Mapping[str, str]
     ) -> dict[str, Any]:
         names = self.classes.names(partitions)
-        rows = totals(each_label(manifest), "rows", "split", "label")
+        rows = totals(each_label(manifest, "split", "rows"), "rows", "split", "label")
         carried = self.schema.carried()
         return {
             "format_version": self._format(manifest),

@@ -115,12 +115,12 @@ def labels_of(cell: Iterable[Any] | None, classes: Mapping[str, int]) -> list[in
 
 
 def each_label(files: pa.Table, *others: str) -> pa.Table:
-    """Return `split`, `label`, `rows` and other columns, with a row for each label of a list."""
-    lists, table = files["labels"], files.select(["split", "label", "rows", *others])
+    """Return `label` and other columns, with a row for each label of a list."""
+    lists, table = files["labels"], files.select(["label", *others])
     if lists.null_count == len(lists):
         return table
     listed = table.take(pc.list_parent_indices(lists)).set_column(
-        1, "label", pc.list_flatten(lists)
+        0, "label", pc.list_flatten(lists)
     )
     return pa.concat_tables([listed, table.filter(lists.is_null())])
 

@@ -10,7 +10,7 @@ from itertools import combinations
 import numpy as np
 from numpy.typing import NDArray
 
-from shardmill._threads import ordered_map, usable_cores
+from shardmill._threads import one_ahead
 from shardmill.formats.jit import count_ones, kernel
 from shardmill.formats.perceptual_hash import NEAR, sign_bits, squared_distance
 from shardmill.tasks.images.copy_sorts import CONFLICT, EARLIER, LATER, REPEAT
@@ -22,16 +22,15 @@ _NONE = np.iinfo(np.int64).max
 _WINDOW = 16
 _WIDEST = 1024  # The window moves on while it finds alike hashes, as among pictures of one layout.
 _MOST_BITS_APART = 12
-_MOST_SORTS_AT_ONCE = 4
-_WORTH_THREADS = 50_000
 
 
-def nearest_alike(hashes: NDArray[np.int8], traits: Ints) -> Ints:
-    """For each hash and each sort of copy, return the nearest alike hash, or else itself.
+def nearest_alike(hashes: NDArray[np.int8], traits: NDArray[np.int32]) -> list[Ints]:
+    """For each sort of copy and each hash, return the nearest alike hash, or else itself.
 
     `traits` has, for each hash, its images' split, first row, lowest label and highest label.
     """
-    bits, count = sign_bits(hashes), len(hashes)
+    count = len(hashes)
+    bits = np.concatenate([*map(sign_bits, np.array_split(hashes, 16))])  # In pieces, for memory.
     words, places = bits.view(np.int64)[:, 0], np.arange(count)
     low = (1 << count.bit_length()) - 1
 
@@ -42,15 +41,15 @@ def nearest_alike(hashes: NDArray[np.int8], traits: Ints) -> Ints:
         return order, words[order]
 
     nearest = np.full((count, CONFLICT + 1), _NONE)
-    threads = min(usable_cores(), _MOST_SORTS_AT_ONCE) if count > _WORTH_THREADS else 1
-    for order, in_order in ordered_map(sorted_by, combinations(range(8), 3), threads):
+    for order, in_order in one_ahead(map(sorted_by, combinations(range(8), 3))):
         _compare_windows(order, in_order, hashes, traits, nearest)
-    return np.where(nearest == _NONE, places[:, None], nearest % count)
+    del hashes
+    return [np.where(own == _NONE, places, own % count) for own in nearest.T]
 
 
 @kernel
 def _compare_windows(
-    order: Ints, words: Ints, hashes: NDArray[np.int8], traits: Ints, nearest: Ints
+    order: Ints, words: Ints, hashes: NDArray[np.int8], traits: NDArray[np.int32], nearest: Ints
 ) -> None:
     for at in range(len(order)):
         last_alike = at

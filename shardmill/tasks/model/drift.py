@@ -123,7 +123,7 @@ def comparisons(
                 found.append(Comparison(split, name, _named(others), partitions[name], olds))
             elif head:
                 earlier_files = earlier_files or read_files(head, manifest.schema)
-                old = earlier_files.filter(pc.field("split") == split)
+                old = earlier_files.slice(*row_ranges(earlier_files, "split").get((split,), (0, 0)))
                 against = f"version {head.number}"
                 found.append(Comparison(split, name, against, partitions[name], [old], head))
     return [pair for pair in found if all(pair.sizes)]

@@ -1,7 +1,7 @@
 """The fourth stage: convert or reuse every part of a plan, and put their rows together."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
@@ -9,7 +9,8 @@ import pyarrow as pa
 
 from shardmill._spelling import option
 from shardmill._threads import usable_cores
-from shardmill.store.manifest import ORIGIN_FIELDS, REJECTED_SCHEMA, encode_table
+from shardmill.store import spill
+from shardmill.store.manifest import ORIGIN_FIELDS, REJECTED_SCHEMA, encode_table, with_columns
 from shardmill.tasks.model.kind import Draft, Prepared
 from shardmill.tasks.model.metadata import describe
 from shardmill.tasks.model.parts import Earlier, PartRows, RunTasks, Span
@@ -79,34 +80,61 @@ def run_parts(
         )
     progress.stage("Converting", sum(span.stop - span.start for span in spans), "rows")
     results, converted = dict(work.ready), set()
+    in_memory, held = list[Span](), 0
     for index, outcome in executor.parts(work.jobs, plan.options.workers):
         span = spans[index]
         results[span] = outcome.rows
         if outcome.converted:
             converted.add(span.place)
+        if outcome.rows is not work.jobs[index].earlier:
+            in_memory.append(span)
+            held += len(outcome.rows.files)
+        if held >= spill.ROWS:
+            results |= _spilled({span: results[span] for span in in_memory})
+            in_memory, held = [], 0
         progress.advance(span.stop - span.start)
     return results, converted
 
 
+def _spilled(parts: Mapping[Span, PartRows]) -> Iterator[tuple[Span, PartRows]]:
+    table, start = spill.spilled(rows.files for rows in parts.values()), 0
+    for span, rows in parts.items():
+        yield span, replace(rows, files=table.slice(start, len(rows.files)))
+        start += len(rows.files)
+    spill.release_pages()
+
+
+def _manifest(plan: Plan, parts: Mapping[Span, PartRows]) -> pa.Table:
+    """Join the parts' rows, each with its origin."""
+    if not parts:
+        return pa.schema([*ORIGIN_FIELDS, *plan.kind.manifest]).empty_table()
+    files = pa.concat_tables(rows.files for rows in parts.values())
+    origins = (
+        pa.table({f.name: pa.repeat(getattr(span, f.name), len(rows.files)) for f in ORIGIN_FIELDS})
+        for span, rows in parts.items()
+    )
+    if len(files) < spill.ROWS:
+        return with_columns(pa.concat_tables(origins), files).combine_chunks()
+    return with_columns(spill.spilled(origins), files)
+
+
 def assemble(draft: Draft, prepared: Prepared, results: Mapping[Span, PartRows]) -> Output:
     plan, describer = draft.plan, draft.describer
-    schema = pa.schema([*ORIGIN_FIELDS, *plan.kind.manifest])
-    pieces, rejected = [], []
+    parts, rejected = {part.span: results[part.span] for part in prepared.parts}, []
     counts: Counter[tuple[str, str, str]] = Counter()
-    for span in (part.span for part in prepared.parts):
-        rows = results[span]
+    for span, rows in parts.items():
         origin = {"split": span.split, "partition": span.partition, "shard": span.shard}
-        repeated = [pa.repeat(value, len(rows.files)) for value in origin.values()]
-        names = [*origin, *rows.files.column_names]
-        pieces.append(pa.Table.from_arrays([*repeated, *rows.files.columns], names))
         rejected += [origin | item._asdict() for item in rows.rejected]
         by_check = Counter(item.check for item in rows.rejected) + Counter(rows.unlisted)
         counts.update({(*span.place, check): n for check, n in by_check.items()})
-    manifest = pa.concat_tables(pieces or [schema.empty_table()]).combine_chunks()
-    left_out = pa.Table.from_pylist(rejected, REJECTED_SCHEMA)
-    manifest = manifest.append_column("name", describer.file_names(manifest, left_out))
+    manifest, left_out = _manifest(plan, parts), pa.Table.from_pylist(rejected, REJECTED_SCHEMA)
+    names = pa.table({"name": describer.file_names(manifest, left_out)})
+    manifest = with_columns(manifest, names if len(names) < spill.ROWS else spill.spilled([names]))
+    del names
     metadata = describe(draft, plan.partitions, manifest, prepared.stored)
+    spill.release_pages()
     tables = describer.tables(manifest, metadata)
+    spill.release_pages()
     extras = describer.extras(tables | {"manifest": manifest}, metadata)
     kept = (name for name in plan.kind.stored_tables if len(tables[name]))
     if not plan.layout.is_shared:  # The version's folder is itself what other tools read.

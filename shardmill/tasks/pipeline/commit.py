@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill._errors import DatasetError
@@ -71,12 +72,17 @@ def _write_documents(draft: Draft, output: Output, report: Report) -> str:
             )
         return sha256(stored)
 
-    manifest = encode_table(without_carried(output.manifest).drop_columns([*plan.kind.statistics]))
-    statistics = encode_table(output.manifest.select(plan.kind.statistics), plain=True)
+    def put_table(name: str, table: pa.Table, *, plain: bool = False) -> str:
+        return put(name, encode_table(table, plain=plain), must_match=True)
+
+    statistics = [*plan.kind.statistics]
+    manifest = without_carried(output.manifest)
     hashes = {
-        filenames.MANIFEST: put(filenames.MANIFEST, manifest, must_match=True),
-        filenames.STATISTICS: put(filenames.STATISTICS, statistics, must_match=True),
-        filenames.REJECTED: put(filenames.REJECTED, encode_table(output.rejected), must_match=True),
+        filenames.MANIFEST: put_table(filenames.MANIFEST, manifest.drop_columns(statistics)),
+        filenames.STATISTICS: put_table(
+            filenames.STATISTICS, manifest.select(statistics), plain=True
+        ),
+        filenames.REJECTED: put_table(filenames.REJECTED, output.rejected),
         filenames.METADATA: put(filenames.METADATA, encode_json(output.metadata), must_match=True),
         **{name: put(name, data, must_match=True) for name, data in output.documents.items()},
         **output.stored,

@@ -3,10 +3,12 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
+import numpy as np
+
 from shardmill._spelling import option
 from shardmill._words import count
+from shardmill.store.listing import find_stored, worth_listing
 from shardmill.store.packs import read_stored_files
-from shardmill.store.verify import stored_sizes, worth_listing
 from shardmill.store.versions import Version
 from shardmill.tasks.pipeline.snapshot import SourceSnapshot
 
@@ -17,13 +19,13 @@ def find_lost(
     """Return the sources that can restore files of `head`, and a warning for each partition."""
     names = [snapshot.name for snapshot in snapshots]
     manifest = read_stored_files(head, ["partition", "path", "size"])
-    files = worth_listing(manifest, names).to_pydict()
-    stored, lost = stored_sizes(head.storage, head.entry.build, files["path"]), defaultdict(list)
-    for partition, path, size in zip(files["partition"], files["path"], files["size"], strict=True):
-        if stored.get(path) != size:
-            lost[partition].append(path)
+    files, lost = worth_listing(manifest, names), defaultdict(list)
+    stored = find_stored(head.storage, head.entry.build, files["path"])
+    expected = (size for batch in files.to_batches(2**16) for size in batch["size"].to_pylist())
+    for at in np.flatnonzero(np.fromiter(expected, np.int64, len(files)) != stored.sizes):
+        lost[files["partition"][at].as_py()].append(files["path"][at].as_py())
     for path in (f"{head.folder}/{name}" for name in head.own_documents if names):
-        if path not in stored:
+        if path not in stored.others:
             lost[names[0]].append(path)
 
     def warning(partition: str, paths: list[str]) -> str:

@@ -2,15 +2,16 @@
 
 from collections import Counter, defaultdict
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill._spelling import option
 from shardmill._words import count, some
 from shardmill.store import filenames
+from shardmill.store.listing import ABSENT, find_stored, worth_listing
 from shardmill.store.manifest import ON_PURPOSE
 from shardmill.store.packs import stored_files
-from shardmill.store.verify import stored_sizes, worth_listing
 from shardmill.tasks.model.checks import (
     Check,
     Row,
@@ -56,7 +57,6 @@ WARNINGS = {
     "pattern_takes_whole_series": "The pattern takes every shard of its series",
 }
 
-_ABSENT = -1
 _FILL_SPLIT = "Restore its rows, or take its files out of the source."
 
 
@@ -241,28 +241,22 @@ def _storage_check(plan: Plan, output: Output) -> list[Check]:
     )
     if not len(manifest):
         return []
-    paths = manifest["path"].to_pylist()
-    stored = stored_sizes(plan.dataset, plan.build, paths)
-    known = {
-        *paths,
-        *(
-            f"{plan.folder}/{name}"
-            for name in (*filenames.DOCUMENTS, *output.stored, *output.documents)
-        ),
-    }
+    stored = find_stored(plan.dataset, plan.build, manifest["path"])
+    documents = (*filenames.DOCUMENTS, *output.stored, *output.documents)
+    others = stored.others.keys() - {f"{plan.folder}/{name}" for name in documents}
     # Only a tree is read by listing it, so only there does a stray file become a sample.
-    extra = sorted(key for key in stored.keys() - known if key.startswith(plan.folder))
+    extra = sorted(key for key in others if key.startswith(plan.folder))
     files = {
-        "path": paths + extra,
-        "size": manifest["size"].to_pylist() + [_ABSENT] * len(extra),
-        "stored_size": [stored.get(path, _ABSENT) for path in paths + extra],
+        "path": pa.chunked_array([*manifest["path"].chunks, pa.array(extra, pa.string())]),
+        "size": np.append(manifest["size"], np.full(len(extra), ABSENT)),
+        "stored_size": np.append(stored.sizes, np.array([*map(stored.others.get, extra)], int)),
     }
 
     def explain(row: Row) -> str:
         url = plan.dataset.url(row["path"])
-        if row["size"] == _ABSENT:
+        if row["size"] == ABSENT:
             return f"{url} is not in the manifest."
-        if row["stored_size"] == _ABSENT:
+        if row["stored_size"] == ABSENT:
             return f"{url} is missing."
         return f"{url} holds {count(row['stored_size'], 'byte')}, not {row['size']:,}."
 

@@ -21,6 +21,7 @@ from shardmill.store.manifest import (
     with_schema,
 )
 from shardmill.store.records import digest
+from shardmill.store.spill import release_pages
 from shardmill.store.versions import Version
 from shardmill.tasks.model.checks import Check, Table, between, merged
 from shardmill.tasks.model.drift import comparisons
@@ -83,6 +84,7 @@ def check_output(
         checks += common.rejection_checks(plan, output, name, by_check)
         within_limit &= by_check.total() <= plan.rejections_allowed(name)
     checks += common.output_checks(plan, output)
+    release_pages()
     checks += changes.shrink_checks(plan, output, head) if head else []
     for name in filter(expected.__contains__, plan.incoming):
         checks += expectation_checks(draft, output, name, expected[name])
@@ -92,6 +94,7 @@ def check_output(
         # Other failures would only repeat, less clearly, that too many rows were left out.
         checks += [check for check in later if within_limit or check.warning]
         own = _user_results(plan, output) if within_limit else []
+    release_pages()
     return _enforce(draft, _prepared(plan, checks), output, progress, own)
 
 

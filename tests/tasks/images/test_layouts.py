@@ -80,7 +80,7 @@ def test_kept_images_are_listed_by_the_gate_up_to_a_limit_and_by_verify_beyond(d
     first = publish(disk / "1", disk / "data", partition="1", layout="shared")
     (disk / "data" / manifest(disk, first)[0]["path"]).remove()
     gate_failure(disk / "2", disk / "data", "manifest_matches_storage", partition="2")
-    monkeypatch.setattr("shardmill.store.verify._MOST_RELISTED", 20)
+    monkeypatch.setattr("shardmill.store.listing._MOST_RELISTED", 20)
     publish(disk / "2", disk / "data", partition="2")
     assert cli("verify", disk / "data").out.startswith("missing: ")
 

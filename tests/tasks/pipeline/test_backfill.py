@@ -40,7 +40,9 @@ def test_a_range_is_one_version_that_skips_current_days_and_keeps_newer_ones(
 ):
     for number in (1, 2, 3, 6, 9):
         write(place / "raw" / day(number), number)
-        one_by_one = publish(place / "raw" / day(number), disk / "clean", partition=day(number))
+        one_by_one = publish(
+            place / "raw" / day(number), disk / "clean", partition=day(number), **options
+        )
     for number in (2, 9):
         publish(place / "raw" / day(number), place / "data", partition=day(number), **options)
     conversions.clear()

@@ -107,7 +107,10 @@ def test_class_shares_that_moved_are_named(source, data):
 
 
 def classes_drift(old, new):
-    old, new = (pa.table({"label": labels, "rows": np.ones_like(labels)}) for labels in (old, new))
+    old, new = (
+        pa.table({"label": own, "labels": pa.nulls(len(own)), "rows": np.ones_like(own)})
+        for own in (old, new)
+    )
     checks = class_share_checks([Comparison("train", "", "", new, [old])], [])
     return any(check.looks_failed() for check in checks)
 

@@ -56,7 +56,11 @@ def test_a_copy_in_another_split_is_a_leak(source, data, edit):
     assert warned(result) == ["no_leaked_images"]
     pair = "test/class_001/img_00001", "train/class_001/img_00001.jpg"
     [(problem, name, other, exact)] = listed(data, result)
-    assert (problem, name[:-4], other, exact) == ("leak", *pair, edit == "the same bytes")
+    assert (problem, name.rpartition(".")[0], other, exact) == (
+        "leak",
+        *pair,
+        edit == "the same bytes",
+    )
 
 
 @pytest.mark.parametrize(

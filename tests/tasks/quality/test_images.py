@@ -20,7 +20,7 @@ from tests.support.sources import (
 
 def misread_images(monkeypatch, change):
     original = image_part.Reading.batches
-    monkeypatch.setattr(image_part.Reading, "batches", lambda self: map(change, original(self)))
+    monkeypatch.setattr(image_part.Reading, "batches", lambda *given: map(change, original(*given)))
 
 
 @pytest.mark.parametrize("missing", [0, 1, 2])

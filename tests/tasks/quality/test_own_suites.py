@@ -176,7 +176,7 @@ def test_the_tables_have_the_documented_columns(source, data, kind, write):
     exact = "expect_table_columns_to_match_set"
     suites = [suite(exact, table, column_set=columns) for table, columns in documented.items()]
     result = publish(source, data, suite=suites, min_count=2 if kind == "clicks" else None)
-    assert [ok for ok, *_ in own_results(data, result)] == [True] * (6 + (kind == "clicks"))
+    assert [ok for ok, *_ in own_results(data, result)] == [True] * 7
 
 
 def test_the_manuals_suites_run(source, data, disk):

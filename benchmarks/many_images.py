@@ -1,0 +1,94 @@
+"""The memory that publishing takes for each image: python benchmarks/many_images.py [--scale N]."""
+
+import io
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from measure import Bench, in_new_process, run_parts
+from PIL import Image
+
+import shardmill
+from shardmill.loaders import open_dataset
+
+IMAGES, SHARD_IMAGES, CLASSES = 1_000_000, 10_000, 21_841
+
+
+def write_shard(folder: Path, number: int) -> None:
+    """Small JPEGs that all differ, named and labelled as ImageNet-21k's are."""
+    random = np.random.default_rng(number)
+    labels, cells = random.integers(0, CLASSES, SHARD_IMAGES), []
+    for row, label in enumerate(labels):
+        encoded = io.BytesIO()
+        Image.fromarray(random.integers(0, 256, (16, 16), np.uint8)).save(encoded, "JPEG")
+        cells.append({"bytes": encoded.getvalue(), "path": f"n{label:08d}_{number}{row}.JPEG"})
+    folder.mkdir(parents=True, exist_ok=True)
+    table = pa.table({"image": cells, "label": labels})
+    pq.write_table(table, folder / f"train-{number:05d}.parquet", row_group_size=100)
+
+
+def memory(field: str) -> int:
+    return int(Path("/proc/self/status").read_text().split(f"{field}:")[1].split()[0]) * 1024
+
+
+def peaks(job: Callable[[], object]) -> tuple[int, int, float]:
+    """Return the peak resident bytes, the peak of those that no file backs, and the seconds."""
+    anonymous, began = [0], time.perf_counter()
+
+    def watch() -> None:
+        while True:
+            anonymous[0] = max(anonymous[0], memory("RssAnon"))
+            time.sleep(0.01)
+
+    threading.Thread(target=watch, daemon=True).start()
+    job()
+    return memory("VmHWM"), anonymous[0], time.perf_counter() - began
+
+
+def publish(source: Path, dataset: Path, layout: str) -> None:
+    options = {"layout": layout, "num_classes": CLASSES, "prefect": False}
+    shardmill.publish(source, dataset, partition=source.name, **options)
+
+
+def first_id(dataset: Path) -> str:
+    return open_dataset(dataset).table["id"][0].as_py()
+
+
+def many_images(bench: Bench, layout: str) -> None:
+    """Each job also runs on a dataset of a fifth of the size, to tell the cost of an image."""
+    shards, results = round(IMAGES * bench.scale / SHARD_IMAGES), {}
+    for size in (shards // 5, shards):
+        folder = bench.folder / str(size)
+        with ProcessPoolExecutor() as pool:
+            list(pool.map(partial(write_shard, folder / "a"), range(size)))
+        write_shard(folder / "b", size)
+        data = folder / "data"
+        for name, job in {
+            "Publish": partial(publish, folder / "a", data, layout),
+            "Publish with nothing to do": partial(publish, folder / "a", data, layout),
+            "Add a partition": partial(publish, folder / "b", data, layout),
+        }.items():
+            results.setdefault(name, []).append(in_new_process(peaks, job))
+        job = partial(shardmill.remove, data, [in_new_process(first_id, data)])
+        results.setdefault("Remove an image", []).append(in_new_process(peaks, job))
+
+    images, fewer = shards * SHARD_IMAGES, shards // 5 * SHARD_IMAGES
+    columns = (
+        "Seconds | Peak MB | Of that, anonymous | Bytes for each more image | GB at 14 million"
+    )
+    print(f"\n| {images:,} images, {layout} | {columns} |\n|---{'|---:' * 5}|")
+    for name, ((small, *_), (large, anonymous, seconds)) in results.items():
+        each = (large - small) / (images - fewer)
+        projected = (large + each * (14_000_000 - images)) / 1e9
+        cells = f"{large / 1e6:,.0f} | {anonymous / 1e6:,.0f} | {each:.0f} | {projected:.1f}"
+        print(f"| {name} | {seconds:.0f} | {cells} |", flush=True)
+
+
+if __name__ == "__main__":
+    run_parts(__doc__, {name: partial(many_images, layout=name) for name in ("tree", "packed")})
