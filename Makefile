@@ -34,6 +34,7 @@ bench: $(VENV)/.bench
 	for job in publish load evaluation growth gil duplicates; do \
 	  $(BIN)/python benchmarks/$$job.py $(if $(PHOTOS),--photos "$(PHOTOS)") || exit; done
 	$(BIN)/python benchmarks/memory.py
+	$(BIN)/python benchmarks/many_images.py
 	$(BIN)/python benchmarks/logs.py
 	$(BIN)/python benchmarks/vocabularies.py
 	$(BIN)/python benchmarks/scale.py

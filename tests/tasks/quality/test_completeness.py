@@ -19,6 +19,7 @@ from tests.support.sources import (
     card,
     image_rows,
     shard,
+    table,
     write_criteo,
     write_images,
 )
@@ -65,6 +66,11 @@ def write_users(folder, seed):
     write_table(folder / "train.parquet", user=[seed, 1, 2])
 
 
+def write_with_columns(folder, seed):
+    keys = [f"{seed}-{row}" for row in range(4)]
+    (folder / "train.parquet").write(table(seed, key=keys, score=[0.5] * 4))
+
+
 @pytest.mark.slow
 def test_every_check_is_tested_and_documented(disk):
     names = set()
@@ -73,6 +79,7 @@ def test_every_check_is_tested_and_documented(disk):
         (write_criteo, {"check_with_tensorflow": True}),
         (write_logs, {}),
         (write_with_card, {}),
+        (write_with_columns, {"id_column": "key", "columns": "all"}),
         (write_users, {"schema": USERS}),
         (write_users, {"schema": USERS, "vocabulary_from": "train"}),
     ):
@@ -87,6 +94,11 @@ def test_every_check_is_tested_and_documented(disk):
             results = (disk.at(result.path) / "quality.json").json()["results"]
             assert all(r["ran"] and r["rows"] for r in results)
             names |= {r["name"] for r in results}
+
+    shardmill.remove(data := disk / "write_with_columns-2", ["0-0", "0-1"])
+    shardmill.vacuum(data, keep=1, grace="0s")
+    result = shardmill.remove(data, ["0-0"], undo=True)
+    names |= {r["name"] for r in (disk.at(result.path) / "quality.json").json()["results"]}
 
     for number in (1, 2):
         write_criteo(disk / f"2026-01-0{number}", number)
