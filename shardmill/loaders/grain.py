@@ -169,6 +169,11 @@ class DataLoader:
                 f"num_records is {self._sampler.num_records:,}, but the source has "
                 f"{len(data_source):,}. Give len(data_source)."
             )
+        if self._sampler.num_records < len(data_source) and self._dataset._is_weighted:
+            raise UsageError(
+                f"num_records is {self._sampler.num_records:,}, and reading only a part of "
+                f"{data_source!r} would lose its weights. Give len(data_source)."
+            )
         if (worker_count or 0) < 0 or worker_buffer_size < 0:
             raise UsageError("Give worker_count and worker_buffer_size of 0 or more.")
         self._shard = shard_options or self._sampler.shard_options

@@ -41,7 +41,10 @@ def damaged_state(key: str) -> UsageError:
     return UsageError(f"The state's {key} is damaged. Give what state_dict() returned, unchanged.")
 
 
-_OTHER_DATA = "It belongs to other data: open the version that it was saved on, as in DATASET@7."
+_OTHER_DATA = (
+    "It belongs to other data: open the version that it was saved on, as in DATASET@7, "
+    "and make the same view of it, if any."
+)
 _REMEDIES = {
     "samples": _OTHER_DATA,
     "content": _OTHER_DATA,

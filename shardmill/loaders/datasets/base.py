@@ -1,15 +1,31 @@
 """The `Dataset` interface: what the loader asks of the data that it reads."""
 
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from operator import index as as_index
 from typing import Any, SupportsIndex
 
 import numpy as np
 
+from shardmill._errors import UsageError
 from shardmill.loaders.datasets.decoding import Decoding
 from shardmill.loaders.order.permutation import Indices
 from shardmill.loaders.order.shuffle import Blocks, Order, Ordering
+
+_INDICES_ARE_DRAWN = ContextVar("indices_are_drawn", default=False)
+
+
+@contextmanager
+def reading_drawn_indices(are_drawn: bool) -> Iterator[None]:
+    """Tell weighted views whether their weights chose the indices that are about to be read."""
+    token = _INDICES_ARE_DRAWN.set(are_drawn)
+    try:
+        yield
+    finally:
+        _INDICES_ARE_DRAWN.reset(token)
 
 
 class _NoneIfGetitemIsOverridden:
@@ -56,6 +72,7 @@ class Dataset(ABC):
     steps_ahead = 0
     is_deterministic = True
     published_version: int | None = None
+    _is_weighted = False  # It is a balanced or weighted view, or it holds one.
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -98,15 +115,29 @@ class Dataset(ABC):
         """Say where a sample comes from, for an error message."""
         return None
 
+    def _drawn(self, indices: Indices, key: int) -> Indices:
+        """Replace the indices from a framework's sampler with a draw by the views' weights."""
+        return indices
+
     def __getitem__(self, index: SupportsIndex) -> Any:
+        if self._is_weighted and not _INDICES_ARE_DRAWN.get():
+            warnings.warn(self._weights_are_ignored(), stacklevel=2)
         return next(self.read_samples(np.array([self._checked_index(index)])))
 
     @_NoneIfGetitemIsOverridden
     def __getitems__(self, indices: Sequence[SupportsIndex]) -> list[Any]:
         """Read many samples at once, as torch's DataLoader does."""
+        if self._is_weighted and not _INDICES_ARE_DRAWN.get():
+            raise UsageError(self._weights_are_ignored())
         checked = np.array([self._checked_index(index) for index in indices], np.int64)
         self.read_ahead(checked)
         return list(self.read_samples(checked)) if len(checked) else []
+
+    def _weights_are_ignored(self) -> str:
+        return (
+            f"Indexing {self!r} ignores its weights, which apply when a loader draws an epoch. "
+            "Give it straight to shardmill's Loader, or to one of shardmill's front ends."
+        )
 
     def _checked_index(self, index: SupportsIndex) -> int:
         position, size = as_index(index), len(self)

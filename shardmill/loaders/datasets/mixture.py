@@ -57,6 +57,7 @@ class Mixture(Dataset):
         self._firsts = np.cumsum(self._sizes) - self._sizes
         self.steps_ahead = max(dataset.steps_ahead for dataset in datasets)
         self.is_deterministic = all(dataset.is_deterministic for dataset in datasets)
+        self._is_weighted = any(dataset._is_weighted for dataset in datasets)
         self.published_version = next(filter(None, (d.published_version for d in datasets)), None)
 
     def __len__(self) -> int:
@@ -79,7 +80,7 @@ class Mixture(Dataset):
             if (batch := dataset.read_batch(inner)) is None:
                 return None
             batches.append(batch)
-        return _interleaved(batches, np.argsort(np.argsort(self._owners(indices), kind="stable")))
+        return interleaved(batches, np.argsort(np.argsort(self._owners(indices), kind="stable")))
 
     def read_ahead(self, indices: Indices) -> None:
         for _, dataset, inner in self._split(indices):
@@ -95,6 +96,12 @@ class Mixture(Dataset):
             )
         ]
         return MixedOrder(orders, self._sizes, self._shares)
+
+    def _drawn(self, indices: Indices, key: int) -> Indices:
+        drawn, owners = indices.copy(), self._owners(indices)
+        for number, dataset, inner in self._split(indices):
+            drawn[owners == number] = dataset._drawn(inner, key) + self._firsts[number]
+        return drawn
 
     def with_decoding(self, decoding: Decoding) -> Dataset | None:
         changed = [dataset.with_decoding(decoding) for dataset in self._datasets]
@@ -131,11 +138,12 @@ class Mixture(Dataset):
             yield number, self._datasets[number], indices[owners == number] - self._firsts[number]
 
 
-def _interleaved(batches: Sequence[Any], rows: Indices) -> Any:
+def interleaved(batches: Sequence[Any], rows: Indices) -> Any:
+    """Join collated batches end to end, and take `rows` of the result."""
     if isinstance(batches[0], tuple):
-        return tuple(_interleaved(field, rows) for field in zip(*batches, strict=True))
+        return tuple(interleaved(field, rows) for field in zip(*batches, strict=True))
     if isinstance(batches[0], dict):
-        return {key: _interleaved([batch[key] for batch in batches], rows) for key in batches[0]}
+        return {key: interleaved([batch[key] for batch in batches], rows) for key in batches[0]}
     if isinstance(batches[0], list) and all(isinstance(item, str) for item in batches[0]):
         texts = [text for batch in batches for text in batch]
         return [texts[row] for row in rows.tolist()]

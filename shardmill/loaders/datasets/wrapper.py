@@ -48,6 +48,7 @@ class DatasetWrapper(Dataset):
         inner = self._inner
         self.steps_ahead, self.published_version = inner.steps_ahead, inner.published_version
         self.is_deterministic = inner.is_deterministic and not self._changes_samples
+        self._is_weighted = inner._is_weighted
 
     def __len__(self) -> int:
         return len(self.dataset)
@@ -84,12 +85,21 @@ class DatasetWrapper(Dataset):
         inner = self._inner.sample_order(shuffle, seed, global_batch)
         if not self._selects:
             return inner
-        if not isinstance(inner, Order):
-            raise UsageError(
-                f"{type(self).__name__} selects samples from {self.dataset!r}, which would lose "
-                "that dataset's own order and weights. Select from each dataset before mixing."
-            )
+        if self._is_weighted or not isinstance(inner, Order):
+            raise self._would_lose_weights()
         return super().sample_order(shuffle, seed, global_batch)
+
+    def _drawn(self, indices: Indices, key: int) -> Indices:
+        if self._is_weighted and self._selects:
+            raise self._would_lose_weights()
+        return self._inner._drawn(indices, key)
+
+    def _would_lose_weights(self) -> UsageError:
+        return UsageError(
+            f"{type(self).__name__} selects samples from {self.dataset!r}, which would lose "
+            "that dataset's own order and weights. Select from each dataset before mixing or "
+            "weighting."
+        )
 
     @cached_property
     def fingerprint(self) -> str | None:

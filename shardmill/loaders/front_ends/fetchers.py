@@ -1,13 +1,19 @@
 """Making a batch the way torch and Paddle do, from indexed and from iterable datasets."""
 
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from shardmill.loaders.datasets.base import Dataset, getitems_would_bypass_getitem
+from shardmill._errors import UsageError
+from shardmill.loaders.datasets.base import (
+    Dataset,
+    getitems_would_bypass_getitem,
+    reading_drawn_indices,
+)
 from shardmill.loaders.front_ends.generators import Generator, Snapshot, drawing_from, seeded
 from shardmill.loaders.order.permutation import key_of
 from shardmill.loaders.timing import Stage
@@ -59,6 +65,8 @@ class Fetcher:
 
     def read_ahead(self, task: Fetch) -> None:
         if self.batched and isinstance(self.dataset, Dataset):
+            with suppress(IndexError, TypeError, UsageError):  # `make` raises it, at its step.
+                task = self._drawn(task)
             wanted = np.array(plain_indices(task.indices), np.int64)
             self.dataset.read_ahead(wanted[(wanted >= 0) & (wanted < len(self.dataset))])
 
@@ -69,14 +77,29 @@ class Fetcher:
         if self.in_process:
             # The key includes indices, so that ranks with the same seed augment differently.
             seed_globals(key_of("batch", task.seed, task.number, *plain_indices(task.indices)[:4]))
-        with Stage("read"):
+        with Stage("read"), reading_drawn_indices(self._draws):
+            indices = self._drawn(task).indices
             if not self.batched:
-                samples = self._read(task.indices)
+                samples = self._read(indices)
             elif _has_getitems(self.dataset):
-                samples = read_many(self.dataset, task.indices)
+                samples = read_many(self.dataset, indices)
             else:
-                samples = [self._read(index) for index in task.indices]
+                samples = [self._read(index) for index in indices]
         return self._collated(task, samples)
+
+    @property
+    def _draws(self) -> bool:
+        return isinstance(self.dataset, Dataset) and self.dataset._is_weighted
+
+    def _drawn(self, task: Fetch) -> Fetch:
+        """Apply a view's weights. The draw depends only on the task, so a resume repeats it."""
+        if not self._draws:
+            return task
+        given = task.indices if self.batched else [task.indices]
+        slots = np.array([*map(self.dataset._checked_index, given)], np.int64)
+        key = key_of("draw", task.seed, task.number, *slots[:4].tolist())
+        drawn = self.dataset._drawn(slots, key).tolist()
+        return task._replace(indices=drawn if self.batched else drawn[0])
 
     def _read(self, index: Any) -> Any:
         try:

@@ -39,10 +39,22 @@ def shuffle_in_lanes(
     # The files' ends together leave one short block. The key decides where it goes.
     short_at = key_of("short block", key) % (size // block_rows + 1) * block_rows
 
-    rows, signed_key = positions.astype(np.int64), key - (key >> 63 << 64)
-    _through_lanes(rows, size, batch, in_play // min(LANES, batch) * block_rows, signed_key)
-    _through_blocks(rows, size, block_rows, short_at, signed_key, np.full((_REMEMBERED, 2), -1))
+    rows = places_in_lanes(positions, size, block_rows, in_play, batch, key)
+    _through_blocks(rows, size, block_rows, short_at, _signed(key), np.full((_REMEMBERED, 2), -1))
     return np.asarray(rows + shifts[np.searchsorted(stops, rows, side="right")])
+
+
+def places_in_lanes(
+    positions: Indices, size: int, block_rows: int, in_play: int, batch: int, key: int
+) -> Indices:
+    """Return each position's place in the sequence of permuted blocks."""
+    places = positions.astype(np.int64)
+    _through_lanes(places, size, batch, in_play // min(LANES, batch) * block_rows, _signed(key))
+    return places
+
+
+def _signed(key: int) -> int:
+    return key - (key >> 63 << 64)
 
 
 @inline

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shardmill._errors import LoaderError, UsageError
-from shardmill.loaders.datasets.base import Dataset
+from shardmill.loaders.datasets.base import Dataset, reading_drawn_indices
 from shardmill.loaders.datasets.foreign import ForeignDataset
 from shardmill.loaders.datasets.wrapper import as_dataset
 from shardmill.loaders.order.permutation import Indices, key_of
@@ -86,7 +86,8 @@ class BatchMaker:
 
     def make(self, task: Step) -> Any:
         try:
-            batch = self._collated(task)
+            with reading_drawn_indices(self.dataset._is_weighted):
+                batch = self._collated(task)
             with Stage("transform"):
                 return self._applied(self.batch_operations, batch, "batch", task, 0)
         except LoaderError:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, SupportsIndex
 
 from shardmill._errors import DatasetError
 from shardmill.loaders.cache.disk import DiskCache
-from shardmill.loaders.datasets.base import Dataset
+from shardmill.loaders.datasets.views.view import Viewable
 from shardmill.store.versions import Version
 
 _HASHED_AT_ONCE = 2**16
@@ -23,7 +23,7 @@ class Origin(NamedTuple):
     path: str
 
 
-class PublishedDataset(Dataset):
+class PublishedDataset(Viewable):
     """One split of one published version.
 
     Attributes:

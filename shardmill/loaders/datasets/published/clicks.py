@@ -9,7 +9,7 @@ import numpy as np
 from shardmill._errors import UsageError
 from shardmill._words import plain
 from shardmill.formats.carried_features import CarriedLayout
-from shardmill.formats.carried_records import as_strings, zeros
+from shardmill.formats.carried_records import Carried, as_strings, zeros
 from shardmill.formats.click_records import Rows, encode, gather
 from shardmill.formats.tfrecord import RecordBlock, RecordError
 from shardmill.loaders.cache.disk import DiskCache
@@ -55,13 +55,7 @@ class PublishedClicks(PublishedDataset, BlockDataset):
         return zip(zip(dense, ids, strict=True), labels, strict=True)
 
     def read_batch(self, indices: Indices) -> Any:
-        found = self._blocks_for(indices)
-        try:
-            with Stage("decode"):
-                rows, carried = gather(*found, *self._widths, self._layout, self._carried)
-        except RecordError as error:
-            [file], [record] = self._locate(indices[error.index : error.index + 1])
-            raise self._damaged(file, f"has a record (number {record}) that {error}") from error
+        rows, carried = self._gather(indices, self._carried)
         if self._asked_columns is None:
             return (rows.dense, rows.ids), rows.labels[:, None]
         batch: dict[str, Any] = {"dense": rows.dense, "category": rows.ids}
@@ -71,6 +65,15 @@ class PublishedClicks(PublishedDataset, BlockDataset):
                 values = carried[name] if name in carried else rows.labels.copy()
                 batch[name] = values if isinstance(values, np.ndarray) else as_strings(values)
         return batch
+
+    def _gather(self, indices: Indices, carried: list[str]) -> tuple[Rows, Carried]:
+        found = self._blocks_for(indices)
+        try:
+            with Stage("decode"):
+                return gather(*found, *self._widths, self._layout, carried)
+        except RecordError as error:
+            [file], [record] = self._locate(indices[error.index : error.index + 1])
+            raise self._damaged(file, f"has a record (number {record}) that {error}") from error
 
     def _fetch_block(self, file: int, block: int, rows: int) -> RecordBlock:
         offsets = self._columns["block_offsets"][file].values
