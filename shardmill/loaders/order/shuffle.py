@@ -23,6 +23,7 @@ class Blocks(NamedTuple):
     Attributes:
         rows: The samples in a run. Runs are counted from the start of each file.
         file_rows: An int64 array with the number of samples in each file.
+        in_play: How many runs the shuffle draws from at a time. At least 64.
 
     Example:
         cheap_runs = Blocks(4096, np.array([1_000_000, 250_000]))
@@ -30,6 +31,7 @@ class Blocks(NamedTuple):
 
     rows: int
     file_rows: Indices
+    in_play: int = BLOCKS_IN_PLAY
 
 
 @dataclass(frozen=True)
@@ -50,5 +52,5 @@ class Order:
             return permute(positions, self.size, key)
         from shardmill.loaders.order.lanes import shuffle_in_lanes  # Numba loads slowly.
 
-        rows, file_rows = self.blocks
-        return shuffle_in_lanes(positions, file_rows, rows, BLOCKS_IN_PLAY, self.global_batch, key)
+        rows, file_rows, in_play = self.blocks
+        return shuffle_in_lanes(positions, file_rows, rows, in_play, self.global_batch, key)

@@ -7,7 +7,6 @@ that sequence depends on the lengths before it, so each epoch has a table with a
 import numpy as np
 
 from shardmill.loaders.order.permutation import Indices, key_of, permute
-from shardmill.loaders.order.shuffle import BLOCKS_IN_PLAY
 
 
 class UnevenShuffle:
@@ -17,12 +16,13 @@ class UnevenShuffle:
         edges: Where each block starts, and then the end. A block may be empty.
         longest: A longer block is dealt out to several runs, which are read at different times.
             Otherwise a block that is drawn from very often would fill whole batches.
+        in_play: How many blocks the shuffle draws from at a time.
     """
 
-    def __init__(self, edges: Indices, longest: int, key: int) -> None:
-        self._size, self._key = int(edges[-1]), key
+    def __init__(self, edges: Indices, longest: int, in_play: int, key: int) -> None:
+        self._size, self._in_play, self._key = int(edges[-1]), in_play, key
         lengths = np.diff(edges)
-        self._is_uniform = np.count_nonzero(lengths) <= BLOCKS_IN_PLAY
+        self._is_uniform = np.count_nonzero(lengths) <= in_play
         if self._is_uniform:
             return
         runs = -(-lengths // longest)
@@ -43,7 +43,7 @@ class UnevenShuffle:
 
         mean = max(1, self._size // len(self._starts))
         places = places_in_lanes(
-            positions, self._size, mean, BLOCKS_IN_PLAY, global_batch, self._key
+            positions, self._size, mean, self._in_play, global_batch, self._key
         )
         runs = np.searchsorted(self._starts, places, side="right") - 1
         return np.asarray(self._firsts[runs] + (places - self._starts[runs]) * self._strides[runs])

@@ -44,16 +44,19 @@ _ANNOUNCED_ROWS = 10**8
 
 
 class Clicks(Kind):
+    needs_whole_blocks = True
+
     def __init__(self, dataset: Any) -> None:
         super().__init__(dataset)
         columns = ["partition", "shard", "row", "sha256"]
         self._files = with_retries(lambda: read_split(self.version, self.split, columns))
         self._carried = Schema(columns=tuple(self.version.build.columns or ())).names("carried")
-        self._block_rows, file_rows = dataset.cheap_runs
+        self._block_rows, file_rows, _ = dataset.cheap_runs
         self._first_rows = edges_of(file_rows)
         self._first_blocks = edges_of(-(-file_rows // self._block_rows))
-        places = zip(*self._files.select(columns[:3]).to_pydict().values(), strict=True)
-        self._place_keys = np.array([key_of(*place) for place in places], np.uint64)
+        shards = zip(*self._files.select(columns[:2]).to_pydict().values(), strict=True)
+        self._shard_keys = np.array([key_of(*shard) for shard in shards], np.uint64)
+        self._to_source = np.array(self._files["row"].to_pylist()) - self._first_rows[:-1]
 
     @property
     def names(self) -> list[str]:
@@ -159,7 +162,7 @@ class Clicks(Kind):
     def _lots(self, rows: Indices, key: int) -> Floats:
         """Give each row a number in [0, 1). A row has no id, so its place in the source is used."""
         files = run_of(self._first_rows, rows)
-        return uniform(rows - self._first_rows[files], self._place_keys[files] ^ key)
+        return uniform(rows + self._to_source[files], self._shard_keys[files] ^ key)
 
     def _downsampled(self, selection: Selection, key: int, block: int, count: int) -> Indices:
         rows = _rows_in(selection, block, block + 1)
@@ -199,8 +202,12 @@ class Clicks(Kind):
             return np.concatenate(found).astype(np.int32)
 
         def fill(file: int) -> None:
-            place = int(self._place_keys[file]), self._files["sha256"][file].as_py()
-            what = [*place, self._block_rows, selection.file_key, rule]
+            what = [
+                self._files.slice(file, 1).to_pylist(),
+                self._block_rows,
+                selection.file_key,
+                rule,
+            ]
             counts[firsts[file] : firsts[file + 1]] = self.remembered(
                 what, partial(count_file, file)
             )

@@ -21,6 +21,8 @@ _REVISION = 1  # Raise it when a cached result would change.
 class Kind(ABC):
     """Works out the selections and weights of one published split, which is `dataset`."""
 
+    needs_whole_blocks = False  # Whether a batch needs all the blocks of its rows in memory.
+
     def __init__(self, dataset: Any) -> None:
         self.dataset, self.split = dataset, dataset.split
         self.version: Version = dataset._version

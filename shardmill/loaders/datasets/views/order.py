@@ -15,7 +15,7 @@ from shardmill.loaders.datasets.views.selections import Selection, edges_of, run
 from shardmill.loaders.datasets.views.weights import RowWeights, Weights
 from shardmill.loaders.order.draws import points, slots_before
 from shardmill.loaders.order.permutation import Indices, key_of, permute
-from shardmill.loaders.order.shuffle import Order
+from shardmill.loaders.order.shuffle import Blocks, Order
 from shardmill.loaders.order.uneven import UnevenShuffle
 
 
@@ -23,19 +23,23 @@ class Epochs:
     """What all the orders of one view share.
 
     Args:
-        block_rows: The length of the split's blocks, or 0 if it is not read in blocks.
+        blocks: The split's `cheap_runs`.
 
     Attributes:
         mean_run: The samples that an epoch takes from a block that it reads, or 0 without blocks.
     """
 
-    def __init__(self, selection: Selection, weights: Weights | None, block_rows: int) -> None:
-        self._size, self._block_rows, self.mean_run = selection.size, block_rows, 0
+    def __init__(
+        self, selection: Selection, weights: Weights | None, blocks: Blocks | None
+    ) -> None:
+        self._size, self._blocks, self.mean_run = selection.size, blocks, 0
         self._by_block = None  # For rows that are out of order: the indices, sorted by block.
         edges = selection.edges
-        if edges is None and (blocks := selection.whole.edges) is not None:
-            of_rows = run_of(blocks, selection.near(np.arange(self._size)))
-            self._by_block = np.argsort(of_rows, kind="stable")
+        if edges is None and (stored := selection.whole.edges) is not None:
+            of_rows = run_of(stored, selection.near(np.arange(self._size)))
+            self._by_block = np.argsort(of_rows, kind="stable").astype(
+                np.min_scalar_type(self._size)
+            )
             edges = edges_of(np.bincount(of_rows))
             if isinstance(weights, RowWeights):
                 weights = weights.reordered(self._by_block)
@@ -50,7 +54,7 @@ class Epochs:
         """Return the index of the sample in each slot."""
         if self.weights is not None:
             slots = self.weights.at(points(slots, self._size, key))
-        return slots if self._by_block is None else self._by_block[slots]
+        return slots if self._by_block is None else self._by_block[slots].astype(np.int64)
 
     def shuffled(self, positions: Indices, key: int, global_batch: int) -> Indices:
         """Return the slot at each position."""
@@ -60,7 +64,9 @@ class Epochs:
         return shuffle.at(positions, global_batch)
 
     def _shuffle(self, key: int) -> UnevenShuffle:
-        return UnevenShuffle(self._slot_edges(key), 2 * self._block_rows, key)
+        assert self._blocks
+        longest, in_play = 2 * self._blocks.rows, self._blocks.in_play
+        return UnevenShuffle(self._slot_edges(key), longest, in_play, key)
 
     def _slot_edges(self, key: int) -> Indices:
         return self._edges if self.weights is None else slots_before(self._edges, self._size, key)

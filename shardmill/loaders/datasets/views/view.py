@@ -1,5 +1,6 @@
 """`Viewable`, the methods that published datasets and their views share, and `View` itself."""
 
+import math
 import sys
 from abc import abstractmethod
 from collections.abc import Iterator
@@ -33,6 +34,7 @@ _KINDS = {
     "criteo": "shardmill.loaders.datasets.views.clicks:Clicks",
 }
 _NEW_BLOCKS_AT_ONCE = 64
+_DENSE = 1 / 3
 
 
 class _NoLabelsError(UsageError, AttributeError):
@@ -263,10 +265,14 @@ class View(DatasetWrapper, Viewable):
         self.negative_rate, self._holdouts = parent.negative_rate, parent._holdouts
         self._is_weighted = weights is not None
         blocks = self.dataset.cheap_runs
-        self._epochs = Epochs(selection, weights, blocks.rows if blocks else 0)
-        if (run := self._epochs.mean_run) and run < blocks.rows:
-            # Each step needs more blocks, and the cache holds no more of them.
-            self.steps_ahead = -(-self.steps_ahead * run // blocks.rows)
+        self._epochs = Epochs(selection, weights, blocks)
+        self._density = min(self._epochs.mean_run / blocks.rows, 1) if blocks else 1
+        self._piece = sys.maxsize
+        if self._kind.needs_whole_blocks:
+            # A sparse view needs more blocks at each step, but memory holds no more of them.
+            # So it reads fewer steps ahead, and reads a batch in pieces.
+            self.steps_ahead = math.ceil(self.steps_ahead * self._density)
+            self._piece = self._epochs.mean_run * _NEW_BLOCKS_AT_ONCE
 
     def __len__(self) -> int:
         return self._selection.size
@@ -281,13 +287,15 @@ class View(DatasetWrapper, Viewable):
 
     @cached_property
     def cheap_runs(self) -> Blocks | None:  # type: ignore[override]
-        run = self._epochs.mean_run
-        return Blocks(run, np.array([len(self)])) if run else None
+        blocks, run = self._inner.cheap_runs, self._epochs.mean_run
+        return blocks and blocks._replace(rows=run, file_rows=np.array([len(self)]))
 
     def inner_indices(self, indices: Indices) -> Indices:
         return self._selection.rows(indices)
 
     def sample_order(self, shuffle: bool, seed: int, global_batch: int) -> Ordering:
+        if self._density >= _DENSE:  # The split learns from this call that whole blocks will pay.
+            self._inner.sample_order(shuffle, seed, global_batch)
         return ViewOrder(len(self), shuffle, seed, global_batch, epochs=self._epochs)
 
     def _drawn(self, indices: Indices, key: int) -> Indices:
@@ -306,11 +314,6 @@ class View(DatasetWrapper, Viewable):
                 return None
             batches.append(batch)
         return batches[0] if len(batches) == 1 else interleaved(batches, np.arange(len(indices)))
-
-    @property
-    def _piece(self) -> int:
-        """A sparse view reads a batch in pieces, since memory could not hold all of its blocks."""
-        return self._epochs.mean_run * _NEW_BLOCKS_AT_ONCE or sys.maxsize
 
     def _rows_in_pieces(self, indices: Indices) -> Iterator[Indices]:
         if len(indices) <= self._piece:

@@ -36,7 +36,7 @@ class RowWeights:
         self._before = np.cumsum(np.concatenate(totals))
         self._total = self._before[-1]
 
-    def reordered(self, indices: Indices) -> "RowWeights":
+    def reordered(self, indices: NDArray[Any]) -> "RowWeights":
         return RowWeights(self._values[indices], self._palette)
 
     def marks(self, indices: Indices) -> Floats:

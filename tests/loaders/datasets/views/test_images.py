@@ -8,11 +8,11 @@ import pyarrow as pa
 import pytest
 from pyarrow.compute import field
 
-from shardmill import UsageError, publish
+from shardmill import UsageError, publish, remove
 from shardmill.loaders import Loader, create_transforms, open_dataset
 from shardmill.loaders.datasets.published.images import PublishedImages
 from shardmill.loaders.order.permutation import key_of
-from tests.support.sources import CLASS_NAMES, copy_of, photo, picture, shard
+from tests.support.sources import CLASS_NAMES, copy_of, photo, picture, shard, table
 from tests.support.views import joined, loader_of, rows_of
 
 STORED = Path(__file__).parents[3] / "stored"
@@ -127,14 +127,58 @@ def test_copies_of_a_picture_stay_on_one_side_even_if_they_come_later(source, da
         return [(view.origin(at).partition, view.origin(at).row) for at in range(len(view))]
 
     assert held(2) == held(1) + [("b", row) for _, row in held(1)]
-    with pytest.warns(UserWarning, match="12 pictures .* both sides .* differ in 'partition'"):
-        open_dataset(data).holdout(0.5, by="partition")
+    remove(data, open_dataset(data, partitions="a").table["id"].to_pylist()[:6])
+    assert held(3) == [(name, row) for name, row in held(2) if name == "b" or row >= 6]
+    with pytest.warns(UserWarning, match="6 pictures .* both sides .* differ in 'partition'"):
+        open_dataset(data).holdout(0.5, seed=2, by="partition")
 
 
 def test_holdout_by_a_column_keeps_each_group_whole(images):
     rest, held = images.holdout(0.5, by="partition")
     assert {len(rest), len(held)} == {30, 60}
     assert not {*rest.table["partition"]} & {*held.table["partition"]}
+
+
+def test_removing_images_moves_no_other_across(source, data):
+    (source / "train.parquet").write(table(0, 60))
+    publish(source, data)
+    before, gone = open_dataset(data).holdout(0.3), open_dataset(data).table["id"].to_pylist()[:3]
+    remove(data, gone)
+    assert [*map(ids, open_dataset(data).holdout(0.3))] == [ids(side) - {*gone} for side in before]
+
+
+def test_carried_columns_filter_and_group(source, data):
+    patients = [None if row < 20 else row % 10 for row in range(60)]
+    columns = {
+        "patient": patients,
+        "is new": pa.array(["yes", "no", None] * 20).dictionary_encode(),
+        "camera": [{"iso": row} for row in range(60)],
+    }
+    (source / "train.parquet").write(table(0, 60, **columns))
+    publish(source, data, columns="all")
+    images = open_dataset(data)
+    view = images.filter((field("is new") != "yes") & (field("camera", "iso") < 9))
+    assert [view.origin(at).row for at in range(len(view))] == [1, 4, 7]
+
+    rest, held = (side.table["patient"].to_pylist() for side in images.holdout(0.5, by="patient"))
+    assert {*rest} & {*held} == {None}  # An image with no patient goes by its own id.
+    assert len(rest) + len(held) == 60
+    with pytest.raises(UsageError, match="cannot name a group"):
+        images.holdout(0.5, by="camera")
+
+
+def test_each_of_several_labels_shares_its_draws_among_its_images(source, data):
+    labels = [["sea"]] * 56 + [["sea", "boat"], ["cloud"], [], None]
+    (source / "train.parquet").write(table(0, 60, label=None, labels=labels))
+    publish(source, data)
+    images = open_dataset(data)
+    assert (images.classes, images.targets[-4:]) == (
+        ["boat", "cloud", "sea"],
+        [[0, 2], [1], [], None],
+    )
+    counts = np.bincount(Loader(images.balanced(), 60).indices(0), minlength=60)
+    assert [counts[:56].sum(), *counts[56:]] == pytest.approx([15, 15, 15, 15, 0], abs=1)
+    assert not counts[59]
 
 
 @pytest.mark.parametrize("shuffle", [True, False])
