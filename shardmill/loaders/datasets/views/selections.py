@@ -118,6 +118,11 @@ class Masked(Selection):
             words, within = np.divmod(parent.edges, 64)
             self.edges = self._before[words] + _ones_below(self._words[words], within)
 
+    def take(self, values: NDArray[Any]) -> NDArray[Any]:
+        assert self.parent
+        mask = np.unpackbits(self._words.view(np.uint8), count=self.parent.size, bitorder="little")
+        return self.parent.take(values)[mask.view(bool)]
+
     def _in_parent(self, indices: Indices) -> Indices:
         at = run_of(self._before, indices)
         words, skipped, bit = self._words[at], indices - self._before[at], np.zeros_like(at)
