@@ -121,7 +121,7 @@ class Masked(Selection):
     def take(self, values: NDArray[Any]) -> NDArray[Any]:
         assert self.parent
         mask = np.unpackbits(self._words.view(np.uint8), count=self.parent.size, bitorder="little")
-        return self.parent.take(values)[mask.view(bool)]
+        return np.asarray(self.parent.take(values)[mask.view(bool)])
 
     def _in_parent(self, indices: Indices) -> Indices:
         at = run_of(self._before, indices)

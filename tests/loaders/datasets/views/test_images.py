@@ -9,7 +9,7 @@ import pytest
 from pyarrow.compute import field
 
 from shardmill import UsageError, publish, remove
-from shardmill.loaders import Loader, create_transforms, open_dataset
+from shardmill.loaders import Blocks, Loader, create_transforms, open_dataset
 from shardmill.loaders.datasets.published.images import PublishedImages
 from shardmill.loaders.order.permutation import key_of
 from tests.support.sources import CLASS_NAMES, copy_of, photo, picture, shard, table
@@ -219,6 +219,14 @@ def test_a_view_keeps_the_cache_of_decoded_images(images, tmp_path, monkeypatch)
     whole = epoch(images)
     monkeypatch.setattr(PublishedImages, "_decode", None)
     np.testing.assert_array_equal(epoch(images.select([5, 3])), whole[[5, 3]])
+
+
+def test_a_view_of_images_in_blocks_is_shuffled_a_block_at_a_time(images):
+    images.cheap_runs = Blocks(1, np.array([90]), in_play=64)
+    view = images.filter(field("width") >= 30)
+    assert sorted(rows_of(view, shuffle=True)) == [*range(6, 90)]
+    drawn = rows_of(view.select(range(83, -1, -1)).weighted([1] * 83 + [83]), shuffle=True)
+    assert (drawn == 6).sum() == pytest.approx(42, abs=1)
 
 
 def test_a_large_splits_manifest_is_read_once_on_a_host(photos, tmp_path, monkeypatch):
