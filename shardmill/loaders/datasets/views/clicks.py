@@ -176,10 +176,30 @@ class Clicks(Kind):
         """Count the clicks in each block."""
         while isinstance(selection, _WithAllClicks) and selection.parent:
             selection = selection.parent
-        return self._counts(selection, self._is_click, "clicks")
+        if selection.file_key != self.whole.file_key:
+            return self._counts(selection, self._is_click, "clicks")
+        columns = ["block_rows", "block_clicks"]
+        stored = with_retries(lambda: read_split(self.version, self.split, columns))
 
-    def _counts(self, selection: Selection, test: Test, rule: str) -> Indices:
-        """Count the rows that pass in each block. `rule` identifies the test."""
+        def known(file: int) -> Indices | None:
+            if not (cell := stored["block_clicks"][file]).is_valid:
+                return None  # An older release published this file.
+            stride = self._block_rows // stored["block_rows"][file].as_py()
+            return np.add.reduceat(cell.values.to_numpy(), np.arange(0, len(cell), stride))
+
+        return self._counts(selection, self._is_click, "clicks", known)
+
+    def _counts(
+        self,
+        selection: Selection,
+        test: Test,
+        rule: str,
+        known: Callable[[int], Indices | None] = lambda file: None,
+    ) -> Indices:
+        """Count the rows that pass in each block, unless a file's counts are `known`.
+
+        `rule` identifies the test.
+        """
         edges, firsts = selection.edges, self._first_blocks
         assert edges is not None
         counts = np.zeros(len(edges) - 1, np.int64)
@@ -202,15 +222,11 @@ class Clicks(Kind):
             return np.concatenate(found).astype(np.int32)
 
         def fill(file: int) -> None:
-            what = [
-                self._files.slice(file, 1).to_pylist(),
-                self._block_rows,
-                selection.file_key,
-                rule,
-            ]
-            counts[firsts[file] : firsts[file + 1]] = self.remembered(
-                what, partial(count_file, file)
-            )
+            if (found := known(file)) is None:
+                entry = self._files.slice(file, 1).to_pylist()
+                what = [entry, self._block_rows, selection.file_key, rule]
+                found = self.remembered(what, partial(count_file, file))
+            counts[firsts[file] : firsts[file + 1]] = found
 
         announced: list[int] = []
         cores = max(usable_cores() // ranks_on_this_host(), 1)

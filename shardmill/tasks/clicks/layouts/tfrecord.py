@@ -21,6 +21,7 @@ MANIFEST = pa.schema(
         *FILE_FIELDS,
         ("block_rows", pa.int32()),
         ("block_offsets", pa.list_(pa.int64())),  # Where record 0, block_rows, ... starts.
+        ("block_clicks", pa.list_(pa.int32())),  # So that a view can downsample without a scan.
         ("clicks", pa.int64()),
         ("clipped_values", pa.int64()),
         ("unknown_rows", pa.list_(pa.int64())),  # For each column, where an id means unknown.

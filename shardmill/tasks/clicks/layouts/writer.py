@@ -1,6 +1,7 @@
 """Encode rows as one TFRecord file, and decode them again for its manifest entry."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -50,8 +51,9 @@ class FileEntry:
     def __init__(self, schema: Schema, expected_rows: int, *, has_unknown_id: bool = False) -> None:
         self._counting = Counting(schema, expected_rows)
         self._hash, self._hotness = hashlib.sha256(), schema.lengths("categorical")
-        self._rows = self._size = self._clicks = self._clipped = self._mismatched = 0
+        self._rows = self._size = self._clipped = self._mismatched = 0
         self._offsets: list[int] = []
+        self._block_clicks: Counter[int] = Counter()
         self._layout = CarriedLayout(schema.carried())
         self._highest_ids = np.full(schema.width("categorical"), -1, np.int64)
         self._edges, self._other_labels = np.cumsum([0, *self._hotness]), 0
@@ -68,7 +70,9 @@ class FileEntry:
             self._mismatched += len(starts)
         else:
             self._mismatched += _differing_rows(run, decoded, decoded_carried)
-            self._clicks += int(np.count_nonzero(decoded.labels > 0))
+            first, passed = divmod(self._rows, BLOCK_ROWS)
+            clicks = np.bincount((np.flatnonzero(decoded.labels > 0) + passed) // BLOCK_ROWS)
+            self._block_clicks.update(dict(enumerate(clicks.tolist(), first)))
             self._other_labels += int(
                 np.count_nonzero((decoded.labels != 0) & (decoded.labels != 1))
             )
@@ -90,7 +94,8 @@ class FileEntry:
             "sha256": self._hash.hexdigest(),
             "block_rows": BLOCK_ROWS,
             "block_offsets": self._offsets,
-            "clicks": self._clicks,
+            "block_clicks": [self._block_clicks[block] for block in range(len(self._offsets))],
+            "clicks": self._block_clicks.total(),
             "clipped_values": self._clipped,
             "other_labels": self._other_labels,
             "unknown_rows": None if self._unknown is None else self._unknown.tolist(),

@@ -5,12 +5,14 @@ from collections import Counter
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from pyarrow.compute import field
 
 from shardmill import UsageError
 from shardmill.loaders import Loader, open_dataset
 from shardmill.loaders.datasets.published.clicks import PublishedClicks
+from shardmill.store.manifest import read_split, with_columns
 from tests.support.views import joined, loader_of, rows_of
 
 STORED = Path(__file__).parents[3] / "stored"
@@ -188,11 +190,25 @@ def test_a_shuffled_epoch_reads_each_block_about_once(long_log, reads, name):
         assert np.sort(np.concatenate(batches)).tolist() == np.sort(view.table["row"]).tolist()
 
 
+def test_the_manifests_counts_spare_the_scan(long_log, reads, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    view = open_dataset(long_log.location, partitions="day-1").downsample(0.1).balanced()
+    assert not reads
+    assert view.targets.sum() == long_log.label[400_000:].sum()
+
+
 def test_a_host_counts_each_file_once_whatever_the_version_or_rate(
     long_log, reads, tmp_path, monkeypatch
 ):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+
+    def as_release_0_1_0(version, split, names):
+        table = read_split(version, split, names)
+        return with_columns(table, {"block_clicks": pa.nulls(len(table))})
+
+    monkeypatch.setattr("shardmill.loaders.datasets.views.clicks.read_split", as_release_0_1_0)
     open_dataset(f"{long_log.location}@1").downsample(0.1)
+    assert reads
     reads.clear()
     open_dataset(long_log.location, partitions="day-1").downsample(0.2)
     assert {file for file, _ in reads} <= {1}
