@@ -1,6 +1,7 @@
 """Match the labels that a user wrote to a version's classes."""
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
@@ -36,19 +37,23 @@ def wanted_labels(head: Version, requests: Iterable[Request]) -> dict[str, tuple
     }
 
 
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFKC", name).strip().casefold()
+
+
 class _Classes:
     def __init__(self, ref: str, names: Sequence[str]) -> None:
         self._ref, self._names = ref, names
         self._exact, self._folded = defaultdict(list), defaultdict(list)
         for number, name in enumerate(names):
             self._exact[name].append(number)
-            self._folded[name.strip().casefold()].append(number)
+            self._folded[_folded(name)].append(number)
 
     def number(self, request: Request) -> int:
         """Text is a class's name if there is one such, and else its number."""
         text, named = str(request.label), []
         if isinstance(request.label, str):
-            named = self._exact.get(text) or self._folded.get(text.casefold()) or []
+            named = self._exact.get(text) or self._folded.get(_folded(text)) or []
         if len(named) == 1:
             return named[0]
         if named:

@@ -125,6 +125,13 @@ def test_a_wrong_row_changes_nothing(source, data, disk, text, error, message):
     assert data.contents() == before
 
 
+def test_a_name_wins_over_a_number_and_may_be_in_any_unicode_form(source, data):
+    (source / "train.parquet").write(shard(rows := image_rows(0, 3), ["2", "caf\u00e9", "0"]))
+    publish(source, data)
+    labels = dict(zip((id_of(image) for image, _ in rows), ["CAFE\u0301", "0", 0], strict=True))
+    assert [label for _, label in labelled_images(data, relabel(data, labels))] == [1, 2, 0]
+
+
 def test_only_images_with_classes_can_be_relabelled(disk):
     (disk / "captions/train.parquet").write(table(0, label=None, text=[*"abcd"]))
     write_criteo(disk / "clicks")
