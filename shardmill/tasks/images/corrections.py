@@ -127,7 +127,7 @@ def removal(row: int, label: int, id: str) -> Rejection:
 
 def awaiting_restore(rejected: pa.Table, corrections: Corrections) -> list[str]:
     """Return the partition of each image that is left out although it is no longer removed."""
-    rows = rejected.filter(pc.field("check") == REMOVED).to_pylist()
+    rows = rejected.filter(pc.is_valid(rejected["id"])).to_pylist()
     return [row["partition"] for row in rows if row["id"] not in corrections.removed]
 
 

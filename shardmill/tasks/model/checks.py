@@ -114,7 +114,9 @@ class Check:
     description: str = ""  # By default, the one that is declared for its name.
 
     def looks_failed(self) -> bool:
-        rows = self.table.rows
+        # Only the rule's columns, since a filter copies all that it is given.
+        names = self.table.rows.column_names
+        rows = self.table.rows.select([n for n in names if n in self.rule.arguments.values()])
         return not len(rows) or len(rows.filter(self.rule.holds)) < len(rows)
 
 
