@@ -77,7 +77,8 @@ def check_all_is_read(
         for kind in (kind for kind in _ALL if kind.info.name != options.kind):
             for reader in kind.readers:
                 with suppress(SourceError):
-                    theirs = {*reader.claim(listing, options).keys}
+                    keys, evidence = reader.claim(listing, options)
+                    theirs = {*keys} if evidence > Evidence.LAST_RESORT else ()  # A zip may be any.
                     unread = [key for key in unread if key not in theirs]
     refuse_unread(listing, unread, match.reader.name)
 

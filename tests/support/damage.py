@@ -11,6 +11,7 @@ import json
 import random
 import re
 import sys
+import tarfile
 from collections import Counter
 from pathlib import Path
 
@@ -25,7 +26,7 @@ from shardmill.loaders import open_tfrecords
 from shardmill.storage.locations import open_storage
 from shardmill.tasks.clicks.readers.binary_metadata import read_declared
 from shardmill.tasks.model.parts import PartSizes
-from tests.support import sources
+from tests.support import archives, sources
 from tests.support.logs import HEADER, keys_of, log_rows, log_table, log_text
 from tests.support.readers import click_chunks, image_readings, open_source, read_clicks
 
@@ -113,8 +114,8 @@ def text(folder, chance):
     ]
 
 
-def samples_of(path):
-    readings = list(image_readings(path))
+def samples_of(path, **options):
+    readings = list(image_readings(path, **options))
     rows = [row for reading in readings for batch in reading.batches() for row in batch]
     return sum(reading.span.stop - reading.span.start for reading in readings), rows
 
@@ -164,6 +165,63 @@ def captions(folder, chance):
     with open(path, newline="", encoding="utf-8") as file:
         rows = [row for row in csv.reader(file) if "".join(row).strip()][1:]
     assert [(s.path, s.caption) for s in found] == [(row[0].strip(), row[1]) for row in rows]
+
+
+def _class_folders(chance):
+    return {f"{name}/{n}.jpg": chance.randbytes(300) for name in ("cat", "dog") for n in range(3)}
+
+
+def zips(folder, chance):
+    files = _class_folders(chance)
+    whole = archives.zipped(files, chance.choice([0, 8, 12, 14]))
+    (path := folder / "train.zip").write_bytes(damaged(whole, chance))
+    _, found = samples_of(path)
+    # A damaged name in the directory may no longer be an image's. A warning then names it.
+    if not open_source(path).profile({}).notes:
+        assert [(s.path, s.image, s.label) for s in found] == [
+            (n, b, n[:3]) for n, b in files.items()
+        ]
+
+
+def tars(folder, chance):
+    files, ending = _class_folders(chance), chance.choice(["tar", "tar", *archives.COMPRESSORS])
+    members = files
+    if is_nested := chance.random() < 0.3:
+        own = {name: {n[4:]: b for n, b in files.items() if name in n} for name in ("cat", "dog")}
+        members = {f"{name}.tar": archives.tar(images) for name, images in own.items()}
+    whole = archives.tar(members, format=chance.choice([tarfile.GNU_FORMAT, tarfile.PAX_FORMAT]))
+    pack, is_inside = archives.COMPRESSORS[ending], chance.random() < 0.5
+    data = pack(damaged(whole, chance)) if is_inside else damaged(pack(whole), chance)
+    (path := folder / f"train.{ending}").write_bytes(data)
+    _, found = samples_of(path)
+    # Only the headers of a tar have a checksum.
+    names = [name.replace("/", ".tar/") if is_nested else name for name in files]
+    assert [(s.path, len(s.image), s.label) for s in found] == [(n, 300, n[:3]) for n in names]
+
+
+def webdataset(folder, chance):
+    fields = {"jpg": b"image", "cls": b"1", "txt": b"a cat", "json": b'{"box": [1, {"a": null}]}'}
+    files = {f"{n}.{field}": data for n in range(4) for field, data in fields.items()}
+    if chance.random() < 0.7:
+        name = chance.choice([*files])
+        whole = archives.tar(files | {name: damaged(files[name], chance)})
+    else:
+        whole = damaged(archives.tar(files), chance)
+    (path := folder / "0.tar").write_bytes(whole)
+    count, found = samples_of(path, columns="all")
+    assert (count, [s.path for s in found]) == (4, [f"{n}.jpg" for n in range(4)])
+
+
+def metadata_lines(folder, chance):
+    rows = [{"file_name": f"{n}.jpg", "text": "é" * n, "boxes": {"x": [n, 0.5]}} for n in range(9)]
+    (path := folder / "metadata.jsonl").write_bytes(
+        data := damaged(archives.json_lines(rows), chance)
+    )
+    _, found = samples_of(path, columns="all")
+    rows = [json.loads(line) for line in data.splitlines() if line.strip()]
+    assert [(s.path, s.caption) for s in found] == [
+        (r.get("file_name"), r.get("text")) for r in rows
+    ]
 
 
 def tfrecord(folder, chance):

@@ -79,6 +79,7 @@ def label_checks(
             bare_numbers=not names and shard.labels.max(initial=UNLABELLED) != UNLABELLED,
         )
         for name, shard in shards.items()
+        if len(shard.labels) or shard.columns.roles  # An empty tar has no columns to disagree.
     }
     agree = class_names_agree(declared, may_grow=False)
     are_lists = {

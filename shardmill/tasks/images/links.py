@@ -4,13 +4,17 @@ import os
 import posixpath
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
+from shardmill._spelling import option
 from shardmill._threads import ordered_map
+from shardmill._words import count, some
 from shardmill.storage.base import FileInfo
-from shardmill.tasks.sources.listing import FileListing
+from shardmill.tasks.model.reader import ShardFiles
+from shardmill.tasks.sources.listing import IMAGE_EXTENSIONS, FileListing
 
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
+_METADATA = re.compile(r"metadata\.(csv|jsonl|parquet)$")
 _LONGEST_PATH = 1024
 
 
@@ -35,6 +39,23 @@ def why_unresolved(path: str) -> str:
     return f"its path {path[:200]!r} does not lead to a file inside the source"
 
 
+def unlisted_notes(images: Sequence[str]) -> list[str]:
+    if not images:
+        return []
+    return [
+        f"Passed over {count(len(images), 'image')} that the metadata does not list: "
+        f"{some(images)}. Add a row for each, or leave them out with {option('exclude')}."
+    ]
+
+
+def unlisted_images(source: FileListing, shards: Sequence[ShardFiles[object]]) -> list[str]:
+    """Return the images that Hugging Face's metadata files, which should list all, leave out."""
+    if not (shards and all(_METADATA.search(shard.key) for shard in shards)):
+        return []
+    listed = {file.key for shard in shards for file in shard.linked}
+    return [k for k in source.files if k.lower().endswith(IMAGE_EXTENSIONS) and k not in listed]
+
+
 def _real_folders(source: FileListing, shard: str) -> tuple[str, ...]:
     """Return where symbolic links may lead. A Hub snapshot's files all link into `blobs`."""
     if not source.storage.is_local:
@@ -48,13 +69,15 @@ def _real_folders(source: FileListing, shard: str) -> tuple[str, ...]:
 def _candidates(source: FileListing, shard: str, path: str) -> list[str]:
     root = f"{source.url().rstrip('/')}/"
     folders = [""] if path.startswith(root) else [posixpath.dirname(shard), ""]
-    path = path.removeprefix(root)
+    return spellings(folders, path.removeprefix(root))
+
+
+def spellings(folders: Iterable[str], path: str) -> list[str]:
+    """Return the keys that a path may stand for in these folders. None of them is outside."""
     if _URL.match(path) or "\0" in path or len(path) > _LONGEST_PATH:
         return []
     # As Windows writes it, and as macOS stores it.
     forward = path.replace("\\", "/")
-    spellings = [path, forward, *(unicodedata.normalize(form, forward) for form in ("NFC", "NFD"))]
-    keys = (
-        posixpath.normpath(posixpath.join(f, s)) for f in folders for s in dict.fromkeys(spellings)
-    )
+    forms = [path, forward, *(unicodedata.normalize(form, forward) for form in ("NFC", "NFD"))]
+    keys = (posixpath.normpath(posixpath.join(f, s)) for f in folders for s in dict.fromkeys(forms))
     return [key for key in dict.fromkeys(keys) if not f"{key}/".startswith(("/", "../", "./"))]

@@ -98,7 +98,8 @@ class ImageConversion:
             ) from error
         except (BadImageError, RowError) as error:
             check, reason = error.args if isinstance(error, RowError) else (IMAGES_DECODE, error)
-            which = f"{row.path}: " if row.path in reading.links and not row.image else ""
+            is_file = reading.is_archive or (row.path in reading.links and not row.image)
+            which = f"{row.path}: " if is_file else ""
             if row.list_row not in (None, row.row):
                 item = "" if row.list_item is None else f"item {row.list_item} of "
                 counted = "images" if item else "its split"

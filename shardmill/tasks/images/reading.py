@@ -69,6 +69,7 @@ class Reading:
     has_captions: bool
     has_ids: bool
     carried: pa.Schema  # The version's.
+    is_archive: bool
 
     @classmethod
     def of(
@@ -88,6 +89,7 @@ class Reading:
             found.columns.text is not None,
             found.columns.id is not None,
             carried,
+            shard.is_archive,
         )
 
     @property
@@ -117,10 +119,11 @@ class Reading:
         return conformed(table, self.carried, self.url)
 
     def image(self, row: SourceRow) -> bytes:
-        if row.image or row.path is None:
+        if row.image or row.path is None or (self.is_archive and row.image is not None):
             return row.image or b""
         if (file := self.links.get(row.path)) is None:
-            raise RowError(_IMAGE_FILES_EXIST, why_unresolved(row.path))
+            why = "the archive has no image for it"
+            raise RowError(_IMAGE_FILES_EXIST, why if self.is_archive else why_unresolved(row.path))
         check_size(file.size)
         return self.source_file[0].read_range(file.key, 0, file.size, file.stamp)
 

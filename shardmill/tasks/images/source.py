@@ -25,7 +25,7 @@ from shardmill.tasks.images.labels import (
     read_labels,
     without_negatives,
 )
-from shardmill.tasks.images.links import resolve
+from shardmill.tasks.images.links import resolve, unlisted_images, unlisted_notes
 from shardmill.tasks.images.options import ALL_COLUMNS, ImageOptions
 from shardmill.tasks.images.readers.base import ImageShard
 from shardmill.tasks.images.shards import OpenShard, ShardProfile
@@ -60,13 +60,15 @@ class ImageSource:
     ) -> None:
         """`reopen` finds the shards again, with other options. `is_whole` is False if the caller
         picked some shards on purpose."""
-        self._listing, self._options, self._notes, self._reopen = listing, options, notes, reopen
+        self._listing, self._options, self._reopen = listing, options, reopen
         self._keys = [shard.group.key for shard in shards if is_whole]
         self._has_all_rows = self._can_carry = is_whole
         self._opened: dict[str, OpenShard] = {}
         self.settings = options.settings(ImageOptions)
         # The images that a shard names are part of its content, so they are found before hashing.
         self.shards = self._map(self._with_links, shards) if self._may_link(shards) else shards
+        unlisted = unlisted_images(listing, [shard.group for shard in self.shards if is_whole])
+        self._notes = [*notes, *unlisted_notes(unlisted)]
 
     def release(self) -> None:
         pass
@@ -164,7 +166,7 @@ class ImageSource:
 
     def _may_link(self, shards: Sequence[SourceShard[ImageShard]]) -> bool:
         """With no file to link to, a publish that has nothing to do need not open its shards."""
-        if any(shard.group.linked for shard in shards):
+        if any(shard.group.linked or shard.group.is_self_contained for shard in shards):
             return False  # The reader knew them.
         listing, names = self._listing, {shard.group.key for shard in shards}
         others = (

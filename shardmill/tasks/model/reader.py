@@ -53,6 +53,7 @@ class ShardFiles(Generic[OpenT_co]):
     folder: str | None = None  # If set, this folder names the shard's split, and `name` does not.
     context: str = ""  # Anything beyond its files that its rows depend on.
     split: str | None = None  # Set if it is the rows that a file's column puts in this split.
+    is_self_contained: bool = False  # Whether it surely names no other file, so need not be opened.
 
     @property
     def parent(self) -> str:

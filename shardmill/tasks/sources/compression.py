@@ -1,10 +1,11 @@
-"""The compressions that pyarrow reads as a stream."""
+"""The compressions that are read as a stream."""
 
 import io
+import lzma
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 
 import pyarrow as pa
 
@@ -53,13 +54,22 @@ def unpacked(
     storage: Storage, file: FileInfo, compression: str | None, buffer_bytes: int
 ) -> Iterator["io.BufferedReader[Any]"]:
     """Open a file as a stream of its content, and explain any damage that reading it meets."""
-    stream = io.BufferedReader(PinnedFile(storage, file), buffer_bytes)
-    if compression:  # Python's own gzip takes the GIL for every 8 kB.
+    raw = io.BufferedReader(PinnedFile(storage, file), buffer_bytes)
+    with decompressed(storage.url(file.key), raw, compression) as stream:
+        yield stream
+
+
+@contextmanager
+def decompressed(
+    url: str, stream: "io.BufferedReader[Any]", compression: str | None
+) -> Iterator["io.BufferedReader[Any]"]:
+    if compression == "xz":
+        stream = io.BufferedReader(cast(Any, lzma.LZMAFile(stream)))  # noqa: SIM115
+    elif compression:  # Python's own gzip takes the GIL for every 8 kB.
         stream = io.BufferedReader(pa.CompressedInputStream(stream, compression))
     try:
         yield stream
-    except (OSError, pa.ArrowException, UnicodeError) as error:
-        problem = "is cut short" if "Truncated" in str(error) else f"is damaged ({error})"
-        raise SourceError(
-            f"{storage.url(file.key)} {problem}. Copy or download it again."
-        ) from error
+    except (OSError, pa.ArrowException, UnicodeError, lzma.LZMAError, EOFError) as error:
+        is_short = isinstance(error, EOFError) or "Truncated" in str(error)
+        problem = "is cut short" if is_short else f"is damaged ({error})"
+        raise SourceError(f"{url} {problem}. Copy or download it again.") from error

@@ -12,7 +12,10 @@ MAX_JSON_BYTES = 128 * 2**20
 
 def what_it_is(storage: Storage, file: FileInfo) -> str | None:
     """If the file is a failed download, say so in words that complete "the file ..."."""
-    head = storage.read_range(file.key, 0, min(file.size, 64))
+    return failed_download(storage.read_range(file.key, 0, min(file.size, 64)))
+
+
+def failed_download(head: bytes) -> str | None:
     if not head:
         return "is empty"
     if head.startswith(b"version https://git-lfs"):
@@ -29,7 +32,10 @@ def read_json_object(storage: Storage, file: FileInfo) -> dict[str, Any]:
             f"{url} is over the limit of {MAX_JSON_BYTES:,} bytes for a metadata file. "
             "Check the path."
         )
+    return json_object(url, storage.read_range(file.key, 0, file.size, file.stamp))
 
+
+def json_object(url: str, data: bytes) -> dict[str, Any]:
     def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         fields: dict[str, Any] = {}
         for key, value in pairs:
@@ -39,10 +45,9 @@ def read_json_object(storage: Storage, file: FileInfo) -> dict[str, Any]:
         return fields
 
     try:
-        data = storage.read_range(file.key, 0, file.size, file.stamp)
         fields = json.loads(data, object_pairs_hook=without_repeats)
     except (ValueError, RecursionError) as error:
-        problem = what_it_is(storage, file) or f"is not valid JSON: {error}"
+        problem = failed_download(data[:64]) or f"is not valid JSON: {error}"
         raise SourceError(f"{url} {problem}. Correct the file.") from error
     if not isinstance(fields, dict):
         raise SourceError(f'{url} must hold one JSON object, like {{"key": 1}}. Correct the file.')

@@ -32,10 +32,19 @@ def fingerprints(storage: Storage, files: Sequence[FileInfo]) -> dict[str, str]:
         {
             file.key: [file.stamp, fresh[file.key]]
             for file in files
-            if file.key in fresh and started - (file.changed_at or started) > _SETTLED_SECONDS
+            if file.key in fresh and is_settled(file, started)
         }
     )
     return known | fresh
+
+
+def is_settled(file: FileInfo, read_at: float) -> bool:
+    """Tell whether what was read from a local file at that time may be remembered by its stamp."""
+    return read_at - (file.changed_at or read_at) > _SETTLED_SECONDS
+
+
+def user_cache() -> LocalStorage:
+    return LocalStorage(f"{os.environ.get('XDG_CACHE_HOME') or '~/.cache'}/shardmill")
 
 
 def _hashes(storage: Storage, files: Sequence[FileInfo]) -> dict[str, str]:
@@ -57,8 +66,7 @@ class _HashCache:
     """Hashes by stamp, in the user's cache folder. Losing it costs only time."""
 
     def __init__(self, source_root: str) -> None:
-        home = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
-        self._storage = LocalStorage(f"{home}/shardmill")
+        self._storage = user_cache()
         self._key = f"hashes/{digest(source_root)}.json"
         self._entries: dict[str, list[str]] = {}
         with suppress(StorageError, ValueError, TypeError):

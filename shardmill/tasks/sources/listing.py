@@ -84,7 +84,7 @@ def list_source(
             storage, is_selection = open_storage(split[0]), True
             found = _outside(destination, storage, _matching(storage, split[1]))
     if exclude:
-        found = [file for file in found if not _is_excluded(file.key, exclude)]
+        found = [file for file in found if not is_excluded(file.key, exclude)]
     files = [file for file in found if not _is_hidden(file.key)]
     no_rows = empty_parts(storage, found) | _deleted(storage, found, is_selection, exclude)
     if not (files := [file for file in files if file.key not in no_rows]):
@@ -103,7 +103,7 @@ def list_source(
     return FileListing(location, storage, ordered, is_selection, tuple(hidden), tuple(exclude))
 
 
-def _is_excluded(key: str, patterns: Sequence[str]) -> bool:
+def is_excluded(key: str, patterns: Sequence[str]) -> bool:
     """As in .gitignore, a pattern with no slash matches a file or folder at any depth."""
     names = key.split("/")
     paths = [*accumulate(names, posixpath.join)]
@@ -119,7 +119,7 @@ def _deleted(
     keys = [f.key for f in found if f.key.endswith(".parquet") and "_delta_log/" not in f.key]
     if not keys:
         return set()
-    above = (x for x in logs_above(storage, is_selection) if not _is_excluded(x[1].key, exclude))
+    above = (x for x in logs_above(storage, is_selection) if not is_excluded(x[1].key, exclude))
     logs = chain(((storage, file) for file in found), above)
     return not_in_their_table(storage, keys, logs, is_whole=not (is_selection or exclude))
 

@@ -19,7 +19,7 @@ _NO_DATA = re.compile(
     r"|.*\.(md|json|ya?ml|py|sh|md5|sha[0-9]+|crc)"
     r"|(.*[._-])?(success|done|complete|completed|finished|ready|ok)"
 )
-_OURS = {*filenames.DOCUMENTS, *filenames.IMAGE_TABLES}  # Where the source is a version's folder.
+OURS = {*filenames.DOCUMENTS, *filenames.IMAGE_TABLES}  # Where the source is a version's folder.
 _TEXT = r"\.(?:txt|csv|tsv|log|dat|jsonl?|ndjson)"
 _BINARY = (
     r"\.(?:parquet|parq|pq|arrow|feather|orc|avro|tfrecords?|npy|npz|bin|h5|hdf5"
@@ -32,9 +32,12 @@ _HOLDS_ROWS = re.compile(f"(?i)(?:{_BINARY}|{COMPRESSED})$")
 
 def passed_over(listing: FileListing, read: Iterable[str]) -> list[str]:
     """Return the files that are not `read` and may hold data, unlike a README or a checksum."""
-    known = {*read, *_OURS}
-    others = (key for key in listing.files if key not in known)
-    return [key for key in others if not _NO_DATA.fullmatch(posixpath.basename(key))]
+    known = {*read, *OURS}
+    return [key for key in listing.files if key not in known and may_hold_data(key)]
+
+
+def may_hold_data(key: str) -> bool:
+    return not _NO_DATA.fullmatch(posixpath.basename(key))
 
 
 def stem(key: str) -> str:

@@ -17,7 +17,11 @@ def checked(tmp_path_factory):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "reader", ["text", "parquet", "criteo_parquet", "captions", "tfrecord", "metadata"]
+    "reader",
+    [
+        *("text", "parquet", "criteo_parquet", "captions", "tfrecord", "metadata"),
+        *("zips", "tars", "webdataset", "metadata_lines"),
+    ],
 )
 def test_seeded_damage(reader, checked, tmp_path):
     command = [sys.executable, "-m", "tests.support.damage", reader, tmp_path, "400"]

@@ -80,6 +80,7 @@ class ImageShard(ABC):
 
     columns: Columns
     empty_classes: Sequence[str] = ()  # Class names that count although no row has them.
+    is_archive = False  # Whether a row's `path` names the member that its bytes came from.
 
     @abstractmethod
     def paths(self) -> pa.Array | None:

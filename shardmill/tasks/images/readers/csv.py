@@ -3,7 +3,7 @@
 import posixpath
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
@@ -22,25 +22,32 @@ from shardmill.formats.delimited import (
 )
 from shardmill.storage.base import FileInfo, Storage
 from shardmill.storage.names import natural_order
-from shardmill.store.manifest import CARRIED, with_columns
+from shardmill.store.manifest import CARRIED
 from shardmill.tasks.images.carried import typed
 from shardmill.tasks.images.labels import labels_from_text
 from shardmill.tasks.images.options import ImageOptions
-from shardmill.tasks.images.readers.base import ImageReader, ImageShard, PathTable, check_rows
+from shardmill.tasks.images.readers.base import ImageReader, ImageShard, check_rows
 from shardmill.tasks.images.readers.columns import PATH_NAMES, choose_columns
-from shardmill.tasks.images.readers.tables import table_shards
+from shardmill.tasks.images.readers.listed_folders import (
+    by_file_name,
+    file_name_columns,
+    noting_splits,
+    opened,
+    with_class_folders,
+)
+from shardmill.tasks.images.readers.tables import with_table_options
+from shardmill.tasks.images.readers.text_table import Text, TextTable, split_column_in
 from shardmill.tasks.model.checks import note_on
 from shardmill.tasks.model.parts import PartSizes
-from shardmill.tasks.model.reader import Claim, ShardFiles
-from shardmill.tasks.sources.compression import detect_compression, unpacked, without_compression
+from shardmill.tasks.model.reader import Claim, ShardFiles, one_shard_per_file
+from shardmill.tasks.sources.archives.archive import has_only_archived_images
+from shardmill.tasks.sources.compression import without_compression
 from shardmill.tasks.sources.documents import what_it_is
 from shardmill.tasks.sources.listing import FileListing
 from shardmill.tasks.sources.parquet import is_csv, parquet_keys
-from shardmill.tasks.sources.split_column import find_column, splits_of_rows
 from shardmill.tasks.sources.split_names import split_named_in
 from shardmill.tasks.sources.unread import refuse_twins
 
-_READ_BYTES = 2**20
 _PARSED_AT_ONCE = 2**16
 _PLAIN_WORDS = {"image", "images", "img", "file", "path"}
 
@@ -51,6 +58,8 @@ class ImageCsv(ImageReader):
 
     def claim(self, listing: FileListing, options: ImageOptions) -> Claim:
         if parquet_keys(listing):  # A CSV beside Parquet files is a stray, such as a class list.
+            return Claim([])
+        if has_only_archived_images(listing):  # Their reader takes the lists beside them too.
             return Claim([])
         tables = [key for key in listing.files if is_csv(key)]
         if not listing.is_selection:  # Kaggle's sample_submission.csv has made-up labels.
@@ -64,11 +73,20 @@ class ImageCsv(ImageReader):
         self, listing: FileListing, keys: Sequence[str], options: ImageOptions, sizes: PartSizes
     ) -> list[ShardFiles[ImageShard]]:
         refuse_twins(listing, keys)
-        return table_shards(listing, keys, options, partial(_open, listing.storage, options, sizes))
+        shards = one_shard_per_file(listing, keys, partial(_open, listing.storage, options, sizes))
+        if not all(map(is_metadata_csv, keys)):
+            return with_table_options(listing, shards, options)
+        # Earlier releases took a list of nothing but paths as unlabelled, and all as one split.
+        tables = with_class_folders(opened(shards), options, only_if_refused=True)
+        return with_table_options(listing, [noting_splits(t, options) for t in tables], options)
 
     def notes(self, listing: FileListing, keys: Sequence[str]) -> list[str]:
         others = sorted({*filter(is_csv, listing.files)} - {*keys}, key=natural_order)
         return note_on(others, "Passed over {}, with no image_path in the header.")
+
+
+def is_metadata_csv(key: str) -> bool:
+    return posixpath.basename(key) == "metadata.csv"
 
 
 def _shape(key: str) -> str:
@@ -77,7 +95,7 @@ def _shape(key: str) -> str:
 
 def lists_images(listing: FileListing, key: str, options: ImageOptions) -> bool:
     try:
-        with _Csv(listing.storage, listing.files[key], options).rows():
+        with Csv(Text.of(listing.storage, listing.files[key]), options).rows():
             return True
     except NoHeaderError:
         # What a failed download leaves has no header either, and may stand for a shard.
@@ -88,14 +106,19 @@ def lists_images(listing: FileListing, key: str, options: ImageOptions) -> bool:
 
 
 @dataclass(frozen=True)
-class _Csv:
-    storage: Storage
-    file: FileInfo
+class Csv:
+    text: Text
     options: ImageOptions
+    is_metadata: bool = False  # Whether Hugging Face's names for the image's column count.
 
     @property
     def url(self) -> str:
-        return self.storage.url(self.file.key)
+        return self.text.url
+
+    def has_header(self) -> bool:
+        with suppress(NoHeaderError), self.rows():
+            return True
+        return False
 
     @contextmanager
     def rows(self, *, quoting: bool = True) -> Iterator[tuple[list[str], Rows]]:
@@ -105,10 +128,11 @@ class _Csv:
         def rank(names: list[str]) -> int:
             # A title may well hold a plain word such as "images".
             found = wanted.intersection(names)
+            if self.is_metadata and not asked:
+                found.update(file_name_columns(names))
             return 2 * bool(found - _PLAIN_WORDS) + (len(names) > 1 or bool(asked)) if found else 0
 
-        compression = detect_compression(self.storage, self.file)
-        with unpacked(self.storage, self.file, compression, _READ_BYTES) as stream:
+        with self.text.open() as stream:
             described = f"a column {asked or 'image_path'}"
             yield read_delimited(stream, self.url, rank, described, quoting=quoting)
 
@@ -129,35 +153,31 @@ class _Csv:
                     own.append(pa.array([row[at] for _, row in some], pa.large_string()))
         return [pa.chunked_array(own, pa.large_string()) for own in chunks]
 
+    def table(self, sizes: PartSizes) -> TextTable:
+        with self.rows() as (names, _):
+            options = by_file_name(names, self.options) if self.is_metadata else self.options
+            columns = choose_columns(self.url, pa.schema((n, pa.string()) for n in names), options)
+        split = split_column_in(names, options)
+        paths, *cells = self.read([columns.image, *columns.roles.values(), *split])
+        splits = cells.pop() if split else None
+        table, texts = dict(zip(columns.roles, cells, strict=True)), None
+        table["path"] = pc.utf8_trim_whitespace(paths)
+        if columns.label:
+            texts = pc.utf8_trim_whitespace(table["label"])
+            table["label"] = labels_from_text(texts, as_text=False)
+        carried = {field.name: typed(table[CARRIED + field.name]) for field in columns.carried}
+        table |= {CARRIED + name: values for name, values in carried.items()}
+        columns = replace(columns, carried=tuple(pa.table(carried).schema))
+        return TextTable(
+            pa.table(table),
+            columns,
+            sizes,
+            url=self.url,
+            names=names,
+            texts=texts,
+            split_cells=splits,
+        )
 
-def _open(storage: Storage, options: ImageOptions, sizes: PartSizes, file: FileInfo) -> PathTable:
-    csv = _Csv(storage, file, options)
-    with csv.rows() as (names, _):
-        columns = choose_columns(csv.url, pa.schema([(n, pa.string()) for n in names]), options)
-    paths, *cells = csv.read([columns.image, *columns.roles.values()])
-    table, texts = dict(zip(columns.roles, cells, strict=True)), None
-    table["path"] = pc.utf8_trim_whitespace(paths)
-    if columns.label:
-        texts = pc.utf8_trim_whitespace(table["label"])
-        table["label"] = labels_from_text(texts, as_text=False)
-    carried = {field.name: typed(table[CARRIED + field.name]) for field in columns.carried}
-    table |= {CARRIED + name: values for name, values in carried.items()}
-    columns = replace(columns, carried=tuple(pa.table(carried).schema))
-    return _Shard(pa.table(table), columns, sizes, csv=csv, names=names, texts=texts)
 
-
-@dataclass(frozen=True, kw_only=True)
-class _Shard(PathTable):
-    csv: _Csv
-    names: list[str]
-    texts: pa.ChunkedArray | None  # Its labels are numbers if all can be, here and in other CSVs.
-
-    def splits(self, column: str) -> pa.ChunkedArray:
-        name = find_column(self.csv.url, self.names, column)
-        return splits_of_rows(self.csv.url, name, *self.csv.read([name]))
-
-    def with_text_labels(self) -> ImageShard:
-        if self.texts is None:
-            return self
-        labels = labels_from_text(self.texts, as_text=True)
-        return replace(self, table=with_columns(self.table, {"label": labels}))
+def _open(storage: Storage, options: ImageOptions, sizes: PartSizes, file: FileInfo) -> TextTable:
+    return Csv(Text.of(storage, file), options).table(sizes)

@@ -29,7 +29,7 @@ from shardmill.tasks.images.readers.columns import (
     has_image_column,
 )
 from shardmill.tasks.images.readers.csv import lists_images
-from shardmill.tasks.images.readers.tables import table_shards
+from shardmill.tasks.images.readers.tables import flatten, table_shards
 from shardmill.tasks.model.checks import note_on
 from shardmill.tasks.model.parts import PartSizes
 from shardmill.tasks.model.reader import Claim, ShardFiles
@@ -226,7 +226,7 @@ class _RowGroups:
         columns = {role: decoded(cells) for role, cells in self.columns.by_role(batch).items()}
         cells = batch[self.columns.image]
         if is_list(cells.type):
-            cells, rows, items = _flatten(cells)
+            cells, rows, items = flatten(cells)
             columns = {role: values.take(rows) for role, values in columns.items()}
             columns |= {"list_row": first_row + rows, "list_item": items}
         if not pa.types.is_struct(cells.type):
@@ -240,16 +240,6 @@ class _RowGroups:
         with explained(self.storage, self.file):
             parquet = open_parquet(self.storage, self.file)
         return column_reads(parquet, self.groups, self._names)
-
-
-def _flatten(lists: pa.Array) -> tuple[pa.Array, NDArray[np.int64], NDArray[np.int64]]:
-    """Return the items, each one's row, and its place there. An empty list gives one null."""
-    lengths = np.asarray(pc.list_value_length(lists).fill_null(0))
-    rows = np.repeat(np.arange(len(lists)), np.maximum(lengths, 1))
-    items, is_empty = pc.list_flatten(lists), lengths[rows] == 0
-    if is_empty.any():
-        items = items.take(pa.array(np.cumsum(~is_empty) - 1, mask=is_empty))
-    return items, rows, np.arange(len(rows)) - np.searchsorted(rows, rows)
 
 
 def _items(cell: Any) -> list[Any]:

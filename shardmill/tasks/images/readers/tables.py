@@ -27,7 +27,13 @@ def table_shards(
     options: ImageOptions,
     open_file: Callable[[FileInfo], ImageShard],
 ) -> list[ShardFiles[ImageShard]]:
-    shards = [_with_folder_label(s, options) for s in one_shard_per_file(listing, keys, open_file)]
+    return with_table_options(listing, one_shard_per_file(listing, keys, open_file), options)
+
+
+def with_table_options(
+    listing: FileListing, shards: Sequence[ShardFiles[ImageShard]], options: ImageOptions
+) -> list[ShardFiles[ImageShard]]:
+    shards = [_with_folder_label(shard, options) for shard in shards]
     return one_shard_per_split(listing, shards, options.split_column, _by_split)
 
 
@@ -181,3 +187,13 @@ class _RowsRange:
 
     def reads(self) -> tuple[int, int]:
         return self.range.reads()
+
+
+def flatten(lists: pa.Array) -> tuple[pa.Array, NDArray[np.int64], NDArray[np.int64]]:
+    """Return the items, each one's row, and its place there. An empty list gives one null."""
+    lengths = np.asarray(pc.list_value_length(lists).fill_null(0))
+    rows = np.repeat(np.arange(len(lists)), np.maximum(lengths, 1))
+    items, is_empty = pc.list_flatten(lists), lengths[rows] == 0
+    if is_empty.any():
+        items = items.take(pa.array(np.cumsum(~is_empty) - 1, mask=is_empty))
+    return items, rows, np.arange(len(rows)) - np.searchsorted(rows, rows)

@@ -133,10 +133,6 @@ def test_a_splits_own_folder_or_a_pattern_may_be_the_source(disk):
             "has a split's name in its path",
         ),
         (["train/x/a.jpg", "bus/a.jpg", "car/a.jpg"], "has a split's name in its path"),
-        (
-            ["train/00000/a.jpg", "train/00001/a.jpg", "train/metadata.jsonl"],
-            "may hold the images' captions",
-        ),
         (["versions/ab/train/class_000/a.jpg", "_log/00000001.json"], "is a dataset with versions"),
         (["val/a/1.jpg", "val/b/1.jpg", "validation/a/1.jpg"], "validation files in two places"),
     ],
