@@ -72,6 +72,16 @@ def test_a_run_names_the_columns_that_it_leaves_out(source, data):
         publish(source, data, columns=["box"])
 
 
+def test_key_value_folders_are_columns_too(source, data):
+    for seed, folder in enumerate(
+        ["site=7/label=cat", "site=__HIVE_DEFAULT_PARTITION__/label=dog"]
+    ):
+        (source / f"split=train/{folder}/part-0.parquet").write(table(seed, 2, label=None))
+    assert "Left out 1 column of the source: site." in publish(source, data).warnings[0]
+    publish(source, data, columns="all")
+    assert carried(data, "site", "label") == {"site": [7, 7, None, None], "label": [0, 0, 1, 1]}
+
+
 def test_a_column_with_one_of_our_names_gets_a_prefix(source, data):
     (source / "train.parquet").write(table(0, width=[640] * 4, id=[1, 2, 3, 4]))
     publish(source, data, columns="all")
