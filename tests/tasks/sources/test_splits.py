@@ -72,7 +72,7 @@ def test_a_plain_contradiction_is_refused(source):
     "names", [("fit.parquet", "holdout.parquet"), ("fold=a/0.parquet", "fold=b/0.parquet")]
 )
 def test_sets_with_different_names_never_merge_unremarked(source, data, names):
-    [warning] = publish(write(source, *names), data).warnings
+    [warning] = publish(write(source, *names), data, silence="no_columns_left_out").warnings
     assert warning.startswith(f"{names[0]}, {names[1]} are named like different sets")
 
 
