@@ -5,6 +5,7 @@ HEAD to each read and copy, and commit a half-written object when a `with` block
 """
 
 import os
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -46,7 +47,9 @@ class S3Storage(Storage):
     def _fs(self) -> Any:
         # A client does not survive a fork.
         if (process := os.getpid()) not in self._clients:
-            self._clients[process] = _connect(_aws_environment())
+            # Or each of a new worker's fetching threads would spend 0.3 s on a client of its own.
+            with _connecting.setdefault(process, threading.Lock()):
+                self._clients[process] = _connect(_aws_environment())
         return self._clients[process]
 
     @property
@@ -270,6 +273,7 @@ def _aws_environment() -> tuple[tuple[str, str], ...]:
     return tuple(sorted(item for item in os.environ.items() if item[0].startswith("AWS_")))
 
 
+_connecting: dict[int, threading.Lock] = {}  # By process, since a fork may copy a held lock.
 _connections: dict[tuple[int, tuple[tuple[str, str], ...]], Any] = {}
 _small_object_clients: dict[tuple[int, str], SmallObjectClient] = {}  # By connection and bucket.
 

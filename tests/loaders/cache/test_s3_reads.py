@@ -3,8 +3,10 @@
 import itertools
 import os
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import s3fs
 
 from shardmill import StorageError
 from shardmill.loaders import Loader, open_dataset, open_image_folder
@@ -48,6 +50,16 @@ def test_one_worker_has_the_reads_of_several_batches_in_flight(
     asked = intercept(monkeypatch, lambda data: (together.wait(), data)[1])
     assert len(epoch(source, workers=1, prefetch=3)) == 3
     assert len(asked) == 18
+
+
+def test_threads_that_start_together_make_one_client(s3, monkeypatch):
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "one that no client has yet")
+    storage, together = S3Storage(s3), threading.Barrier(4, timeout=60)
+    made, make = [], s3fs.S3FileSystem
+    monkeypatch.setattr(s3fs, "S3FileSystem", lambda **given: made.append(1) or make(**given))
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda _: (together.wait(), storage._fs), range(4)))
+    assert len(made) == 1
 
 
 @pytest.mark.parametrize("fault", ["an error", "wrong bytes"])
