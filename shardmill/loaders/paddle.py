@@ -13,12 +13,16 @@ from paddle.io import get_worker_info
 from paddle.io.dataloader import collate, worker
 
 from shardmill._errors import UsageError
+from shardmill.loaders.datasets.listed import Listed
+from shardmill.loaders.datasets.wrapper import as_dataset
 from shardmill.loaders.front_ends.fetchers import fetcher_for
 from shardmill.loaders.front_ends.generators import GLOBALS
 from shardmill.loaders.front_ends.resumable import Resumable
 from shardmill.loaders.front_ends.sampled import Framework, SampledEpochs
 from shardmill.loaders.front_ends.samplers import epoch_counters, samplers_within
+from shardmill.loaders.workers.collate import collate_columns
 from shardmill.loaders.workers.prefetcher import Batches, Failed, Prefetcher
+from shardmill.loaders.workers.tensors import times_as_integers
 
 __all__ = ["DataLoader", "get_worker_info"]
 
@@ -89,6 +93,9 @@ class DataLoader(Resumable, io.DataLoader):  # type: ignore[misc]
         is_stream, batched = isinstance(self.dataset, io.IterableDataset), self.auto_collate_batch
         samplers = [] if is_stream else samplers_within(self.batch_sampler)
         usual = collate.default_collate_fn if batched else collate.default_convert_fn
+        listed = None if is_stream else as_dataset(self.dataset).listed_fields
+        if listed is not None:
+            usual = partial(_collate_columns, listed) if batched else _with_paddles_types
         return Framework(
             name="paddle",
             dataset=self.dataset,
@@ -111,6 +118,28 @@ class DataLoader(Resumable, io.DataLoader):  # type: ignore[misc]
         if self.num_workers or isinstance(self.dataset, io.IterableDataset):
             return int(np.random.randint(low=0, high=2**63 - 1))
         return 0  # Paddle draws none, and a draw would change its samplers' shuffles.
+
+
+def _collate_columns(listed: Listed, samples: Any) -> Any:
+    if type(samples[0]) is not dict:
+        return collate.default_collate_fn(samples)
+    return _with_paddles_types(collate_columns(samples, listed, collate.default_collate_fn))
+
+
+def _with_paddles_types(value: Any) -> Any:
+    """Paddle has no times and no wide unsigned types. It would read uint16 as bfloat16."""
+    if isinstance(value, dict):
+        return {key: _with_paddles_types(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [*map(_with_paddles_types, value)]
+    if not (isinstance(value, np.ndarray) and value.dtype.kind == "u" and value.itemsize > 1):
+        return times_as_integers(value)
+    if value.max(initial=0) > np.iinfo(np.int64).max:
+        raise UsageError(
+            f"A column holds {value.max()}, which no integer type of Paddle's can. "
+            "Leave the column out, or give a collate_fn."
+        )
+    return value.astype(np.int64)
 
 
 def _converted(batch: Any, convert: Callable[[Any], Any]) -> Any:

@@ -8,8 +8,9 @@ import tensorflow as tf
 
 from shardmill._errors import UsageError
 from shardmill.loaders.datasets import binaries
+from shardmill.loaders.datasets.listed import Listed, listed_within
 from shardmill.loaders.loader import Loader
-from shardmill.loaders.workers.tensors import as_nanoseconds
+from shardmill.loaders.workers.tensors import times_as_integers
 
 __all__ = ["BinaryDataset", "as_tf_dataset"]
 
@@ -26,6 +27,7 @@ def as_tf_dataset(loader: Any, *arguments: Any, repeat: bool = False, **options:
 
     Shapes are static. So is the batch size, unless the last batch is short. Under
     `last_batch="pad"`, `(x, y)` becomes `(x, y, mask)`, which Keras takes as sample weights.
+    A column of arrays that vary in length becomes a ragged tensor.
 
     Args:
         loader: A `Loader`, or a dataset to build one from.
@@ -36,7 +38,8 @@ def as_tf_dataset(loader: Any, *arguments: Any, repeat: bool = False, **options:
         A `tf.data.Dataset` that also has `state_dict` and `load_state_dict`.
 
     Raises:
-        UsageError: An epoch has no batch, or arguments are given together with a `Loader`.
+        UsageError: An epoch has no batch, arguments are given together with a `Loader`, or no
+            tensor can hold a column.
 
     Example:
         model.fit(as_tf_dataset(open_dataset("criteo@7"), 8192, shuffle=True), epochs=3)
@@ -48,7 +51,13 @@ def as_tf_dataset(loader: Any, *arguments: Any, repeat: bool = False, **options:
     if not len(loader):
         raise UsageError('An epoch has no batch. Use a smaller batch_size, or last_batch="pad".')
 
+    listed = {} if loader._maker.collate_fn else loader._dataset.listed_fields or {}
+
     def shaped(batch: Any) -> Any:
+        if listed and loader.last_batch == "pad":
+            batch = (_with_ragged(batch[0], listed), batch[1])
+        elif listed:
+            batch = _with_ragged(batch, listed)
         if loader.last_batch == "pad" and isinstance(batch[0], tuple) and len(batch[0]) == 2:
             batch = (*batch[0], np.asarray(batch[1], np.float32))
         return _as_arrays(batch)
@@ -70,6 +79,8 @@ def as_tf_dataset(loader: Any, *arguments: Any, repeat: bool = False, **options:
     def specification(array: Any) -> Any:
         is_batched = array.shape[:1] == (rows,)
         shape = (None, *array.shape[1:]) if is_batched and not is_even else array.shape
+        if isinstance(array, tf.RaggedTensor):
+            return tf.RaggedTensorSpec([shape[0], None, *shape[2:]], array.dtype, ragged_rank=1)
         return tf.TensorSpec(shape, tf.string if array.dtype.kind in "OUS" else array.dtype)
 
     dataset = tf.data.Dataset.from_generator(
@@ -88,11 +99,28 @@ def as_tf_dataset(loader: Any, *arguments: Any, repeat: bool = False, **options:
     return dataset
 
 
+def _with_ragged(batch: Any, listed: Listed, name: str = "") -> Any:
+    """Turn each list of arrays into a ragged tensor. Refuse lists that no tensor can hold."""
+    if listed.get(()) == "objects":
+        raise UsageError(
+            f"The column {name[1:]!r} has nulls or a type that no TensorFlow tensor holds. Leave "
+            "it out of columns, or give an operation that replaces it with a field of another name."
+        )
+    if listed.get(()) == "arrays":
+        rows = [times_as_integers(np.asarray(row)) for row in batch]
+        return tf.RaggedTensor.from_row_lengths(np.concatenate(rows), [*map(len, rows)])
+    if not isinstance(batch, dict):
+        return batch
+    return {k: _with_ragged(v, listed_within(listed, k), f"{name}.{k}") for k, v in batch.items()}
+
+
 def _as_arrays(batch: Any) -> Any:
+    if isinstance(batch, tf.RaggedTensor):
+        return batch
     if isinstance(batch, dict):
         return {key: _as_arrays(value) for key, value in batch.items()}
     if isinstance(batch, list) and all(isinstance(item, str | bytes) for item in batch):
         return np.array(batch, object)
     if isinstance(batch, tuple | list):
         return tuple(map(_as_arrays, batch))
-    return as_nanoseconds(np.asarray(batch))
+    return times_as_integers(np.asarray(batch))

@@ -15,13 +15,21 @@ from torch.utils.data._utils import worker
 from torch.utils.data._utils.collate import collate, default_collate_fn_map
 
 from shardmill._errors import UsageError
+from shardmill.loaders.datasets.listed import Listed
+from shardmill.loaders.datasets.wrapper import as_dataset
 from shardmill.loaders.front_ends.fetchers import fetcher_for
 from shardmill.loaders.front_ends.generators import GLOBALS, Generator, as_text
 from shardmill.loaders.front_ends.resumable import Resumable
 from shardmill.loaders.front_ends.sampled import Framework, SampledEpochs
 from shardmill.loaders.front_ends.samplers import epoch_counters, epoch_keeper, samplers_within
+from shardmill.loaders.workers.collate import collate_columns
 from shardmill.loaders.workers.prefetcher import Batches, Prefetcher
-from shardmill.loaders.workers.tensors import as_tensors, device_to_pin_for, pinned
+from shardmill.loaders.workers.tensors import (
+    as_tensors,
+    device_to_pin_for,
+    pinned,
+    times_as_integers,
+)
 
 __all__ = ["DataLoader", "get_worker_info"]
 
@@ -90,7 +98,9 @@ class DataLoader(Resumable, data.DataLoader[_Sample], Generic[_Sample]):  # type
             for number, generator in enumerate(found)
             if isinstance(generator, torch.Generator)
         }
-        usual = {id(data.default_collate): _collate, id(data.default_convert): _convert}
+        listed = None if is_stream else as_dataset(self.dataset).listed_fields
+        ours = _collate if listed is None else partial(_collate_columns, listed)
+        usual = {id(data.default_collate): ours, id(data.default_convert): _convert}
         collate_fn = usual.get(id(self.collate_fn), self.collate_fn)
         return Framework(
             name="torch",
@@ -147,14 +157,24 @@ def _collate(samples: Any) -> Any:
         worker._worker_info = info
 
 
+def _collate_columns(listed: Listed, samples: Any) -> Any:
+    if type(samples[0]) is not dict:
+        return _collate(samples)
+    return as_tensors(collate_columns(samples, listed, _collate))
+
+
 def _convert(sample: Any) -> Any:
     """Without a batch size, torch converts each sample alone."""
-    if type(sample) is dict:
-        sample = {
-            key: _as_tensor(value) if isinstance(value, _REFUSED_SCALARS) else value
-            for key, value in sample.items()
-        }
-    return data.default_convert(sample)
+    return data.default_convert(_without_refused(sample) if type(sample) is dict else sample)
+
+
+def _without_refused(value: Any) -> Any:
+    if type(value) is dict:
+        return {key: _without_refused(item) for key, item in value.items()}
+    if type(value) is list:
+        return [*map(_without_refused, value)]
+    is_refused = isinstance(value, _REFUSED_SCALARS)
+    return _as_tensor(value) if is_refused else times_as_integers(value)
 
 
 def _as_tensor(scalars: Any, **_: Any) -> Any:

@@ -1,13 +1,15 @@
 """What a version knows of each of its images, whichever release made it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill.store import filenames
-from shardmill.store.manifest import read_split, split_range, with_schema
+from shardmill.store.manifest import read_split, split_range, with_columns, with_schema
 from shardmill.store.schema import Schema
+from shardmill.store.streaming import stream_split
 from shardmill.store.versions import Version
 
 ID_DIGITS = 24  # An id that is made from bytes is this much of their SHA-256.
@@ -84,6 +86,26 @@ def image_table(
         table = table if split is None else table.slice(*split_range(version, split))
         found |= {name: table[name] for name in carried}
     return pa.table({name: found[name] for name in wanted})
+
+
+def stream_listed(
+    version: Version, split: str, columns: Sequence[str], scratch: Path | None
+) -> Iterator[pa.Table]:
+    """Yield, in pieces, columns of `image_table` that are not carried."""
+    stored = {name: targets_of(version).get(name, name) for name in columns}
+    schema = pa.schema([*SOURCE_FIELDS, *_STORED_FIELDS])
+    may_lack = bool({*columns} & {field.name for field in SOURCE_FIELDS})
+    names = [*dict.fromkeys([*stored.values(), *(schema.names if may_lack else ())])]
+    for read in stream_split(version, filenames.MANIFEST, split, names, scratch):
+        rows = with_columns(read, identified(with_schema(read, schema))) if may_lack else read
+        yield pa.table({name: rows[column] for name, column in stored.items()})
+
+
+def stream_carried(
+    version: Version, split: str, columns: Sequence[str], scratch: Path | None
+) -> Iterator[pa.Table]:
+    """Yield, in pieces, carried columns of `image_table`."""
+    return stream_split(version, filenames.COLUMNS, split, columns, scratch)
 
 
 def _manifest(version: Version, split: str | None, columns: list[str]) -> pa.Table:

@@ -38,6 +38,9 @@ class DiskCache:
             return self._path(name).read_bytes()
         return None
 
+    def __contains__(self, name: str) -> bool:
+        return os.path.exists(self._path(name))
+
     def put(self, name: str, data: bytes) -> None:
         if len(data) > self._limit:
             return

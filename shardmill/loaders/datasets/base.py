@@ -12,6 +12,7 @@ import numpy as np
 
 from shardmill._errors import UsageError
 from shardmill.loaders.datasets.decoding import Decoding
+from shardmill.loaders.datasets.listed import Listed
 from shardmill.loaders.order.permutation import Indices
 from shardmill.loaders.order.shuffle import Blocks, Order, Ordering
 
@@ -56,6 +57,7 @@ class Dataset(ABC):
             then seed those generators before each sample.
         published_version: The number of the published version that is read, if there is one.
             The ranks of a process group then check that they opened the same data.
+        listed_fields: If the samples are dicts of typed columns, the fields to batch as lists.
 
     Example:
         class Squares(Dataset):
@@ -73,6 +75,7 @@ class Dataset(ABC):
     is_deterministic = True
     published_version: int | None = None
     _is_weighted = False  # It is a balanced or weighted view, or it holds one.
+    listed_fields: Listed | None = None
 
     @abstractmethod
     def __len__(self) -> int: ...

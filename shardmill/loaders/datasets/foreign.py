@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from shardmill.loaders.datasets.base import Dataset
+from shardmill.loaders.datasets.listed import Listed, listed_in_any
 from shardmill.loaders.order.permutation import Indices
 from shardmill.store.records import digest
 
@@ -20,6 +21,7 @@ class ForeignDataset(Dataset):
 
     def __init__(self, source: Any) -> None:
         self.source = source
+        self.listed_fields = _listed_in(source)
 
     def __len__(self) -> int:
         return self._size
@@ -45,6 +47,18 @@ class ForeignDataset(Dataset):
             probes = (source[at * (len(source) - 1) // (_PROBES - 1)] for at in range(_PROBES))
             return digest([_as_json(sample) for sample in probes])
         return None
+
+
+def _listed_in(source: Any) -> Listed | None:
+    """Look through torch's and Paddle's subsets and concatenations, which keep their samples."""
+    if isinstance(source, Dataset):
+        return source.listed_fields
+    if not type(source).__module__.startswith(("torch.utils.data.", "paddle.io.")):
+        return None
+    if type(source).__name__ == "Subset":
+        return _listed_in(source.dataset)
+    is_joined = type(source).__name__ == "ConcatDataset"
+    return listed_in_any(map(_listed_in, source.datasets)) if is_joined else None
 
 
 def _as_json(value: Any) -> Any:

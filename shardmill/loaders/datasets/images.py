@@ -2,7 +2,7 @@
 
 import copy
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from shardmill.loaders.cache.prefetch import PrefetchCache
@@ -54,9 +54,15 @@ class ImageDataset(Dataset):
             wanted = (
                 i for i in indices.tolist() if not self._decoding.is_cached(self._content_key(i))
             )
-            self._ahead.start(wanted, self._fetch)
+            self._start_fetching(wanted)
 
-    def read_samples(self, indices: Indices) -> Iterator[tuple[Pixels, Any]]:
+    def _start_fetching(self, indices: Iterable[int]) -> None:
+        self._ahead.start(indices, self._fetch)
+
+    def _stop_waiting_for(self, index: int) -> None:
+        self._ahead.forget(index)
+
+    def read_samples(self, indices: Indices) -> Iterator[Any]:
         # Fetch several files before decoding any. A decode empties the CPU's caches, and the Python
         # that runs right after it is several times slower.
         for start in range(0, len(indices), _RUN):
@@ -82,7 +88,7 @@ class ImageDataset(Dataset):
             if (found := self._decoding.cached(content)) is None:
                 found = self._ahead.take(index, self._fetch)
             else:
-                self._ahead.forget(index)  # Another rank may have cached it after `read_ahead`.
+                self._stop_waiting_for(index)  # Another rank may have cached it meanwhile.
         except Exception as error:  # Raised later, so that the error names the right sample.
             found = error
         return index, content, found, self._label(index)

@@ -10,6 +10,7 @@ import numpy as np
 from shardmill._errors import UsageError
 from shardmill.loaders.datasets.base import Dataset
 from shardmill.loaders.datasets.decoding import Decoding
+from shardmill.loaders.datasets.listed import listed_in_any
 from shardmill.loaders.datasets.wrapper import as_dataset, origin_in
 from shardmill.loaders.order.mixing import MixedOrder
 from shardmill.loaders.order.permutation import Indices, key_of
@@ -59,6 +60,7 @@ class Mixture(Dataset):
         self.is_deterministic = all(dataset.is_deterministic for dataset in datasets)
         self._is_weighted = any(dataset._is_weighted for dataset in datasets)
         self.published_version = next(filter(None, (d.published_version for d in datasets)), None)
+        self.listed_fields = listed_in_any(dataset.listed_fields for dataset in datasets)
 
     def __len__(self) -> int:
         return sum(self._sizes)

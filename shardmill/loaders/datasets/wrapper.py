@@ -49,6 +49,7 @@ class DatasetWrapper(Dataset):
         self.steps_ahead, self.published_version = inner.steps_ahead, inner.published_version
         self.is_deterministic = inner.is_deterministic and not self._changes_samples
         self._is_weighted = inner._is_weighted
+        self.listed_fields = inner.listed_fields
 
     def __len__(self) -> int:
         return len(self.dataset)
@@ -79,7 +80,7 @@ class DatasetWrapper(Dataset):
     @cached_property
     def cheap_runs(self) -> Blocks | None:  # type: ignore[override]
         runs = self._inner.cheap_runs
-        return Blocks(runs.rows, np.array([len(self)])) if runs and self._selects else runs
+        return runs._replace(file_rows=np.array([len(self)])) if runs and self._selects else runs
 
     def sample_order(self, shuffle: bool, seed: int, global_batch: int) -> Ordering:
         inner = self._inner.sample_order(shuffle, seed, global_batch)

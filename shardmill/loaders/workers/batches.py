@@ -113,6 +113,7 @@ class BatchMaker:
                     len(task.indices),
                     text_as_array=self.text_as_array,
                     allocate=self.allocate,
+                    listed=self.dataset.listed_fields,
                 )
             except MismatchError as error:
                 raise LoaderError(

@@ -1,11 +1,12 @@
 """Collating samples into a batch of NumPy arrays that has the samples' structure."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from shardmill.loaders.datasets.listed import Listed, listed_within
 from shardmill.loaders.timing import Stage
 from shardmill.loaders.transforms.deferred import DeferredArray
 from shardmill.loaders.workers.buffers import Allocate, batch_array
@@ -21,16 +22,18 @@ def collate(
     *,
     text_as_array: bool = False,
     allocate: Allocate = batch_array,
+    listed: Listed | None = None,
 ) -> Any:
     """Stack `count` samples into one batch.
 
     Tuples, lists and dicts keep their structure. Text, and any other object, becomes a list.
+    So does each field that `listed` names.
     Each array is copied as its sample arrives, while it is still in the CPU's cache.
     """
     column: _Column | None = None
     for row, sample in enumerate(samples):
         if column is None:
-            column = _column_for(sample, count, text_as_array, allocate)
+            column = _column_for(sample, listed or {}, count, text_as_array, allocate)
         column.put(row, sample)
     assert column is not None, "A batch is never empty."
     return column.batch()
@@ -44,15 +47,35 @@ def with_text_as_arrays(batch: Any) -> Any:
     return np.array(batch) if is_text else batch
 
 
-def _column_for(first: Any, count: int, text_as_array: bool, allocate: Allocate) -> "_Column":
+def collate_columns(samples: Sequence[Any], listed: Listed, others: Callable[[Any], Any]) -> Any:
+    """Batch typed columns as `collate` does, and give what is not NumPy's to a framework."""
+    first = samples[0]
+    if () in listed:
+        return list(samples)
+    if type(first) is dict:
+        return {
+            key: collate_columns([s[key] for s in samples], listed_within(listed, key), others)
+            for key in first
+        }
+    if isinstance(first, np.ndarray | np.generic):
+        return collate(samples, len(samples))
+    return others(samples)
+
+
+def _column_for(
+    first: Any, listed: Listed, count: int, text_as_array: bool, allocate: Allocate
+) -> "_Column":
+    def for_field(key: Any) -> _Column:
+        return _column_for(first[key], listed_within(listed, key), count, text_as_array, allocate)
+
     if isinstance(first, DeferredArray):
         return _Deferred(allocate((count, *first.shape), first.dtype))
+    if () in listed:
+        return _Column(as_array=False)
     if isinstance(first, Mapping | tuple | list):
-        return _Fields(first, lambda field: _column_for(field, count, text_as_array, allocate))
-    if isinstance(first, str | bytes):
-        return _Column(as_array=text_as_array)
-    if isinstance(first, int | float | complex | np.generic):
-        return _Column(as_array=True)
+        return _Fields(first, for_field)
+    if isinstance(first, str | bytes | int | float | complex | np.generic):
+        return _Column(as_array=text_as_array or not isinstance(first, str | bytes))
     if hasattr(first, "__array__") or hasattr(first, "__array_interface__"):
         array = np.asarray(first)
         return _Arrays(allocate((count, *array.shape), array.dtype))
@@ -108,7 +131,7 @@ class _Fields(_Column):
     def __init__(self, first: Any, column_for: Callable[[Any], _Column]) -> None:
         self._type, self._is_mapping = type(first), isinstance(first, Mapping)
         keys = first if self._is_mapping else range(len(first))
-        self._columns = {key: column_for(first[key]) for key in keys}
+        self._columns = {key: column_for(key) for key in keys}
 
     def put(self, row: int, value: Any) -> None:
         if self._is_mapping:

@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from shardmill._errors import UsageError
 
 _NUMBERS = "biufc"  # The kinds of dtype that torch has too.
-_TIMESTAMP = np.dtype("datetime64[ns]")
 
 
 def import_torch() -> Any:
@@ -20,9 +19,9 @@ def import_torch() -> Any:
         raise UsageError('tensors="torch" needs torch. Install it: pip install torch') from error
 
 
-def as_nanoseconds(value: Any) -> Any:
-    """View timestamps as int64, since no framework has a type for them. Leave the rest alone."""
-    is_time = isinstance(value, np.ndarray | np.generic) and value.dtype == _TIMESTAMP
+def times_as_integers(value: Any) -> Any:
+    """View times as int64 in their own unit, since no framework has a type for them."""
+    is_time = isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "mM"
     return value.view(np.int64) if is_time else value
 
 
@@ -33,7 +32,7 @@ def as_tensors(batch: Any, pinned_for: int | None = None) -> Any:
     if isinstance(batch, tuple | list):
         fields = [as_tensors(field, pinned_for) for field in batch]
         return getattr(type(batch), "_make", type(batch))(fields)
-    batch = as_nanoseconds(batch)
+    batch = times_as_integers(batch)
     if isinstance(batch, np.ndarray) and batch.dtype.kind in _NUMBERS:
         batch = _as_tensor(batch)
     return batch if pinned_for is None else pinned(pinned_for, batch)

@@ -8,7 +8,7 @@ import pytest
 from shardmill import UsageError, publish
 from shardmill.loaders import Loader, mix, open_dataset
 from tests.support.carried import DTYPES, carried_values, click_values, publish_carried
-from tests.support.sources import write_criteo, write_images
+from tests.support.sources import write_criteo
 
 ROWS = 5000
 CLICKS, CARRIED = click_values(ROWS), carried_values(ROWS)
@@ -114,13 +114,11 @@ def test_columns_that_are_not_there_are_refused(published, disk):
     for wrong in (True, [3], b"row"):
         with pytest.raises(UsageError, match="Give a column's name"):
             open_dataset(published, columns=wrong)
-    write_criteo(disk / "logs"), write_images(disk / "photos")
-    publish(disk / "logs", disk / "criteo"), publish(disk / "photos", disk / "images")
+    write_criteo(disk / "logs")
+    publish(disk / "logs", disk / "criteo")
     with pytest.raises(UsageError, match="has no carried columns"):
         open_dataset(disk / "criteo", columns="weight")
     assert [*open_dataset(disk / "criteo", columns="label")[0]] == ["dense", "category", "label"]
-    with pytest.raises(UsageError, match="is for click logs"):
-        open_dataset(disk / "images", columns="label")
 
 
 @pytest.mark.slow

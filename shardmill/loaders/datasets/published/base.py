@@ -11,7 +11,7 @@ from shardmill.loaders.cache.disk import DiskCache
 from shardmill.loaders.datasets.views.view import Viewable
 from shardmill.store.versions import Version
 
-_HASHED_AT_ONCE = 2**16
+HASHED_AT_ONCE = 2**16
 
 
 class Origin(NamedTuple):
@@ -32,18 +32,20 @@ class PublishedDataset(Viewable):
         metadata: The version's metadata.json.
     """
 
-    _fingerprint_columns: tuple[str, ...] = ("sha256",)
     _asked_columns: list[str] | None = None
+
+    def _attach(self, version: Version, split: str, disk: DiskCache | None) -> None:
+        self._version, self._disk = version, disk
+        self.split = split
+        self.version = self.published_version = version.number
+        self.metadata = version.metadata
 
     def _open(
         self, version: Version, split: str, disk: DiskCache | None, columns: Sequence[str]
     ) -> None:
         from shardmill.store.manifest import read_split
 
-        self._version, self._disk = version, disk
-        self.split = split
-        self.version = self.published_version = version.number
-        self.metadata = version.metadata
+        self._attach(version, split, disk)
         # Kept as Arrow: the reference counts of Python objects would make forks copy their pages.
         table = read_split(version, split, [*Origin._fields, "sha256", *columns])
         self._columns = {name: table[name] for name in table.column_names}
@@ -70,10 +72,9 @@ class PublishedDataset(Viewable):
 
     @cached_property
     def fingerprint(self) -> str:
-        total = hashlib.sha256()
-        for column in map(self._columns.__getitem__, self._fingerprint_columns):
-            for start in range(0, len(column), _HASHED_AT_ONCE):
-                total.update(repr(column.slice(start, _HASHED_AT_ONCE).to_pylist()).encode())
+        total, column = hashlib.sha256(), self._columns["sha256"]
+        for start in range(0, len(column), HASHED_AT_ONCE):
+            total.update(repr(column.slice(start, HASHED_AT_ONCE).to_pylist()).encode())
         return total.hexdigest()[:24]
 
     def _damaged(self, file: int, problem: str) -> DatasetError:

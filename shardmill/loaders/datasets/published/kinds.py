@@ -33,7 +33,7 @@ def open_dataset(
     Args:
         dataset: A path or URL, optionally followed by `@` and a version number or a tag.
         split: The split to read.
-        columns: Clicks only: the carried columns to read, or one column's name.
+        columns: The columns to read beside the image or the click, or one column's name.
         partitions: Read only these: a name, a list of names, or a slice of the split's partitions
             in their order, such as `slice(-7, None)` for the last seven.
         cache_dir: A local folder in which to keep remote data for later epochs and runs.
@@ -43,7 +43,8 @@ def open_dataset(
         A `Dataset` that also has `.metadata`, `.version`, `.origin(index)`, `.table`, and
         methods that make views, such as `filter` and `holdout`. A sample is
         `(RGB uint8 image, label)`, `(image, caption)` or `((dense, category), label)`.
-        With `columns`, it is a dict of "dense", "category", "label" and those columns.
+        With `columns`, it is a dict of "dense", "category", "label" and those columns,
+        or of "image" and those columns.
 
     Raises:
         DatasetError: The dataset, version or split does not exist, or needs a newer shardmill.
