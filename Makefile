@@ -31,7 +31,7 @@ format: $(VENV)/.dev
 	$(BIN)/ruff check --fix .
 
 bench: $(VENV)/.bench
-	for job in publish load evaluation growth gil duplicates; do \
+	for job in publish load evaluation growth gil duplicates packed; do \
 	  $(BIN)/python benchmarks/$$job.py $(if $(PHOTOS),--photos "$(PHOTOS)") || exit; done
 	$(BIN)/python benchmarks/memory.py
 	$(BIN)/python benchmarks/many_images.py

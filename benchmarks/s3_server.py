@@ -8,6 +8,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 sys.path.append(str(Path(__file__).parents[1]))
 from tests.support import servers
@@ -34,28 +35,31 @@ def s3(folder: Path) -> Iterator[None]:
 
 
 @contextmanager
-def delayed(seconds: float) -> Iterator[None]:
+def delayed(seconds: float) -> Iterator[Any]:
+    """Yield a counter, whose `value` is the number of GET requests so far."""
     endpoint, [port] = os.environ["AWS_ENDPOINT_URL"], servers.free_ports(1)
     context = multiprocessing.get_context("spawn")
-    arguments = (port, int(endpoint.rpartition(":")[2]), seconds, ready := context.Event())
+    ready, gets = context.Event(), context.Value("q", lock=False)
+    arguments = (port, int(endpoint.rpartition(":")[2]), seconds, ready, gets)
     (relay := context.Process(target=_serve, args=arguments)).start()
     try:
         ready.wait(60)
         os.environ["AWS_ENDPOINT_URL"] = f"http://127.0.0.1:{port}"
-        yield
+        yield gets
     finally:
         os.environ["AWS_ENDPOINT_URL"] = endpoint
         relay.kill()
         relay.join()
 
 
-def _serve(port: int, upstream: int, delay: float, ready: asyncio.Event) -> None:
+def _serve(port: int, upstream: int, delay: float, ready: asyncio.Event, gets: Any) -> None:
     async def pass_on(
         reader: asyncio.StreamReader, writer: asyncio.StreamWriter, wait: float
     ) -> None:
         with suppress(OSError):
             while data := await reader.read(2**20):  # A GET or HEAD arrives in one piece.
                 if wait:
+                    gets.value += data.startswith(b"GET ")
                     await asyncio.sleep(wait)
                 writer.write(data)
         writer.close()
