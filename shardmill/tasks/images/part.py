@@ -50,7 +50,7 @@ class ImageConversion:
 
     def run(self) -> PartRows:
         rejected: list[Rejection] = []
-        carried = [self.reading.carried.empty_table()]
+        carried = [pa.Table.from_batches([], self.reading.carried)]
         entries = self.target.write(self.samples(rejected.append, carried))
         files = pa.Table.from_pylist(entries, MANIFEST)
         if len(self.reading.carried):

@@ -4,6 +4,7 @@ import datetime
 import decimal
 import io
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -28,6 +29,7 @@ COLUMNS = {
     "camera": pa.array(["x", "007", "x", None]).dictionary_encode(),
     "big": pa.array([2**64 - 1, 0, 1, 2], pa.uint64()),
     "half": pa.array([0.5, 1.0, 1.5, 2.0], pa.float16()),
+    "grid": pa.FixedShapeTensorArray.from_numpy_ndarray(np.arange(24).reshape(4, 2, 3)),
     "nothing": pa.nulls(4),
 }
 

@@ -1,20 +1,18 @@
 """The `packed` layout: each part is one tar that WebDataset reads, and versions share the tars."""
 
 import hashlib
-import io
 import json
-import tarfile
 import tempfile
 from base64 import b64encode
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import partial
 from itertools import chain
 from typing import IO
 
 import pyarrow as pa
 
 from shardmill._errors import StorageError
+from shardmill.formats import tar
 from shardmill.storage.base import BLOCK_BYTES, Storage
 from shardmill.store import filenames
 from shardmill.store.packs import is_packed
@@ -31,7 +29,7 @@ from shardmill.tasks.images.names import Names
 from shardmill.tasks.model.parts import PartRows
 from shardmill.tasks.model.plan import Plan
 
-_TAR_BLOCK = tarfile.BLOCKSIZE
+_BUFFER_BYTES = 2**20
 
 
 class Packed(Shared):
@@ -58,18 +56,25 @@ class _Target:
         return f"{filenames.SHARDS}/{digest(sha256, self.salt)}/images.tar"
 
     def write(self, samples: Iterable[Sample]) -> list[Entry]:
+        # Its key needs its hash, so the tar is put together first.
+        entries, total = list[Entry](), hashlib.sha256()
         try:
-            with tempfile.SpooledTemporaryFile(BLOCK_BYTES) as spool:
-                with tarfile.TarFile(None, "w", spool, copybufsize=BLOCK_BYTES) as tar:
-                    entries = [self._add(tar, sample) for sample in samples]
-                return self._stored(spool, entries) if entries else []
+            with tempfile.TemporaryFile(buffering=_BUFFER_BYTES) as spool:
+                for sample in samples:
+                    place = {"offset": spool.tell() + tar.BLOCK, "extension": sample.extension}
+                    entries.append(sample.entry | place)
+                    total.update(members := self._members(sample))
+                    spool.write(members)
+                total.update(tar.END)
+                spool.write(tar.END)
+                return self._stored(spool, total.hexdigest(), entries) if entries else []
         except OSError as error:
             raise StorageError(
                 f"A tar cannot be put together in {tempfile.gettempdir()}: {error.strerror}. "
                 "Set TMPDIR to a folder with more room."
             ) from error
 
-    def _add(self, tar: tarfile.TarFile, sample: Sample) -> Entry:
+    def _members(self, sample: Sample) -> bytes:
         entry = sample.entry
         fields = {"id": entry["id"]}
         members = {sample.extension: sample.data}
@@ -80,27 +85,17 @@ class _Target:
         if entry["text"] is not None:
             members["txt"] = entry["text"].encode()
         fields |= sample.carried.to_pylist()[0] if sample.carried else {}
-        members["json"] = json.dumps(fields, default=_as_text).encode()
-        offset = tar.offset + _TAR_BLOCK
-        for extension, data in members.items():
-            member = tarfile.TarInfo(f"{self.prefix}-{entry['row']:07d}.{extension}")
-            member.size = len(data)
-            tar.addfile(member, io.BytesIO(data))
-        return entry | {"offset": offset, "extension": sample.extension}
+        members["json"] = _to_json(fields).encode()
+        key = f"{self.prefix}-{entry['row']:07d}"
+        return b"".join(chain(*(tar.member(f"{key}.{e}", data) for e, data in members.items())))
 
-    def _stored(self, spool: IO[bytes], entries: list[Entry]) -> list[Entry]:
-        def blocks() -> Iterator[bytes]:
-            spool.seek(0)
-            return iter(partial(spool.read, BLOCK_BYTES), b"")
-
-        size, total = spool.tell(), hashlib.sha256()
-        for block in blocks():
-            total.update(block)
-        with self.dataset.writer(path := self.key(total.hexdigest())) as append:
-            for block in blocks():
+    def _stored(self, spool: IO[bytes], sha256: str, entries: list[Entry]) -> list[Entry]:
+        entries[0] |= {"pack_size": spool.tell(), "pack_sha256": sha256}
+        spool.seek(0)
+        with self.dataset.writer(path := self.key(sha256)) as append:
+            while block := spool.read(BLOCK_BYTES):
                 append(block)
-        first = entries[0] | {"pack_size": size, "pack_sha256": total.hexdigest()}
-        return [entry | {"path": path} for entry in chain([first], entries[1:])]
+        return [entry | {"path": path} for entry in entries]
 
     def reuse(self, earlier: PartRows) -> PartRows | None:
         if not self.is_in_place(earlier):
@@ -121,3 +116,6 @@ class _Target:
 def _as_text(value: object) -> str:
     """Write what JSON has no type for, such as bytes, a time or a decimal."""
     return b64encode(value).decode() if isinstance(value, bytes) else str(value)
+
+
+_to_json = json.JSONEncoder(default=_as_text).encode
