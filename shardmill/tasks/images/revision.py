@@ -35,7 +35,7 @@ class Revision:
             carried = conformed(carried_in(files), self.carried, span.shard)
             files, has_same_data = with_carried(files, carried), False
         has_same_files = len(files) == len(before.files) and (has_same_data or not self.is_packed)
-        if not has_same_files:  # Its pack, if it has one, must be written again.
+        if not has_same_files:  # Its packs, if it has any, must be written again.
             files = with_columns(files, {"pack_sha256": pa.nulls(len(files), pa.string())})
         return Earlier(PartRows(files, rows.rejected), has_same_files)
 

@@ -16,7 +16,7 @@ from shardmill._threads import for_each
 from shardmill.storage.base import FileInfo, MissingFileError, Storage
 from shardmill.store import filenames
 from shardmill.store.manifest import decode_table, encode_table, with_schema
-from shardmill.store.packs import stored_files
+from shardmill.store.packs import is_packed, stored_files
 from shardmill.store.records import FORMAT_VERSION, digest
 from shardmill.tasks.model.libraries import libraries
 from shardmill.tasks.model.parts import Part, PartRows, Rejection
@@ -102,7 +102,7 @@ def _reuse(job: Job) -> PartRows | None:
 def is_stored(dataset: Storage, rows: PartRows) -> bool:
     """Whether the files of a part in a shared folder are all there, with their sizes."""
     sizes = dict(zip(*stored_files(rows.files, ["path", "size"]).to_pydict().values(), strict=True))
-    if len(sizes) == 1:
+    if len(sizes) == 1 or is_packed(rows.files):
         found = [file for file in map(dataset.stat, sizes) if file]
     else:
         found = [file for folder in {*map(dirname, sizes)} for file in dataset.walk(folder)]

@@ -7,7 +7,7 @@ import pytest
 import shardmill
 from shardmill import publish
 from tests.support.commands import cli
-from tests.support.reading import data_files, manifest
+from tests.support.reading import data_files, labelled_images, manifest
 from tests.support.sources import (
     copy_of,
     id_of,
@@ -105,6 +105,18 @@ def test_a_damaged_tar_is_named_and_can_be_mended(source, data, disk, fault):
     assert exported.code == 0 if fault == "in a header" else tar in exported.err
     assert publish(source, data, rebuild=fault.startswith("in a")).changed
     assert (cli("verify", data).code, tar.read()) == (0, whole)
+
+
+def test_a_large_part_becomes_several_tars(place, monkeypatch, steps, conversions):
+    monkeypatch.setattr("shardmill.tasks.images.layouts.packed._PACK_BYTES", 8000)
+    (place / "source/train.parquet").write(shard(rows := image_rows(0, 8)))
+    steps.abandon(lambda: publish(place / "source", place / "data", layout="packed"))
+    first = publish(place / "source", place / "data", layout="packed")
+    assert (len(tars(place / "data", first)), len(conversions)) == (3, 1)
+    result = shardmill.remove(place / "data", [id_of(rows[3][0])])
+    assert labelled_images(place / "data", result) == [*rows[:3], *rows[4:]]
+    assert len(tars(place / "data", first) & tars(place / "data", result)) == 1
+    assert cli("verify", place / "data").code == 0
 
 
 def test_a_killed_run_is_taken_over(source, data, steps, conversions):

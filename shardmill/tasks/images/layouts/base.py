@@ -67,7 +67,7 @@ class ShardToStore(NamedTuple):
 class ImageLayout(Layout, Protocol):
     @property
     def is_packed(self) -> bool:
-        """Whether a part is one file, which also holds its labels and columns."""
+        """Whether each part has files of its own, which also hold its labels and columns."""
 
     def targets(
         self, plan: Plan, names: Names, shards: Iterable[ShardToStore]

@@ -1,22 +1,16 @@
-"""The `packed` layout: each part is one tar that WebDataset reads, and versions share the tars."""
+"""The `packed` layout: images lie in tars that WebDataset reads, and versions share the tars."""
 
-import hashlib
 import json
-import tempfile
 from base64 import b64encode
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import chain
-from typing import IO
 
-import pyarrow as pa
-
-from shardmill._errors import StorageError
+from shardmill._threads import one_ahead
 from shardmill.formats import tar
-from shardmill.storage.base import BLOCK_BYTES, Storage
+from shardmill.storage.base import Storage
 from shardmill.store import filenames
-from shardmill.store.packs import is_packed
-from shardmill.store.records import digest
+from shardmill.store.packs import is_packed, stored_files
+from shardmill.store.records import digest, sha256
 from shardmill.tasks.images.layouts.base import (
     Entry,
     ImageTarget,
@@ -29,7 +23,7 @@ from shardmill.tasks.images.names import Names
 from shardmill.tasks.model.parts import PartRows
 from shardmill.tasks.model.plan import Plan
 
-_BUFFER_BYTES = 2**20
+_PACK_BYTES = 32 * 2**20  # A tar ends once it has this much. It is put together in memory.
 
 
 class Packed(Shared):
@@ -50,31 +44,29 @@ class _Target:
     prefix: str  # Of its samples' keys, so that they differ from those of other shards.
     names: Names
 
-    def key(self, sha256: str) -> str:
+    def key(self, tar_sha256: str) -> str:
         # Named by its bytes, so no later run can put other bytes where a version has its own.
         # It has a folder to itself, because a vacuum deletes whole folders.
-        return f"{filenames.SHARDS}/{digest(sha256, self.salt)}/images.tar"
+        return f"{filenames.SHARDS}/{digest(tar_sha256, self.salt)}/images.tar"
 
     def write(self, samples: Iterable[Sample]) -> list[Entry]:
-        # Its key needs its hash, so the tar is put together first.
-        entries, total = list[Entry](), hashlib.sha256()
-        try:
-            with tempfile.TemporaryFile(buffering=_BUFFER_BYTES) as spool:
-                for sample in samples:
-                    place = {"offset": spool.tell() + tar.BLOCK, "extension": sample.extension}
-                    entries.append(sample.entry | place)
-                    total.update(members := self._members(sample))
-                    spool.write(members)
-                total.update(tar.END)
-                spool.write(tar.END)
-                return self._stored(spool, total.hexdigest(), entries) if entries else []
-        except OSError as error:
-            raise StorageError(
-                f"A tar cannot be put together in {tempfile.gettempdir()}: {error.strerror}. "
-                "Set TMPDIR to a folder with more room."
-            ) from error
+        packs = one_ahead(self._packs(samples))  # The next is filled while this one is stored.
+        return [entry for pieces, entries in packs for entry in self._stored(pieces, entries)]
 
-    def _members(self, sample: Sample) -> bytes:
+    def _packs(self, samples: Iterable[Sample]) -> Iterator[tuple[list[bytes], list[Entry]]]:
+        pieces, entries, size = list[bytes](), list[Entry](), 0
+        for sample in samples:
+            entries.append(
+                sample.entry | {"offset": size + tar.BLOCK, "extension": sample.extension}
+            )
+            pieces += (members := self._members(sample))
+            if (size := size + sum(map(len, members))) >= _PACK_BYTES:
+                yield pieces, entries
+                pieces, entries, size = [], [], 0
+        if entries:
+            yield pieces, entries
+
+    def _members(self, sample: Sample) -> list[bytes]:
         entry = sample.entry
         fields = {"id": entry["id"]}
         members = {sample.extension: sample.data}
@@ -87,30 +79,29 @@ class _Target:
         fields |= sample.carried.to_pylist()[0] if sample.carried else {}
         members["json"] = _to_json(fields).encode()
         key = f"{self.prefix}-{entry['row']:07d}"
-        return b"".join(chain(*(tar.member(f"{key}.{e}", data) for e, data in members.items())))
+        return [piece for e, data in members.items() for piece in tar.member(f"{key}.{e}", data)]
 
-    def _stored(self, spool: IO[bytes], sha256: str, entries: list[Entry]) -> list[Entry]:
-        entries[0] |= {"pack_size": spool.tell(), "pack_sha256": sha256}
-        spool.seek(0)
-        with self.dataset.writer(path := self.key(sha256)) as append:
-            while block := spool.read(BLOCK_BYTES):
-                append(block)
+    def _stored(self, pieces: list[bytes], entries: list[Entry]) -> list[Entry]:
+        data = b"".join([*pieces, tar.END])
+        pieces.clear()
+        entries[0] |= {"pack_size": len(data), "pack_sha256": sha256(data)}
+        self.dataset.write(path := self.key(entries[0]["pack_sha256"]), data)
         return [entry | {"path": path} for entry in entries]
 
     def reuse(self, earlier: PartRows) -> PartRows | None:
         if not self.is_in_place(earlier):
             return rewritten(self.dataset, earlier, self.write)
-        path, size = (earlier.files[name][0].as_py() for name in ("path", "pack_size"))
-        found = self.dataset.stat(path)
-        return earlier if found and found.size == size else None
+        tars = stored_files(earlier.files, ["path", "size"]).to_pylist()
+        found = (self.dataset.stat(file["path"]) for file in tars)
+        return earlier if [f and f.size for f in found] == [file["size"] for file in tars] else None
 
     def is_in_place(self, earlier: PartRows) -> bool:
-        files: pa.Table = earlier.files
-        sha256 = is_packed(files) and files["pack_sha256"][0].as_py()
-        return bool(sha256) and files["path"][0].as_py() == self.key(str(sha256))
+        tars = stored_files(earlier.files, ["path", "sha256"]).to_pylist()
+        is_whole = is_packed(earlier.files) and earlier.files["pack_sha256"][0].is_valid
+        return is_whole and all(file["path"] == self.key(file["sha256"]) for file in tars)
 
     def requests(self, images: int, size: int) -> int:
-        return self.dataset.write_requests(size, BLOCK_BYTES)
+        return size // _PACK_BYTES + 1
 
 
 def _as_text(value: object) -> str:
