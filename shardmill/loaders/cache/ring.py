@@ -109,8 +109,9 @@ class BlockRing:
                 start += -start % self._limit
             self._counters[_WRITTEN] = start + size
             self._unlock(0)
-        # Not through the map, where a lack of room would be a SIGBUS.
-        os.pwrite(self._file, data, self._first + start % self._limit)
+            # Not through the map, where a lack of room would be a SIGBUS. One thread at a time,
+            # since the others would spin on the file's lock in the kernel.
+            os.pwrite(self._file, data, self._first + start % self._limit)
         row = self._rows[block]
         row[_SIZE], row[_UNREAD], row[_END] = size, items, start + size
 
