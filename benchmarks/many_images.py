@@ -1,4 +1,4 @@
-"""The memory that publishing takes for each image: python benchmarks/many_images.py [--scale N]."""
+"""The memory that publishing many images takes: python benchmarks/many_images.py [--scale N]."""
 
 import io
 import threading
@@ -61,33 +61,28 @@ def first_id(dataset: Path) -> str:
 
 
 def many_images(bench: Bench, layout: str) -> None:
-    """Each job also runs on a dataset of a fifth of the size, to tell the cost of an image."""
-    shards, results = round(IMAGES * bench.scale / SHARD_IMAGES), {}
-    for size in (shards // 5, shards):
-        folder = bench.folder / str(size)
-        with ProcessPoolExecutor() as pool:
-            list(pool.map(partial(write_shard, folder / "a"), range(size)))
-        write_shard(folder / "b", size)
-        data = folder / "data"
-        for name, job in {
-            "Publish": partial(publish, folder / "a", data, layout),
-            "Publish with nothing to do": partial(publish, folder / "a", data, layout),
-            "Add a partition": partial(publish, folder / "b", data, layout),
-        }.items():
-            results.setdefault(name, []).append(in_new_process(peaks, job))
-        job = partial(shardmill.remove, data, [in_new_process(first_id, data)])
-        results.setdefault("Remove an image", []).append(in_new_process(peaks, job))
-
-    images, fewer = shards * SHARD_IMAGES, shards // 5 * SHARD_IMAGES
-    columns = (
-        "Seconds | Peak MB | Of that, anonymous | Bytes for each more image | GB at 14 million"
+    shards, folder, data = (
+        round(IMAGES * bench.scale / SHARD_IMAGES),
+        bench.folder,
+        bench.folder / "data",
     )
-    print(f"\n| {images:,} images, {layout} | {columns} |\n|---{'|---:' * 5}|")
-    for name, ((small, *_), (large, anonymous, seconds)) in results.items():
-        each = (large - small) / (images - fewer)
-        projected = (large + each * (14_000_000 - images)) / 1e9
-        cells = f"{large / 1e6:,.0f} | {anonymous / 1e6:,.0f} | {each:.0f} | {projected:.1f}"
-        print(f"| {name} | {seconds:.0f} | {cells} |", flush=True)
+    with ProcessPoolExecutor() as pool:
+        list(pool.map(partial(write_shard, folder / "a"), range(shards)))
+    write_shard(folder / "b", shards)
+
+    def measure(name: str, job: Callable[[], object]) -> None:
+        resident, anonymous, seconds = in_new_process(peaks, job)
+        print(
+            f"| {name} | {seconds:.0f} | {resident / 1e6:,.0f} | {anonymous / 1e6:,.0f} |",
+            flush=True,
+        )
+
+    title = f"{shards * SHARD_IMAGES:,} images, {layout}"
+    print(f"\n| {title} | Seconds | Peak MB | Peak MB that no file backs |\n|---|---:|---:|---:|")
+    measure("Publish", partial(publish, folder / "a", data, layout))
+    measure("Publish with nothing to do", partial(publish, folder / "a", data, layout))
+    measure("Add a partition", partial(publish, folder / "b", data, layout))
+    measure("Remove an image", partial(shardmill.remove, data, [in_new_process(first_id, data)]))
 
 
 if __name__ == "__main__":

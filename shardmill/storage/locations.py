@@ -2,6 +2,7 @@
 
 import os
 import re
+from pathlib import Path
 
 from shardmill._errors import SourceError, UsageError
 from shardmill.storage.base import FileInfo, Storage
@@ -11,6 +12,11 @@ from shardmill.storage.retries import with_retries
 Location = str | os.PathLike[str]
 
 _URL = re.compile(r"([A-Za-z][A-Za-z0-9+.:-]*)://(.*)", re.DOTALL)
+
+
+def cache_folder(name: str = "") -> Path:
+    """Return the folder for one of the user's caches. Any of them may be deleted at any time."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "shardmill", name).expanduser()
 
 
 def open_storage(location: Location, *, read_only_files: bool = False) -> Storage:

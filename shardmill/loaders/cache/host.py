@@ -4,7 +4,6 @@ import fcntl
 import hashlib
 import io
 import logging
-import os
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import cache
@@ -16,6 +15,7 @@ from numpy.typing import NDArray
 
 from shardmill._errors import UsageError
 from shardmill.loaders.cache.disk import DiskCache
+from shardmill.storage.locations import cache_folder
 
 _LIMIT = 2**30
 _CHECKSUM_BYTES = 32
@@ -27,7 +27,7 @@ def once_per_host(key: str, compute: Callable[[], NDArray[Any]]) -> NDArray[Any]
     `key` is a digest of everything that the result depends on. `compute` must not call this
     function, because keys share locks.
     """
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "shardmill/views").expanduser()
+    folder = cache_folder("views")
     with ExitStack() as stack:
         try:
             disk = DiskCache(folder, _LIMIT)

@@ -17,6 +17,8 @@ from typing import Any, BinaryIO
 
 import pyarrow as pa
 
+from shardmill.storage.locations import cache_folder
+
 LIMIT = 10**10  # The bytes that the folder may hold, unless the newest entry alone is larger.
 _LOCK_WAIT_SECONDS = 600  # The lock's holder may be suspended.
 _CRC_BYTES = 4
@@ -44,8 +46,7 @@ class SharedTable:
 
 
 def _from_cache(key: str, build: Build) -> pa.Table | None:
-    home = os.path.expanduser(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
-    path = Path(home, "shardmill/tables", f"{key}.arrows")
+    path = cache_folder("tables") / f"{key}.arrows"
     try:
         if (table := _mapped(path)) is not None:
             return table

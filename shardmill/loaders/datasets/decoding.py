@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from shardmill._errors import UsageError
 from shardmill.loaders.cache.sizes import bytes_in, parse_size
 from shardmill.loaders.timing import Stage
+from shardmill.storage.locations import cache_folder
 
 if TYPE_CHECKING:
     from shardmill.loaders.cache.decoded import DecodedCache
@@ -116,7 +117,7 @@ def open_decoded_cache(asked: Any) -> "DecodedCache | None":
         return None
     from shardmill.loaders.cache.decoded import LEAST_LIMIT, DecodedCache
 
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "shardmill/decoded")
+    folder = cache_folder("decoded")
     limit: Any = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
     match asked:
         case True:

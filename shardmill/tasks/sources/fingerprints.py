@@ -1,7 +1,6 @@
 """Names for the content of source files."""
 
 import json
-import os
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -12,6 +11,7 @@ from shardmill._errors import StorageError
 from shardmill._threads import ordered_map, usable_cores
 from shardmill.storage.base import BLOCK_BYTES, FileInfo, Storage
 from shardmill.storage.local import LocalStorage
+from shardmill.storage.locations import cache_folder
 from shardmill.store.records import digest
 
 # A file may change again within one tick of its filesystem's clock and keep its stamp.
@@ -44,7 +44,7 @@ def is_settled(file: FileInfo, read_at: float) -> bool:
 
 
 def user_cache() -> LocalStorage:
-    return LocalStorage(f"{os.environ.get('XDG_CACHE_HOME') or '~/.cache'}/shardmill")
+    return LocalStorage(str(cache_folder()))
 
 
 def _hashes(storage: Storage, files: Sequence[FileInfo]) -> dict[str, str]:
