@@ -32,7 +32,11 @@ def remove(
 ) -> None:
     """Make a new version without some images. Later publishes leave them out too."""
     _correct(
-        shardmill.remove, file, arguments, "restored" if arguments["undo"] else "removed", as_json
+        shardmill.remove,
+        file,
+        arguments,
+        "no longer removed" if arguments["undo"] else "removed",
+        as_json,
     )
 
 

@@ -103,7 +103,7 @@ def path(dataset: Ref) -> None:
     version = _open(dataset)
     print(version.url)
     if not holds_tfrecords(version) and _shares_files(version):
-        say("Its images are shared, so they are not in this folder. `export` makes the tree.")
+        say(f"Its images are {version.build.layout} elsewhere. `export` makes the tree.")
 
 
 def files(

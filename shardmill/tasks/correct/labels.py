@@ -50,10 +50,19 @@ class _Classes:
             self._folded[_folded(name)].append(number)
 
     def number(self, request: Request) -> int:
-        """Text is a class's name if there is one such, and else its number."""
+        """Find a class by its name or else its number, as far as the column allows either."""
         text, named = str(request.label), []
-        if isinstance(request.label, str):
+        if isinstance(request.label, str) and request.column != "class_number":
             named = self._exact.get(text) or self._folded.get(_folded(text)) or []
+        found = _NUMBER.fullmatch(text)
+        numbered = (
+            [int(found[1])] if found and UNLABELLED <= int(found[1]) < len(self._names) else []
+        )
+        if request.column == "label" and named and numbered and named != numbered:
+            raise UsageError(
+                f"{request.where} has the label {text!r}, which is the name of class {named[0]} "
+                "and also another class's number. Rename the column class_name or class_number."
+            )
         if len(named) == 1:
             return named[0]
         if named:
@@ -61,8 +70,8 @@ class _Classes:
                 f"{request.where} has the label {text!r}, which names the classes "
                 f"{some([*map(str, named)])}. Give the number instead."
             )
-        if (found := _NUMBER.fullmatch(text)) and UNLABELLED <= int(found[1]) < len(self._names):
-            return int(found[1])
+        if numbered:
+            return numbered[0]
         close = get_close_matches(text, self._names[:_MOST_COMPARED], n=1)
         raise UsageError(
             f"{request.where} has the label {text!r}, which is no class of {self._ref}. "

@@ -1,6 +1,6 @@
 """Make a version that has other corrections than the newest one. No source is read."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from typing import Any
@@ -45,6 +45,8 @@ def correct(
     undo: bool,
 ) -> CorrectionResult:
     check_options(options, [KINDS["images"]])
+    if removes and isinstance(given, Mapping):  # {id: False} must not remove the image.
+        raise UsageError("A dict cannot be read as the images to remove. Give a list of ids.")
     task = _Task(read_requests(given, with_labels=not (removes or undo)), removes, undo)
     # Naming the images is the permission to lose them.
     options = replace(options, allow_shrink=True)

@@ -40,6 +40,7 @@ WARNINGS = {
     "depth_survives": "No 16-bit image became flat at 8 bits",
     "drawings_survive": "No picture loses its drawing with its transparency",
     "class_names_are_distinct": "No two classes differ only in case, spacing or Unicode form",
+    "class_names_are_not_lists": "No class is named like a list of labels",
     "one_resize": "All partitions were resized alike",
     "classes_keep_their_numbers": "Each label names the same class as before",
 }
@@ -301,7 +302,9 @@ def _class_warnings(output: Output) -> list[Check]:
             splits,
             between("stray", 0, 0),
             lambda row: f"{row['split']} has labels, and {count(row['stray'], 'row')} without.",
-            "They are in unlabelled/, which torchvision's ImageFolder takes for one more class.",
+            "Their multi-hot labels are all -1."
+            if output.metadata.get("multi_label")
+            else "They are in unlabelled/, which torchvision's ImageFolder takes for a class.",
             warning=True,
         ),
     ]

@@ -1,5 +1,6 @@
 """Checks on the classes themselves, which need no image."""
 
+import re
 import unicodedata
 from collections import defaultdict
 
@@ -13,11 +14,12 @@ from shardmill.tasks.model.plan import Plan
 
 _ALWAYS_ALLOWED = 1000  # Empty classes, so that any sample of ImageNet passes.
 _ALLOWED_PER_USED = 10
+_LIST = re.compile(r"\[.*[, ].*\]|[0-9]+([,;| ] ?[0-9]+)+|[^;|]+[;|].+")
 
 
 def class_checks(plan: Plan, classes: Classes) -> list[Check]:
     if classes.known_names:
-        return [_names_are_distinct(classes.known_names)]
+        return [_names_are_distinct(classes.known_names), _names_are_no_lists(classes.known_names)]
     # A label past the limit has a check of its own.
     return [_labels_are_dense(plan, classes)] if 0 < classes.count <= MAX_CLASSES else []
 
@@ -37,6 +39,18 @@ def _labels_are_dense(plan: Plan, classes: Classes) -> Check:
         ),
         "If the labels are ids, write them as text, and each becomes a class. "
         f"If there are that many classes, give {option('num_classes', classes.count)}.",
+    )
+
+
+def _names_are_no_lists(names: list[str]) -> Check:
+    lists = [repr(name) for name in names if _LIST.fullmatch(name)]
+    return Check(
+        "class_names_are_not_lists",
+        Table.of("class_names", [{"lists": len(lists)}]),
+        between("lists", 0, 0),
+        lambda _: f"{some(lists, shown=3)} look like lists of labels, but each is one class.",
+        "For several labels an image, write lists in Parquet, metadata.jsonl or a tar's JSON.",
+        warning=True,
     )
 
 

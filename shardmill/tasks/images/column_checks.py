@@ -7,12 +7,13 @@ import pyarrow.compute as pc
 
 from shardmill._spelling import option
 from shardmill._words import count, some
+from shardmill.tasks.images.carried import turned_to_text
 from shardmill.tasks.model.checks import Check, Row, Table, between, place
 from shardmill.tasks.model.plan import Output
 
 WARNINGS = {
     "no_columns_left_out": "No column of the source is left out unasked",
-    "partitions_carry_the_same_columns": "Every partition has every carried column",
+    "partitions_carry_the_same_columns": "Every partition has every carried column, of one sort",
     "coordinates_still_fit": "No image was resized or rotated beside carried columns",
 }
 
@@ -33,16 +34,17 @@ def left_out_check(names: Sequence[str]) -> Check:
 
 
 def partition_check(schemas: Mapping[str, pa.Schema], carried: pa.Schema) -> Check:
-    lacks = {
-        name: [n for n in carried.names if n not in own.names] for name, own in schemas.items()
-    }
-    rows = [{"name": name, "names": some(own), "lacks": len(own)} for name, own in lacks.items()]
+    problems = turned_to_text(schemas, carried)
+    for where, own in schemas.items():
+        if lacking := [name for name in carried.names if name not in own.names]:
+            problems.append(f"The images of {where} have only nulls in {some(lacking)}.")
+    rows = [{"problem": problem, "problems": 1} for problem in problems]
     return Check(
         "partitions_carry_the_same_columns",
-        Table.of("partition_columns", rows),
-        between("lacks", 0, 0),
-        lambda row: f"Partition {row['name']!r} lacks {row['names']}, so its images have nulls.",
-        f"Publish every partition with the same {option('columns')} if that is not meant.",
+        Table.of("partition_columns", rows or [{"problem": "", "problems": 0}]),
+        between("problems", 0, 0),
+        lambda row: str(row["problem"]),
+        f"Publish every partition with the same {option('columns')} and types if you can.",
         warning=True,
     )
 

@@ -1,6 +1,6 @@
 """Apply a version's corrections to its images."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +15,7 @@ from shardmill.store.manifest import REMOVED
 from shardmill.store.records import WITH_IMAGE_FEATURES
 from shardmill.store.versions import Version
 from shardmill.tasks.images.classes import Classes
+from shardmill.tasks.images.ids import changed_ids
 from shardmill.tasks.images.labels import UNLABELLED
 from shardmill.tasks.model.checks import Check, Table, between
 from shardmill.tasks.model.parts import PartRows, Rejection
@@ -54,7 +55,7 @@ def corrections_of(plan: Plan, classes: Classes) -> tuple[Corrections, list[Chec
             labels[id] = tuple(new)
         else:
             lost.append(id)
-    problems = [*_changed_ids(plan)]
+    problems = changed_ids(plan)  # The removed images would come back without a word.
     if lost:
         was = some([repr(name) for _, name in given.labels[lost[0]]]) or "no class"
         problems.append(
@@ -83,30 +84,6 @@ def _renumbered(label: Label, classes: Classes) -> Label | None:
     if name == str(number) and number < classes.count:  # The class had no name.
         return number, names[number] if number < len(names) else name
     return None
-
-
-def _changed_ids(plan: Plan) -> Iterator[str]:
-    """Under other ids, the removed images would come back without a word."""
-    before = (
-        {p.name: p.settings.get("id_column") for p in plan.head.build.partitions}
-        if plan.head
-        else {}
-    )
-    for name, item in plan.incoming.items():
-        was, now = (
-            before.get(name, [*before.values()][-1]),
-            item.partition.settings.get("id_column"),
-        )
-        if was != now:
-            yield (
-                f"The corrections go by ids from {_id_source(was)}, "
-                f"but this run takes ids from {_id_source(now)}."
-            )
-            return
-
-
-def _id_source(column: str | None) -> str:
-    return option("id_column", column) if column else "the images' bytes"
 
 
 def relabelled(entry: dict[str, Any], wanted: Sequence[Label] | None, is_multi_label: bool) -> Any:

@@ -15,6 +15,7 @@ from shardmill.store.packs import extensions
 from shardmill.store.records import FORMAT_VERSION, WITH_IMAGE_FEATURES, Partition
 from shardmill.store.schema import Column, Role, Schema
 from shardmill.tasks.images import duplicates, leaks
+from shardmill.tasks.images.carried import features_of
 from shardmill.tasks.images.classes import Classes, class_table, nested
 from shardmill.tasks.images.ids import are_from_a_column
 from shardmill.tasks.images.imagefolder import caption_files, column_files
@@ -64,7 +65,7 @@ class ImageDescriber:
     ) -> dict[str, Any]:
         names = self.classes.names(partitions)
         rows = totals(each_label(manifest, "split", "rows"), "rows", "split", "label")
-        carried = self.schema.carried()
+        carried, features = self.schema.carried(), features_of(self.revision.carried)
         return {
             "format_version": self._format(manifest),
             "num_classes": len(names),
@@ -73,6 +74,7 @@ class ImageDescriber:
             "captioned": self.classes.is_captioned,
             **({"multi_label": True} if self.classes.is_multi_label else {}),
             **({"carried": carried} if carried else {}),
+            **({"carried_features": features} if features else {}),
         }
 
     def _format(self, manifest: pa.Table) -> int:
@@ -107,7 +109,9 @@ class ImageDescriber:
             columns = ["id", *self._targets, *carried]
             if not (metadata["class_names"] or self.classes.is_captioned):
                 columns.remove("label")
-            documents = column_files(images, columns, metadata["class_names"])
+            documents = column_files(
+                images, columns, metadata["class_names"], metadata.get("carried_features", {})
+            )
         elif self.classes.is_captioned:
             documents = caption_files(tables["manifest"])
         if carried:

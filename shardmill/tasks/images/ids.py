@@ -18,6 +18,7 @@ CHECKS = {
     "ids_are_there": "Missing ids are within the limit",
     "ids_are_distinct": "No id names two different images",
 }
+WARNINGS = {"ids_last": "The ids come from where they came from before"}
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,31 @@ class OldIds:
 
 def are_from_a_column(plan: Plan) -> bool:
     return any("id_column" in partition.settings for partition in plan.partitions)
+
+
+def changed_ids(plan: Plan) -> list[str]:
+    """Say so if this run takes its ids from elsewhere than the newest version did."""
+    stored = plan.head.build.partitions if plan.head else []
+    before = {partition.name: partition.settings.get("id_column") for partition in stored}
+    for name, item in plan.incoming.items() if stored else ():
+        was = before.get(name, before[stored[-1].name])
+        if was != (now := item.partition.settings.get("id_column")):
+            old, new = (option("id_column", c) if c else "the images' bytes" for c in (was, now))
+            return [f"The dataset has ids from {old}, but this run takes ids from {new}."]
+    return []
+
+
+def lasting_checks(plan: Plan) -> list[Check]:
+    problems = changed_ids(plan)
+    check = Check(
+        "ids_last",
+        Table.of("id_sources", [{"changes": len(problems)}]),
+        between("changes", 0, 0),
+        lambda _: problems[0],
+        "An image with another id may change sides in a holdout. Roll back if that is not meant.",
+        warning=True,
+    )
+    return [check] if plan.head else []
 
 
 def distinct_check(output: Output) -> Check:

@@ -2,7 +2,8 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -24,10 +25,13 @@ def caption_files(manifest: pa.Table) -> dict[str, bytes]:
 
 
 def column_files(
-    images: pa.Table, columns: Sequence[str], class_names: Sequence[str]
+    images: pa.Table,
+    columns: Sequence[str],
+    class_names: Sequence[str],
+    features: Mapping[str, Any],
 ) -> dict[str, bytes]:
     """Write these columns of the table of images as Parquet, which keeps their types."""
-    table, features = images.select(columns), {}
+    table, features = images.select(columns), dict(features)
     if "caption" in columns and "text" not in columns:  # As metadata.jsonl names it.
         table = table.rename_columns({"caption": "text"})
     if "label" in columns and len({*class_names}) == len(class_names) > 0:

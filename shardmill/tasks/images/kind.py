@@ -65,6 +65,7 @@ class Images:
             **checks.WARNINGS,
             **column_checks.WARNINGS,
             **corrections.WARNINGS,
+            **ids.WARNINGS,
             **duplicates.WARNINGS,
             **drift.WARNINGS,
             **leaks.WARNINGS,
@@ -105,8 +106,10 @@ class Images:
         names = Names(
             classes.count, classes.is_captioned, sizes.captions_per_folder, is_multi_label
         )
-        schemas = {name: decode_schema(s.carried) for name, s in classes.summaries.items()}
-        carried = unified({f"partition {name!r}": schema for name, schema in schemas.items()})
+        schemas = {
+            f"partition {n!r}": decode_schema(s.carried) for n, s in classes.summaries.items()
+        }
+        carried = unified(schemas)
         corrected, plan_checks = corrections.corrections_of(plan, classes)
         if len(carried) and len(schemas) > 1:
             plan_checks.append(column_checks.partition_check(schemas, carried))
@@ -139,6 +142,7 @@ class _Inspector:
         return [
             *checks.partition_checks(self.plan, self.classes),
             *class_checks(self.plan, self.classes),
+            *ids.lasting_checks(self.plan),
             *self.more_plan_checks,
         ]
 

@@ -12,25 +12,49 @@ from shardmill._words import count, some
 from shardmill.storage.base import FileInfo
 from shardmill.tasks.model.reader import ShardFiles
 from shardmill.tasks.sources.listing import IMAGE_EXTENSIONS, FileListing
+from shardmill.tasks.sources.parquet import is_csv
+from shardmill.tasks.sources.unread import split_if_any
 
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
 _METADATA = re.compile(r"metadata\.(csv|jsonl|parquet)$")
 _LONGEST_PATH = 1024
+_PATHS_TRIED = 8
 
 
 def resolve(source: FileListing, shard: str, paths: Iterable[str]) -> dict[str, FileInfo]:
     """Map each path to its file, looking from the shard's folder and then from the source's."""
     real_folders = _real_folders(source, shard)
 
-    def find(path: str) -> FileInfo | None:
-        file = next(filter(None, map(source.find, _candidates(source, shard, path))), None)
+    def find(path: str, folder: str = "") -> FileInfo | None:
+        keys = spellings([folder], path) if folder else _candidates(source, shard, path)
+        file = next(filter(None, map(source.find, keys)), None)
         if file and real_folders:
             return file if os.path.realpath(source.url(file.key)).startswith(real_folders) else None
         return file
 
     distinct = list(dict.fromkeys(paths))
-    found = ordered_map(find, distinct, source.storage.concurrency if source.is_selection else 1)
+    found = [*ordered_map(find, distinct, source.storage.concurrency if source.is_selection else 1)]
+    # Not for Parquet, whose paths may be mere names beside the images' bytes.
+    if is_csv(shard) and not any(found) and (folder := folder_of(distinct, shard, source.files)):
+        found = [find(path, folder) for path in distinct]
     return {path: file for path, file in zip(distinct, found, strict=True) if file}
+
+
+def folder_of(paths: Sequence[str], list_name: str, keys: Iterable[str]) -> str | None:
+    """Find the one folder in which a list's first paths lead to files, as Kaggle's train_images/.
+
+    A folder that is named for another split than the list does not count.
+    """
+    endings, split = tuple(f"/{path}" for path in paths[:_PATHS_TRIED]), split_if_any(list_name)
+    found = {
+        key.removesuffix(ending)
+        for key in keys
+        if key.endswith(endings)
+        for ending in endings
+        if key.endswith(ending)
+    }
+    found = {f for f in found if split is None or split_if_any(f) in (None, split)}
+    return found.pop() if len(found) == 1 else None
 
 
 def why_unresolved(path: str) -> str:

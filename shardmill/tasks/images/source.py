@@ -15,7 +15,7 @@ from shardmill._threads import ordered_map
 from shardmill._words import some
 from shardmill.formats.delimited import column_name
 from shardmill.storage.base import Storage
-from shardmill.tasks.images.carried import encode_schema, stored_schema, unified
+from shardmill.tasks.images.carried import encode_schema, stored_schema, turned_to_text, unified
 from shardmill.tasks.images.checks import label_checks
 from shardmill.tasks.images.classes import ImageSummary, longest, nested
 from shardmill.tasks.images.column_checks import left_out_check
@@ -96,10 +96,11 @@ class ImageSource:
         others = (name for item in found.values() for name in item.columns.left_out)
         left_out = [name for name in dict.fromkeys(others) if name not in empty]
         is_unasked = self._can_carry and not self._options.columns
+        carried, remarks = self._carried(found)
         return ImageProfile(
             bounds={name: item.open.shard.bounds() for name, item in found.items()},
-            summary=_summary(shards, found, self._carried(found)),
-            notes=[*_notes(shards, found, self._options), *self._notes],
+            summary=_summary(shards, found, carried),
+            notes=[*_notes(shards, found, self._options), *self._notes, *remarks],
             checks=[
                 *series_checks(listing, self._keys),
                 *self._card_checks(found),
@@ -111,7 +112,7 @@ class ImageSource:
             left_out=left_out,
         )
 
-    def _carried(self, found: Mapping[str, ShardProfile]) -> pa.Schema:
+    def _carried(self, found: Mapping[str, ShardProfile]) -> tuple[pa.Schema, list[str]]:
         """A shard may lack a column, as a test split lacks boxes. Some shard must have it."""
         columns = {self._listing.url(name): item.columns for name, item in found.items()}
         there = [name for c in columns.values() for name in (*c.roles.values(), *c.left_out)]
@@ -122,7 +123,8 @@ class ImageSource:
                 f"columns are: {some([*dict.fromkeys(there)], shown=20) or 'none'}. "
                 f"Name some of those in {option('columns')}."
             )
-        return unified({where: stored_schema(c.carried) for where, c in columns.items()})
+        schemas = {where: stored_schema(c.carried) for where, c in columns.items()}
+        return (carried := unified(schemas)), turned_to_text(schemas, carried)
 
     def _with_captions(self, found: Mapping[str, ShardProfile]) -> dict[str, ShardProfile]:
         """If no row has a label and there are captions, read the shards again for those."""

@@ -133,7 +133,7 @@ def _refuse_version(location: str) -> None:
 def _is_a_dataset(location: str) -> SourceError:
     return SourceError(
         f"{location} is a dataset with versions. To publish one of them again, give "
-        "the folder that `shardmill path` prints, or one that `shardmill export` wrote."
+        "a folder that `shardmill export` wrote, or for a tree what `shardmill path` prints."
     )
 
 

@@ -132,6 +132,19 @@ def test_a_name_wins_over_a_number_and_may_be_in_any_unicode_form(source, data):
     assert [label for _, label in labelled_images(data, relabel(data, labels))] == [1, 2, 0]
 
 
+def test_a_cell_that_is_one_classs_name_and_anothers_number_is_refused(source, data, disk):
+    (source / "train.parquet").write(table(0, 3, label=["1", "2", "3"]))
+    publish(source, data)
+
+    def fix(column):
+        file = (disk / "fixes.csv").write(f"id,{column}\n{id_of(picture(0))},2\n".encode())
+        return manifest(data, relabel(data, file))[0]["label"]
+
+    with pytest.raises(UsageError, match="Rename the column class_name or class_number"):
+        fix("label")
+    assert (fix("class_name"), fix("Class Number")) == (1, 2)
+
+
 def test_only_images_with_classes_can_be_relabelled(disk):
     (disk / "captions/train.parquet").write(table(0, label=None, text=[*"abcd"]))
     write_criteo(disk / "clicks")

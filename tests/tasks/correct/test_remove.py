@@ -109,6 +109,8 @@ def test_an_unknown_id_or_an_emptied_split_changes_nothing(source, data):
         remove(data, [id_of(rows["train"][0][0]), id_of(picture(77))])
     with pytest.raises(UsageError, match=r"leave the test split of .* empty"):
         remove(data, [id_of(image) for image, _ in rows["test"]])
+    with pytest.raises(UsageError, match="Give a list of ids"):
+        remove(data, {id_of(rows["train"][0][0]): False})
     assert data.contents() == before
 
 

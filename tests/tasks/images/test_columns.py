@@ -100,8 +100,8 @@ def test_a_csv_column_is_typed_only_if_every_cell_allows_it(source, data):
     (source / "train.csv").write(
         f"{header}a.jpg,0,31,0.5,007,true,{10**25},1\nb.jpg,1,,2,100,FALSE,1,2\n".encode()
     )
-    (source / "test.csv").write(f"{header}c.jpg,0,4,1,200,,3,NA\n".encode())
-    publish(source, data, columns="all")
+    (source / "test.csv").write(f"{header}c.jpg,0,4,1,200,,3,x\n".encode())
+    result = publish(source, data, columns="all")
     assert carried(data, "age", "score", "zip", "flag", "long", "mixed") == {
         "age": [31, None],
         "score": [0.5, 2.0],
@@ -110,6 +110,15 @@ def test_a_csv_column_is_typed_only_if_every_cell_allows_it(source, data):
         "long": [str(10**25), "1"],
         "mixed": ["1", "2"],
     }
+    assert "mixed has numbers in " in str(result.warnings)
+
+
+def test_na_is_null_among_numbers_and_text_among_text(source, data):
+    write_pictures(source, "a.jpg", "b.jpg")
+    rows = b"image_path,label,patient,country\na.jpg,0,1000.0,NA\nb.jpg,1,NA,ZA\n"
+    (source / "train.csv").write(rows)
+    publish(source, data, columns="all")
+    assert carried(data, "patient", "country") == {"patient": [1000, None], "country": ["NA", "ZA"]}
 
 
 def test_shards_and_partitions_may_lack_a_column_but_not_disagree_on_its_sort(disk, data):
@@ -211,3 +220,17 @@ def test_hugging_face_sees_the_columns(source, data, labels, tmp_path):
     for name in columns:
         assert [row[name] for row in rows] == COLUMNS[name].to_pylist()
     assert len(loaded["test"]) == 4
+
+
+@pytest.mark.slow
+def test_the_class_names_of_boxes_are_kept(source, data, tmp_path):
+    from datasets import ClassLabel, Dataset, Features, List, Value, load_dataset
+
+    objects = {"category": List(ClassLabel(names=["mask", "glove"])), "note": Value("string")}
+    rows = {"image": [picture(0)], "objects": [{"category": [1, 0], "note": "a"}]}
+    features = Features(image=Value("binary"), objects=objects)
+    Dataset.from_dict(rows, features).to_parquet(str(tmp_path / "train.parquet"))
+    result = publish(tmp_path / "train.parquet", data, unlabelled=True, columns="all")
+    assert "'names': ['mask', 'glove']" in str(open_dataset(data).metadata["carried_features"])
+    loaded = load_dataset("imagefolder", data_dir=result.path, cache_dir=tmp_path / "hub")
+    assert loaded["train"].features["objects"] == objects

@@ -9,7 +9,7 @@ import shardmill
 from shardmill import SourceError, publish
 from shardmill.store.copy_groups import groups_of
 from shardmill.store.versions import open_version
-from tests.support.reading import gate_failure, manifest, metadata
+from tests.support.reading import gate_failure, manifest, metadata, warned
 from tests.support.sources import (
     IMAGE_CELL,
     copy_of,
@@ -49,6 +49,12 @@ def test_ids_from_a_column(source, data):
     (source / "test.parquet").write(table(1, 2, key=[" 007 ", "b"]))
     result = publish(source, data, id_column="key")
     assert column(data, result, "id") == ["7#0", "7#1", "8#0", "007", "b"]
+
+
+def test_a_publish_that_changes_the_ids_warns(source, data):
+    (source / "train.parquet").write(table(0, key=[*"abcd"]))
+    publish(source, data, id_column="key")
+    assert warned(publish(source, data, columns="key")) == ["ids_last"]
 
 
 def test_a_missing_or_repeated_id(source, data):

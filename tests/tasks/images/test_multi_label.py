@@ -46,6 +46,13 @@ def test_lists_that_look_multi_hot_are_refused(source, data):
         publish(source, data)
 
 
+@pytest.mark.parametrize("label", ["['a', 'b']", "['a' 'b']", "0 3", "a;b"])
+def test_a_list_that_is_written_as_text_gets_a_warning(source, data, label):
+    (source / "train.parquet").write(table(0, 2, label=[label, "tench, Tinca tinca"]))
+    [warning] = publish(source, data).warnings
+    assert warning.startswith("class_names_are_not_lists" + f": {label!r} look like")
+
+
 def test_lists_and_single_labels_do_not_mix(disk, data):
     (disk / "a/train.parquet").write(table(0, label=[[0], [1], [0, 1], []]))
     (disk / "b/train.parquet").write(table(1))

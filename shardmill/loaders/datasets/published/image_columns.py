@@ -45,5 +45,6 @@ def check_names(version: Version, names: Sequence[str]) -> None:
     if unknown := [name for name in names if name not in known]:
         raise UsageError(
             f"{version.ref} has no column {unknown[0]!r}. Choose from: {plain(', '.join(known))}. "
-            "A source's other columns are kept only if publish is given their names as columns."
+            "A source's other columns are kept only if publish is given their names as columns. "
+            "The id_column is named id."
         )

@@ -47,7 +47,7 @@ class _Target:
     def key(self, tar_sha256: str) -> str:
         # Named by its bytes, so no later run can put other bytes where a version has its own.
         # It has a folder to itself, because a vacuum deletes whole folders.
-        return f"{filenames.SHARDS}/{digest(tar_sha256, self.salt)}/images.tar"
+        return f"{filenames.SHARDS}/{digest(tar_sha256, self.salt)}/{tar_sha256[:12]}.tar"
 
     def write(self, samples: Iterable[Sample]) -> list[Entry]:
         packs = one_ahead(self._packs(samples))  # The next is filled while this one is stored.

@@ -12,6 +12,7 @@ from shardmill._errors import SourceError
 from shardmill._spelling import option
 from shardmill.formats.arrow_types import is_list, is_text, plain_type
 from shardmill.formats.delimited import column_name
+from shardmill.tasks.images.carried import with_feature
 from shardmill.tasks.images.options import ALL_COLUMNS, ImageOptions
 from shardmill.tasks.images.readers.base import Columns
 from shardmill.tasks.sources.split_column import has_split_column
@@ -88,7 +89,7 @@ def _with_other_columns(
         columns,
         id=id,
         notes=() if columns.spare_text in carried else columns.notes,
-        carried=tuple(schema.field(name) for name in carried if name != columns.image),
+        carried=tuple(table.field(name) for name in carried if name != columns.image),
         left_out=tuple(name for name in others if name not in carried),
     )
 
@@ -202,6 +203,9 @@ class _Table:
         found = found[0] if isinstance(found, list) and found else found
         found = found.get("feature", found) if isinstance(found, dict) else found
         return found if isinstance(found, dict) else {}
+
+    def field(self, name: str) -> pa.Field:
+        return with_feature(self._schema.field(name), self._features.get(name))
 
     def feature(self, name: str) -> Any:
         return self._described(name).get("_type")

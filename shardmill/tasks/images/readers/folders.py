@@ -160,6 +160,12 @@ def _unwrap_lone_folders(
         if others or not name or name in sure:
             continue
         if len({posixpath.dirname(key) for key in classes[name]}) > 1:
+            paths = [key.split("/") for key in classes[name]]
+            if name.lower() == split.lower() and all(len(path) > 3 for path in paths):
+                splits[split] = defaultdict(list)  # Kaggle's train/train/cat/1.jpg.
+                for path in sorted(paths, key=lambda path: path[2]):
+                    splits[split][path[2]].append("/".join(path))
+                continue
             raise SourceError(
                 f"{url(posixpath.join(split, name))} would be the only class, though it has "
                 "folders of its own. If those are the classes, give it as the source, or move "
@@ -189,8 +195,9 @@ def _lists_its_images(listing: FileListing) -> bool:
 def _refuse_unlabelled(url: Callable[[str], str], splits: Splits) -> None:
     """Only a held-out split may lack class folders, and then all of its images must."""
     remedy = (
-        "Put each image in a folder named for its class, list them in a CSV with image_path and "
-        f"label columns, or give {option('unlabelled', True)}."
+        f"Put each image in a folder named for its class, or give {option('unlabelled', True)}. "
+        "Or list them in a CSV with image_path and label columns: if one has its file names in "
+        f"another column, name that with {option('image_column')}."
     )
     named = [(split, name) for split, classes in splits.items() for name in classes if name]
     for split, classes in splits.items():

@@ -126,7 +126,7 @@ def test_a_splits_own_folder_or_a_pattern_may_be_the_source(disk):
         (["cat/a.jpg", "dog/a.jpg", "test/a.jpg"], "test does not look like a class"),
         (["images/a.jpg", "masks/a.png"], "images does not look like a class"),
         (["flowers/rose/a.jpg", "flowers/tulip/a.jpg"], "flowers would be the only class"),
-        (["seg_train/seg_train/a/1.jpg", "seg_train/seg_train/b/1.jpg"], "would be the only class"),
+        (["train/train/a/1.jpg", "train/train/2.jpg"], "would be the only class"),
         (["pets/train/cat/a.jpg", "pets/test/cat/a.jpg"], "has a split's name in its path"),
         (
             ["cat/train/a.jpg", "cat/test/a.jpg", "dog/train/a.jpg"],

@@ -194,3 +194,29 @@ def test_the_tars_of_a_packed_dataset_are_a_source(disk):
 def test_a_list_of_labels_in_the_json_is_multi_label(source, data):
     write(source / "0.tar", samples(0, json=lambda n: {"label": [*range(n)]}))
     assert [row["labels"] for row in manifest(data, publish(source, data))] == [[], [0], [0, 1]]
+
+
+def test_a_label_in_the_json_wins_over_folders_in_the_keys(source, data):
+    members = {}
+    for n, label in enumerate(["dog", "cat", "dog"]):
+        members |= {
+            f"cam{n}/f.jpg": picture(n),
+            f"cam{n}/f.json": b'{"label": "%s"}' % label.encode(),
+        }
+    write_archive(source / "frames.tar", members)
+    assert labelled_images(data, publish(source, data)) == [
+        (picture(n), 1 - n % 2) for n in range(3)
+    ]
+    write_archive(
+        source / "frames.tar", {k: v.replace(b"label", b"other") for k, v in members.items()}
+    )
+    assert "Passed over cam0/f.json" in str(publish(source, data).warnings)
+
+
+def test_keys_with_dots_are_named_as_the_cause(source):
+    names = (f"img{n}_jpg.rf.ab{n}.{ending}" for n in range(4) for ending in ("jpg", "cls"))
+    write_archive(source / "train.tar", named(*names))
+    with pytest.raises(
+        SourceError, match=r"dots inside its samples' keys, as in img0_jpg\.rf\.ab0"
+    ):
+        read_images(source)

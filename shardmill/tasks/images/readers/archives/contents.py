@@ -97,7 +97,8 @@ class Contents:
                 f"{self.archive.url} holds {name}, which is named like data and is not read inside "
                 f"an archive. Unpack the archive, or give {option('exclude', [name])}."
             )
-        return unread
+        side_files = [name for name in self.others if name.lower().endswith(".json")]
+        return unread + (side_files if len(side_files) > max(len(self.images) / 2, 1) else [])
 
 
 def _not_excluded(archive: Archive, members: pa.Table, exclude: Sequence[str]) -> pa.Table:

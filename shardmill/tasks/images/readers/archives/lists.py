@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from xxhash import xxh3_128
 
 from shardmill.store.manifest import with_columns
-from shardmill.tasks.images.links import spellings, unlisted_notes
+from shardmill.tasks.images.links import folder_of, spellings, unlisted_notes
 from shardmill.tasks.images.options import ImageOptions
 from shardmill.tasks.images.readers.archives.contents import Contents
 from shardmill.tasks.images.readers.archives.mounts import own_name
@@ -71,7 +71,13 @@ def _locate(
     table, key = shard.open(), shard.files[0].key
     if key in archives:
         folder = posixpath.dirname(shard.name.removeprefix(f"{key}/"))
-        yield archives[key], table, _find(table.path_column, archives[key], [folder, ""])
+        members = _find(table.path_column, archives[key], [folder, ""])
+        if (members < 0).all():
+            names = (name.as_py() for name in archives[key].images["name"])
+            first = table.path_column[:100].drop_null().to_pylist()
+            if other := folder_of(first, shard.name.removeprefix(f"{key}/"), names):
+                members = _find(table.path_column, archives[key], [other])
+        yield archives[key], table, members
         return
     # train.zip and test.zip may each have a 1.jpg.
     split = split_if_any(shard.folder or shard.name)

@@ -4,6 +4,7 @@ import json
 import posixpath
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -37,6 +38,7 @@ from shardmill.tasks.sources.split_names import is_split_name
 KEY = "__key__"
 
 _IMAGE = "__image__"
+_MOST_TRIED = 16
 _NO_SAMPLE = re.compile(r"(?i)(.*/)?(readme|licen[cs]e|metadata|__.*__|_info)")
 _TEXT = rf"(?i)({'|'.join(map(re.escape, TEXT_ENDINGS))})$"
 
@@ -54,10 +56,18 @@ def is_webdataset(files: pa.Table, options: ImageOptions) -> bool:
     if not len(keys) or 2 * pc.sum(pc.is_in(keys, text_keys.combine_chunks())).as_py() < len(keys):
         return False
     is_asked = options.label_column or options.text_column or options.columns or options.id_column
-    has_classes = pc.any(pc.ends_with(texts, ".cls")).as_py()
+    has_classes = pc.any(pc.ends_with(texts, ".cls")).as_py() or _has_json_labels(files)
     folders = Folders.of(images).names
     has_no_classes = len(folders) == 1 or all(is_split_name(posixpath.basename(f)) for f in folders)
     return bool(is_asked or has_classes or has_no_classes)
+
+
+def _has_json_labels(files: pa.Table) -> bool:
+    for text in files.filter(matching(files, r"(?i)\.json$"))["text"][:_MOST_TRIED].to_pylist():
+        with suppress(ValueError, TypeError, AttributeError, RecursionError):
+            if not json.loads(text).keys().isdisjoint(LABEL_NAMES):
+                return True
+    return False
 
 
 def webdataset_shards(
@@ -104,7 +114,7 @@ def _open(
 ) -> MemberShard:
     names, texts = files["name"].to_pylist(), _texts(archive, files)
     rows, images, unread = [], [], set[str]()
-    for key, fields in _samples(names):
+    for key, fields in _plainly_keyed(archive.url, _samples(names)):
         image = _image_field(archive.url, key, fields, options.image_column)
         cells = {field: texts[at] for field, at in fields.items() if at in texts}
         if image is None and _NO_SAMPLE.fullmatch(key):
@@ -135,6 +145,18 @@ def _samples(names: Sequence[str]) -> list[_Sample]:
             latest[key] = {}
             samples.append((key, latest[key]))
         latest[key][field] = at
+    return samples
+
+
+def _plainly_keyed(url: str, samples: list[_Sample]) -> list[_Sample]:
+    """Refuse keys with dots. What follows the first dot would pass for a field of its own."""
+    dotted = {field: key for key, fields in samples for field in fields if "." in field}
+    if len(dotted) > sum(len(fields) for _, fields in samples) / 2 and len(dotted) > 4:
+        field, key = next(iter(dotted.items()))
+        raise SourceError(
+            f"{url} has dots inside its samples' keys, as in {key}.{field}, and WebDataset ends a "
+            "key at its first dot. Write the keys with _ in place of each dot."
+        )
     return samples
 
 
