@@ -9,10 +9,11 @@ from uuid import UUID
 
 import pyarrow as pa
 from prefect import artifacts, get_run_logger
-from prefect.events import emit_event
 
 from shardmill._errors import QualityError, ShardmillError
 from shardmill._words import count, plain
+from shardmill.flows.events import GATE_FAILED, PUBLISHED, emit
+from shardmill.flows.names import artifact_key
 from shardmill.storage.locations import open_storage
 from shardmill.tasks.model.gate_results import Report
 from shardmill.tasks.model.progress import Progress, current_progress, reporting_to
@@ -20,9 +21,6 @@ from shardmill.tasks.pipeline.results import PublishResult
 from shardmill.tasks.pipeline.summaries import Summary, of_publish
 
 R = TypeVar("R", bound=PublishResult)
-
-PUBLISHED = "shardmill.version.published"
-GATE_FAILED = "shardmill.gate.failed"
 
 _SHOWN_REJECTED = 1000
 _SECONDS_BETWEEN_UPDATES = 2
@@ -42,7 +40,7 @@ def reported(dataset: str, work: Callable[[Progress], R]) -> R:
         show_summary(root, ("Failed", {}), str(error).split("\n"))
         if isinstance(error, QualityError):
             payload = {"checks": list(error.checks), "report": error.report, "message": str(error)}
-            _emit(GATE_FAILED, root, payload)
+            emit(GATE_FAILED, root, payload)
         raise
     shown.show_percent(100)
     shown.show_gate()
@@ -52,7 +50,7 @@ def reported(dataset: str, work: Callable[[Progress], R]) -> R:
     if result.changed and not result.estimate:
         # Prefect refuses a large event, and a source may have any number of files.
         payload = {key: value for key, value in asdict(result).items() if key != "split_files"}
-        _emit(PUBLISHED, root, payload, version=str(result.version))
+        emit(PUBLISHED, root, payload, version=str(result.version))
     return result
 
 
@@ -79,19 +77,8 @@ def _show_table(rows: list[dict[str, Any]], root: str, name: str, description: s
     _create(artifacts.create_table_artifact, cells, root, name, description)
 
 
-def _emit(event: str, root: str, payload: dict[str, Any], **labels: str) -> None:
-    resource = {
-        "prefect.resource.id": f"shardmill.dataset.{root}",
-        "prefect.resource.name": root.rpartition("/")[2],
-        **{f"shardmill.{name}": value for name, value in {"dataset": root, **labels}.items()},
-    }
-    emit_event(event, resource, payload=payload)
-
-
 def _create(create: Callable[..., Any], content: Any, root: str, name: str, about: str) -> Any:
-    # Under one key, the UI shows an artifact's history from run to run.
-    key = "-".join([*re.findall("[a-z0-9]+", root.rpartition("/")[2].lower()), name])
-    return _if_possible(create, content, key=key, description=about)
+    return _if_possible(create, content, key=artifact_key(root, name), description=about)
 
 
 def _if_possible(function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
