@@ -108,7 +108,7 @@ def backfill(*args: Any, **kwargs: Any) -> BackfillResult:
     kept, unless they leave the window of `keep_partitions`.
 
     Returns:
-        The version, and which days were published, current, missing, held back or too old.
+        The version, and which days were published, current, missing, damaged, held or too old.
 
     Raises:
         ShardmillError: The same errors as from `publish`.
@@ -128,6 +128,7 @@ def backfill(*args: Any, **kwargs: Any) -> BackfillResult:
             start=days[0],
             end=days[-1],
             require_every_day=arguments.require_every_day,
+            skip_damaged=arguments.skip_damaged,
             test_days=arguments.test_days,
             marker=arguments.marker,
             quiet=f"{arrival.quiet.total_seconds():.3f}s",
@@ -137,6 +138,7 @@ def backfill(*args: Any, **kwargs: Any) -> BackfillResult:
         *(root, dataset, days, options, _engine(options), current_progress()),
         arrival=arrival,
         require_every_day=arguments.require_every_day,
+        skip_damaged=arguments.skip_damaged,
         test_days=arguments.test_days,
     )
 

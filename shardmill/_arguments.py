@@ -130,6 +130,9 @@ class BackfillFlowArguments(Options, ArrivalOptions, _DatedLocations):
         default=False,
         help="Publish nothing if a day is missing. By default, the result only names such days.",
     )
+    skip_damaged: bool = declare(
+        default=False, help="Publish the good days, and name the damaged ones instead of failing."
+    )
     test_days: int | None = declare(
         default=None,
         help="Publish the last N days of the range whole as the test split. None may be missing.",

@@ -1,10 +1,10 @@
-"""How a message spells an option: as a flag, as a config's key, or as a keyword argument.
+"""How a message spells an option: as a flag, a config's key, a form's field or a keyword.
 
-A front door chooses its spelling with `spelled`. Python and the flows use keyword arguments.
+A front door chooses its spelling with `spelled`. The default is Python's keyword arguments.
 """
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
@@ -23,6 +23,11 @@ def as_keyword(name: str, value: object = None) -> str:
 
 def as_key(name: str, value: object = None) -> str:
     return name if value is None else f"{name}: {json.dumps(value, default=str)}"
+
+
+def as_field(form: Collection[str], name: str, value: object = None) -> str:
+    """Spell an option for someone who starts runs from a form that has these fields."""
+    return as_key(name, value) + ("" if name in form else " (on the form's JSON tab)")
 
 
 def as_flag(name: str, value: object = None) -> str:

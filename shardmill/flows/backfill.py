@@ -6,6 +6,7 @@ from prefect import flow
 from prefect.runtime import flow_run
 
 from shardmill._arguments import NOT_IN_BACKFILL, BackfillFlowArguments
+from shardmill.flows.attempts import summarize_stop
 from shardmill.flows.executor_choice import executor_for
 from shardmill.flows.names import run_name
 from shardmill.flows.parameters import takes_parameters
@@ -30,7 +31,13 @@ def _name() -> str:
     return run_name("backfill", flow_run.parameters["start"], "to", flow_run.parameters["end"])
 
 
-@flow(name="shardmill-backfill", flow_run_name=_name, persist_result=False)
+@flow(
+    name="shardmill-backfill",
+    flow_run_name=_name,
+    persist_result=False,
+    on_cancellation=[summarize_stop],
+    on_crashed=[summarize_stop],
+)
 @takes_parameters(BackfillFlowArguments, _BY_POSITION.split(), without=NOT_IN_BACKFILL)
 def backfill_flow(**given: Any) -> BackfillResult:
     """Publish the days from start to end as one version.
@@ -53,6 +60,7 @@ def backfill_flow(**given: Any) -> BackfillResult:
             ),
             arrival=Arrival.of(arguments.marker, arguments.quiet),
             require_every_day=arguments.require_every_day,
+            skip_damaged=arguments.skip_damaged,
             test_days=arguments.test_days,
         )
 

@@ -7,7 +7,9 @@ import prefect
 from prefect import State, task
 from prefect.cache_policies import NO_CACHE
 from prefect.context import TaskRunContext
+from prefect.states import Failed
 
+from shardmill._errors import ShardmillError
 from shardmill.flows.server import newest_task_run
 from shardmill.storage.retries import RETRY_DELAYS, is_worth_retrying
 from shardmill.tasks.model.parts import Task
@@ -30,6 +32,11 @@ def _failed_on_storage(_task: Any, _run: Any, state: State[Any]) -> bool:
 def _run(work: Callable[[], Any]) -> Any:
     try:
         return work()
+    except ShardmillError as error:
+        if is_worth_retrying(error):
+            raise
+        # The flow reports the error, once. The task's caller still gets it, from this state.
+        return Failed(message="The run's log and its summary say why.", data=error)
     finally:
         if context := TaskRunContext.get():
             newest_task_run.append(context.task_run.id)
@@ -60,7 +67,8 @@ class PrefectExecutor:
     # A task's one argument is a function, so Prefect does not walk every array in a job.
 
     def step(self, name: str, work: Callable[[], T]) -> T:
-        return cast(T, _run.with_options(name=name, task_run_name=name)(_StaysHere(work)))
+        named = _run.with_options(name=name, task_run_name=name)
+        return cast(T, named(_StaysHere(work), return_state=True).result())
 
     def parts(self, jobs: Sequence[Task[Any]], workers: int | None) -> Iterator[tuple[int, Any]]:
         def submit(job: Task[Any]) -> Pending:

@@ -38,7 +38,11 @@ def takes_parameters(
 
 def _described(declared: Declaration, *, kw_only: bool) -> Parameter:
     # Only the form has the minimum, so that a direct call gets the options class's own error.
-    limits: Any = None if declared.minimum is None else {"minimum": declared.minimum}
-    field = Field(description=declared.help, json_schema_extra=limits)
+    extra: Any = {} if declared.minimum is None else {"minimum": declared.minimum}
+    if declared.json_type == int | str:
+        # The form opens the tab of the default's type, and a number's box turns 1% into 1.
+        tabs = [{"type": "string", "title": "Rows or %"}, {"type": "integer", "title": "Rows only"}]
+        extra |= {"anyOf": tabs, "default": str(declared.default)}
+    field = Field(description=declared.help, json_schema_extra=extra)
     annotation = Annotated[declared.json_type, field]  # type: ignore[name-defined]
     return parameter(declared.name, annotation, declared.json_default, kw_only=kw_only)

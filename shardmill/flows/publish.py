@@ -1,6 +1,5 @@
 """`publish_flow`: a publish as a Prefect flow, called by hand or by a schedule."""
 
-import datetime
 import os
 from typing import Any
 
@@ -9,10 +8,12 @@ from prefect.runtime import flow_run
 
 from shardmill._arguments import PublishFlowArguments
 from shardmill._spelling import option
+from shardmill.flows.attempts import current_run, summarize_stop
 from shardmill.flows.executor_choice import executor_for
 from shardmill.flows.names import run_name
 from shardmill.flows.parameters import takes_parameters
 from shardmill.flows.reporting import reported
+from shardmill.flows.run_day import day_of
 from shardmill.store.durations import parse_duration
 from shardmill.tasks.model.progress import Progress
 from shardmill.tasks.options import Options
@@ -31,22 +32,17 @@ _BY_POSITION = """
 """
 
 
-def _day(date: datetime.date | None, timezone: str, lag_days: int) -> datetime.date:
-    # Not the clock: a run that starts late, or is retried, still publishes its own day.
-    return date or days.scheduled_day(flow_run.scheduled_start_time, timezone, lag_days)
-
-
 def _name() -> str:
-    given = flow_run.parameters
-    if not days.is_dated(given["source"]):
-        return run_name("publish", given["partition"])
-    try:
-        return run_name("publish", _day(given["date"], given["timezone"], given["lag_days"]))
-    except (ValueError, OverflowError):  # The flow itself reports it.
-        return run_name("publish")
+    return run_name("publish", day_of(current_run()) or flow_run.parameters["partition"])
 
 
-@flow(name="shardmill-publish", flow_run_name=_name, persist_result=False)
+@flow(
+    name="shardmill-publish",
+    flow_run_name=_name,
+    persist_result=False,
+    on_cancellation=[summarize_stop],
+    on_crashed=[summarize_stop],
+)
 @takes_parameters(PublishFlowArguments, _BY_POSITION.split())
 def publish_flow(**given: Any) -> PublishResult:
     """Convert a source, check it, and make it the next version of a dataset.
@@ -66,7 +62,11 @@ def _publish(arguments: PublishFlowArguments, progress: Progress) -> PublishResu
     delay = parse_duration(arguments.retry_delay, option("retry_delay"))
     if days.is_dated(source) or arguments.date:
         days.check_dated(source, options)
-        day = _day(arguments.date, arguments.timezone, arguments.lag_days)
+        # Not the clock: a run that starts late, or is retried, still publishes its own day.
+        scheduled = flow_run.scheduled_start_time
+        day = arguments.date or days.scheduled_day(
+            scheduled, arguments.timezone, arguments.lag_days
+        )
         options, source = days.options_on(day, options), days.on_day(source, day)
     elif not (arrival.marker or arrival.quiet or arguments.retries):
         return publish(source, dataset, options, executor_for(options.dask), progress)

@@ -1,102 +1,73 @@
 """What a flow run shows in Prefect: its log, its progress, its artifacts and its events."""
 
-import re
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
-from typing import Any, TypeVar
-from uuid import UUID
+from typing import Any, TypeVar, cast
 
 import pyarrow as pa
-from prefect import artifacts, get_run_logger
+from prefect import State, get_run_logger
+from prefect.states import Completed
 
-from shardmill._errors import QualityError, ShardmillError
+from shardmill._errors import QualityError
 from shardmill._words import count, plain
+from shardmill.flows.artifacts import Artifacts
+from shardmill.flows.attempts import attempt
 from shardmill.flows.events import GATE_FAILED, PUBLISHED, emit
-from shardmill.flows.names import artifact_key
-from shardmill.storage.locations import open_storage
+from shardmill.tasks.model.gaps import INCOMPLETE
 from shardmill.tasks.model.gate_results import Report
 from shardmill.tasks.model.progress import Progress, current_progress, reporting_to
 from shardmill.tasks.pipeline.results import PublishResult
-from shardmill.tasks.pipeline.summaries import Summary, of_publish
+from shardmill.tasks.pipeline.summaries import Summary, left_out, of_publish
 
 R = TypeVar("R", bound=PublishResult)
 
 _SHOWN_REJECTED = 1000
 _SECONDS_BETWEEN_UPDATES = 2
 _PERCENT_AT = {"Converting": 5, "Checking": 90, "Committing": 95}
-_MARKUP = re.compile(r"[][<>*`~|&\\@$]|(?<![^\W_])_|^[-+#=]|^[0-9]+[.)] |(?i:www\.|(https?|ftp):)")
 
 
 def reported(dataset: str, work: Callable[[Progress], R]) -> R:
-    """Run `work`, and tell Prefect how it went."""
-    root = open_storage(dataset).root
-    shown = _Shown(root, current_progress())
-    try:
-        with reporting_to(shown):
-            result = work(shown)
-    except ShardmillError as error:
-        shown.show_gate()
-        show_summary(root, ("Failed", {}), str(error).split("\n"))
-        if isinstance(error, QualityError):
+    """Run `work`, and tell Prefect how it went. Prefect gives the flow's caller its result."""
+
+    def run(artifacts: Artifacts) -> R | State[R]:
+        root, shown = artifacts.root, _Shown(artifacts, current_progress())
+        try:
+            with reporting_to(shown):
+                result = work(shown)
+        except QualityError as error:
             payload = {"checks": list(error.checks), "report": error.report, "message": str(error)}
             emit(GATE_FAILED, root, payload)
-        raise
-    shown.show_percent(100)
-    shown.show_gate()
-    show_summary(root, of_publish(result), result.warnings)
-    for warning in result.warnings:
-        get_run_logger().warning("%s", warning)
-    if result.changed and not result.estimate:
-        # Prefect refuses a large event, and a source may have any number of files.
-        payload = {key: value for key, value in asdict(result).items() if key != "split_files"}
-        emit(PUBLISHED, root, payload, version=str(result.version))
-    return result
+            raise
+        finally:
+            shown.show_gate()
+        shown.show_percent(100)
+        show_result(artifacts, of_publish(result), result.warnings)
+        if result.changed and not result.estimate:
+            # Prefect refuses a large event, and a source may have any number of files.
+            payload = {key: value for key, value in asdict(result).items() if key != "split_files"}
+            emit(PUBLISHED, root, payload, version=str(result.version))
+        if (gaps := left_out(result)) and not result.estimate:
+            return Completed(name=INCOMPLETE, message=gaps, data=result)
+        return result
+
+    return cast(R, attempt(dataset, run))
 
 
-def show_summary(root: str, summary: Summary, lines: Iterable[str]) -> None:
-    title, fields = summary[0], {"dataset": root, **summary[1]}
-    items = "\n".join(f"- **{name}:** {_as_text(value)}" for name, value in fields.items())
-    paragraphs = [f"### {title}", items, *(_as_text(line) for line in lines if line.strip())]
-    get_run_logger().info("%s. %s", title, "; ".join(f"{k}: {v}" for k, v in fields.items()))
-    _create(artifacts.create_markdown_artifact, "\n\n".join(paragraphs), root, "summary", title)
-
-
-def _as_text(value: object) -> str:
-    """Quote text from the data, so that it cannot become Markdown, HTML or a link."""
-    text = plain(" ".join(str(value).strip().splitlines()))
-    if not _MARKUP.search(text):
-        return text
-    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
-    return f"{fence} {text} {fence}" if "`" in text else f"`{text}`"
-
-
-def _show_table(rows: list[dict[str, Any]], root: str, name: str, description: str) -> None:
-    # Prefect's older UI reads each cell as Markdown.
-    cells = [{k: _as_text(v) if isinstance(v, str) else v for k, v in row.items()} for row in rows]
-    _create(artifacts.create_table_artifact, cells, root, name, description)
-
-
-def _create(create: Callable[..., Any], content: Any, root: str, name: str, about: str) -> Any:
-    return _if_possible(create, content, key=artifact_key(root, name), description=about)
-
-
-def _if_possible(function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
-    try:
-        return function(*arguments, **options)
-    except Exception as error:  # What is published does not depend on what the UI shows.
-        get_run_logger().warning("Could not store an artifact: %s", type(error).__name__)
-        return None
+def show_result(artifacts: Artifacts, summary: Summary, warnings: Sequence[str]) -> None:
+    logger, (title, fields) = get_run_logger(), summary
+    logger.info("%s", plain(f"{title}. " + "; ".join(f"{k}: {v}" for k, v in fields.items())))
+    for warning in warnings:
+        logger.warning("%s", plain(warning))
+    artifacts.summary(summary, warnings)
 
 
 class _Shown(Progress):
     """Passes everything on to `outer`, which is the terminal if the flow was called from one."""
 
-    def __init__(self, root: str, outer: Progress) -> None:
-        self._root, self._outer, self._logger = root, outer, get_run_logger()
-        self._bar: UUID | None = _create(
-            artifacts.create_progress_artifact, 0, root, "progress", "Progress"
-        )
+    def __init__(self, artifacts: Artifacts, outer: Progress) -> None:
+        self._artifacts, self._outer, self._logger = artifacts, outer, get_run_logger()
+        self._bar = artifacts.create("progress", "progress", "Progress", 0.0)
         self._total = self._done = 0
         self._shown_at = 0.0
         self._gate: tuple[Report, pa.Table | None] | None = None
@@ -105,6 +76,8 @@ class _Shown(Progress):
         self._outer.stage(name, total, unit)
         self._logger.info("%s", name if total is None else f"{name} {total:,} {unit}")
         self._total, self._done = total or 0, 0
+        if name == "Planning":  # An earlier try's gate says nothing of how this one ends.
+            self._gate = None
         if name in _PERCENT_AT:
             self.show_percent(_PERCENT_AT[name])
 
@@ -124,19 +97,20 @@ class _Shown(Progress):
 
     def show_percent(self, percent: float) -> None:
         if self._bar:
-            _if_possible(artifacts.update_progress_artifact, self._bar, round(percent, 1))
+            self._artifacts.update(self._bar, round(percent, 1))
         self._shown_at = time.monotonic()
 
     def show_gate(self) -> None:
         if self._gate is None:
             return
         report, rejected = self._gate
-        verdict = "failed" if report.failures else "passed"
-        _show_table(_gate_rows(report), self._root, "gate", f"The gate {verdict}")
+        passed = "passed, but days are left out" if report.options.get("gaps") else "passed"
+        verdict = "failed" if report.failures else passed
+        self._artifacts.table("gate", f"The gate {verdict}", _gate_rows(report))
         if rejected is not None and len(rejected):
             rows = rejected.slice(0, _SHOWN_REJECTED).drop_columns("label").to_pylist()
             first = f"The first {len(rows):,} of " if len(rows) < len(rejected) else ""
-            _show_table(rows, self._root, "rejected", first + count(len(rejected), "rejected row"))
+            self._artifacts.table("rejected", first + count(len(rejected), "rejected row"), rows)
 
 
 def _gate_rows(report: Report) -> list[dict[str, Any]]:

@@ -19,15 +19,14 @@ from prefect.types.entrypoint import EntrypointType
 from shardmill._arguments import ArrivalOptions
 from shardmill._errors import ShardmillError
 from shardmill._version import __version__
-from shardmill.flows.backfill import backfill_flow
+from shardmill.flows import forms
 from shardmill.flows.config import schedule_of
 from shardmill.flows.config_sections import Config, DatasetConfig
-from shardmill.flows.publish import publish_flow
 from shardmill.flows.resuming import resume_cut_off, resume_orphans
 from shardmill.flows.server import check_answers, shown_url, standing_server
-from shardmill.flows.vacuum import vacuum_flow
 from shardmill.store.records import now
 from shardmill.tasks.model.declarations import declarations
+from shardmill.tasks.pipeline.days import is_dated
 
 
 def deployments(name: str, dataset: DatasetConfig) -> Iterator[RunnerDeployment]:
@@ -45,12 +44,13 @@ def deployments(name: str, dataset: DatasetConfig) -> Iterator[RunnerDeployment]
     shared = {"source": dataset.source, **dataset.publish_arguments()}
     arrival, vacuum = dataset.arrival.model_dump(exclude_none=True), dataset.vacuum
     day = {"timezone": dataset.timezone, "lag_days": dataset.lag_days}
-    yield deployment(publish_flow, dataset.schedule, **shared, **arrival, **day)
+    publish = forms.nightly_flow if is_dated(dataset.source) else forms.publish_flow
+    yield deployment(publish, dataset.schedule, **shared, **arrival, **day)
     shared.pop("partition", None)
     whole = {key: arrival[key] for key in declarations(ArrivalOptions) if key in arrival}
-    yield deployment(backfill_flow, None, **shared, **whole)
+    yield deployment(forms.backfill_flow, None, **shared, **whole)
     policy = {"keep": vacuum.keep, "grace": vacuum.grace} if vacuum else {}
-    yield deployment(vacuum_flow, vacuum.schedule if vacuum else None, **policy)
+    yield deployment(forms.vacuum_flow, vacuum.schedule if vacuum else None, **policy)
 
 
 def serve(config: Config, port: int | None, started: Callable[[str], None]) -> None:

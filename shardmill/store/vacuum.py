@@ -14,7 +14,7 @@ protects readers of expired versions, and the finished parts of runs that are sl
 import errno
 import math
 import re
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Container, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
@@ -58,6 +58,8 @@ class VacuumResult:
         files: How many files were deleted in all.
         bytes: The size of those files and of the aborted uploads.
         warnings: What was left alone, and why.
+        kept_for_tags: The tags of each version that stays only because it is tagged.
+        reports: The locations of the deleted reports of runs that made no version.
     """
 
     dry_run: bool
@@ -70,6 +72,8 @@ class VacuumResult:
     files: int
     bytes: int
     warnings: tuple[str, ...]
+    kept_for_tags: Mapping[int, tuple[str, ...]] = field(default_factory=dict, hash=False)
+    reports: tuple[str, ...] = ()
 
 
 def vacuum(
@@ -121,6 +125,7 @@ class _Sweep:
     """What one vacuum keeps, expires and deletes."""
 
     kept: list[VersionEntry] = field(default_factory=list)
+    kept_for_tags: dict[int, tuple[str, ...]] = field(default_factory=dict)
     expiring: list[VersionEntry] = field(default_factory=list)
     waiting: list[VersionEntry] = field(default_factory=list)
     due: list[VersionEntry] = field(default_factory=list)
@@ -212,10 +217,15 @@ class _Vacuum:
 
     def _sort_versions(self, state: DatasetState) -> _Sweep:
         sweep, moment = _Sweep(), now()
-        staying = {*state.tags.values(), *(e.version for e in state.versions[-self._keep :])}
+        newest = {entry.version for entry in state.versions[-self._keep :]}
         for entry in state.versions:
-            if entry.version in staying:
+            if entry.version in newest:
                 sweep.kept.append(entry)
+            elif tags := sorted(
+                tag for tag, number in state.tags.items() if number == entry.version
+            ):
+                sweep.kept.append(entry)
+                sweep.kept_for_tags[entry.version] = tuple(tags)
             else:
                 sweep.expiring.append(entry.model_copy(update={"expired_at": moment}))
         for entry in sorted([*state.expired, *sweep.expiring], key=lambda e: e.version):
@@ -325,6 +335,12 @@ class _Vacuum:
             files=len(sweep.files) + sum(usage.files for usage in usages),
             bytes=sum(sizes),
             warnings=tuple(sweep.warnings),
+            kept_for_tags=sweep.kept_for_tags,
+            reports=tuple(
+                self._storage.url(f"{folder}/{filenames.REPORT}")
+                for folder in sweep.folders
+                if folder.startswith(filenames.REPORTS)
+            ),
         )
 
 

@@ -32,7 +32,7 @@ CHECKS = {
     "tensorflow_reads_parts": "TensorFlow reads the source's values from every part",
 }
 WARNINGS = {
-    "no_missing_days": "The numbered days have no gap",
+    "no_missing_days": "The days inside the source have no gap",
     "dense_is_logged_once": "The dense values were not logs already",
     "splits_have_clicks": "Every split has clicks",
     "no_stray_labels": "Labels that are mostly 0 and 1 are all so",
@@ -43,15 +43,17 @@ WARNINGS = {
 _FEW_LABELS = 0.05  # Of a split's rows.
 
 
-def no_missing_days(listing: FileListing, gaps: str) -> Check:
-    return Check(
+def no_missing_days(listing: FileListing, gaps: str | None) -> list[Check]:
+    """Without days to compare there is no check, which would claim that there is no gap."""
+    check = Check(
         "no_missing_days",
-        Table.of("days", [{"gaps": len(gaps)}]),
+        Table.of("days", [{"gaps": len(gaps or "")}]),
         between("gaps", 0, 0),
         lambda _: f"{listing.location} has no day {gaps}.",
         f"Copy what is missing, or pick the days with {option('train')} and {option('test')}.",
         warning=True,
     )
+    return [] if gaps is None else [check]
 
 
 def output_checks(plan: Plan, output: Output, unlabelled: Collection[str]) -> list[Check]:

@@ -57,9 +57,11 @@ def splits_by_day(
     return {name: picked[day] for name, day in days.items() if day in picked}
 
 
-def missing_days(names: Iterable[str]) -> str:
-    """Name the days that are absent between the first and the last."""
+def missing_days(names: Iterable[str]) -> str | None:
+    """Name the days that are absent between the first and the last. None if it has not two days."""
     days = {day for name in names if isinstance(day := day_of(name), int) or "=" in name}
+    if len(days - {None}) < 2:
+        return None
     gaps = []
     for numbers, spell in _numbered_and_dated(days):
         runs = ((a + 1, b - 1) for a, b in pairwise(numbers) if b > a + 1)

@@ -155,7 +155,7 @@ class ClickSource:
                     (splits[n], labelled[n], listing.url(n)) for n in found
                 ),
                 *agreement_checks.same_types(types),
-                checks.no_missing_days(listing, "" if is_chosen else missing_days(self._keys)),
+                *checks.no_missing_days(listing, None if is_chosen else missing_days(self._keys)),
             ],
             notes=[
                 *note_on(

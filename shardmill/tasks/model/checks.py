@@ -112,6 +112,8 @@ class Check:
     remedy: str
     warning: bool = False
     description: str = ""  # By default, the one that is declared for its name.
+    # The one partition that it judges. Otherwise, its table may have a column of that name.
+    partition: str | None = None
 
     def looks_failed(self) -> bool:
         # Only the rule's columns, since a filter copies all that it is given.

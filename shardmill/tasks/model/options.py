@@ -133,8 +133,7 @@ class CommonOptions(Declared):
     )
     max_rejected: int | str = declare(
         default=0,
-        help="Leave out up to this many bad rows of a partition instead of failing: "
-        "a count, or a share such as 0.1%.",
+        help="Leave out up to this many bad rows of a partition, such as 20 or 0.1%.",
         metavar="N|N%",
         setting=False,
         check=_check_limit,
@@ -174,8 +173,7 @@ class CommonOptions(Declared):
     )
     rebuild: bool = declare(
         default=False,
-        help="Convert every shard again and make a version, "
-        "even if the source is unchanged or was rolled back.",
+        help="Convert every shard again, even if it is unchanged or was rolled back.",
         setting=False,
     )
     workers: int | None = declare(

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
 from typing import Any, Protocol
@@ -14,6 +14,7 @@ from shardmill.store import filenames
 from shardmill.store.records import Partition, Shard, digest
 from shardmill.store.versions import Version
 from shardmill.tasks.model.checks import Check
+from shardmill.tasks.model.gaps import Gaps
 from shardmill.tasks.model.options import CommonOptions
 from shardmill.tasks.model.parts import Span
 from shardmill.tasks.sources.listing import FileListing
@@ -114,6 +115,9 @@ class Plan:
     test_days: Sequence[str] = ()  # The partitions that a backfill publishes whole as test.
     erases_keys: bool = False  # Whether the keys that no kept row has leave the vocabulary.
     edit: Edit | None = None
+    gaps: Gaps | None = None  # Only a backfill has them.
+    # The incoming partitions that keep the tolerance that they passed under: their rejected rows.
+    accepted: Mapping[str, int] = field(default_factory=dict)
 
     @property
     def folder(self) -> str:
@@ -147,7 +151,8 @@ class Plan:
 
     def rejections_allowed(self, partition: str) -> int:
         shards = self.incoming[partition].partition.shards
-        return self.options.rejections_allowed(sum(shard.rows for shard in shards))
+        allowed = self.options.rejections_allowed(sum(shard.rows for shard in shards))
+        return max(allowed, self.accepted.get(partition, 0))
 
     def is_from_source(self, item: PlacedShard | Span) -> bool:
         return item.partition in self.incoming

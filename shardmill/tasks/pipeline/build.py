@@ -18,7 +18,7 @@ from shardmill.tasks.model.plan import Output, Plan
 from shardmill.tasks.model.progress import Progress
 from shardmill.tasks.pipeline.executors import Executor
 from shardmill.tasks.pipeline.history import History
-from shardmill.tasks.pipeline.reuse import Cores, Job
+from shardmill.tasks.pipeline.reuse import Cores, Job, with_receipts
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ def lay_out(draft: Draft, run: RunTasks) -> Work:
     # Those that would be left for a last round with idle cores share the first round instead.
     for at in range(len(jobs) % usable_cores()):
         jobs[at] = replace(jobs[at], turn=nullcontext())
-    return Work(prepared, ready, jobs)
+    return Work(prepared, ready, with_receipts(plan.dataset, jobs))
 
 
 def run_parts(

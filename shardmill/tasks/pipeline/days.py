@@ -1,14 +1,12 @@
 """Days, and the locations that hold `{date}`."""
 
 import re
-from collections.abc import Iterable
 from dataclasses import replace
 from datetime import date, datetime, timedelta
 from zoneinfo import ZoneInfo
 
 from shardmill._errors import UsageError
 from shardmill._spelling import option
-from shardmill._words import ranges
 from shardmill.storage.locations import open_storage
 from shardmill.tasks.options import Options
 
@@ -79,7 +77,3 @@ def time_zone(name: str) -> ZoneInfo:
 def scheduled_day(scheduled: datetime, zone: str, lag_days: int) -> date:
     # Calendar days: 24 hours would miss or repeat one when the clocks change.
     return scheduled.astimezone(time_zone(zone)).date() - timedelta(lag_days)
-
-
-def runs_of(days: Iterable[date]) -> str:
-    return ranges((day.toordinal() for day in days), date.fromordinal)

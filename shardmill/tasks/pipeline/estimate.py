@@ -16,20 +16,25 @@ from shardmill.tasks.pipeline.reuse import Job, read_receipt
 _Forecast = tuple[Span, str, PartRows | Cost]
 
 
-def estimate(plan: Plan, work: Work) -> tuple[Estimate, dict[str, int], set[tuple[str, str]]]:
-    """Return the estimate, the rows by split if no more are rejected, and the shards to convert."""
+def estimate(
+    plan: Plan, work: Work
+) -> tuple[Estimate, Counter[tuple[str, str]], set[tuple[str, str]]]:
+    """Return the estimate, the rows by partition and split, and the shards to convert.
+
+    The rows are those that the version has if no more are rejected.
+    """
     forecasts: list[_Forecast] = [(span, "referenced", rows) for span, rows in work.ready.items()]
     forecasts += ordered_map(_forecast, work.jobs, plan.dataset.concurrency)
     totals: Counter[str] = Counter()
-    rows = dict.fromkeys(plan.splits, 0)
+    rows: Counter[tuple[str, str]] = Counter()
     shards: dict[str, set[tuple[str, str]]] = defaultdict(set)
     for span, how, found in forecasts:
         shards[how].add(span.place)
-        rows[span.split] += span.stop - span.start
+        rows[span.partition, span.split] += span.stop - span.start
         if isinstance(found, Cost):
             totals.update(found._asdict(), converted_rows=span.stop - span.start)
             continue
-        rows[span.split] -= len(found.rejected)
+        rows[span.partition, span.split] -= len(found.rejected)
         files = pc.count_distinct(found.files["path"]).as_py()
         totals["copy_requests" if how == "copied" else "referenced_files"] += files
         totals[f"{how}_bytes"] += pc.sum(found.files["size"]).as_py() or 0
@@ -44,7 +49,7 @@ def estimate(plan: Plan, work: Work) -> tuple[Estimate, dict[str, int], set[tupl
 
 def _forecast(job: Job) -> _Forecast:
     span = job.part.span
-    if job.earlier and job.verb == "reuse":
+    if job.earlier and job.by_reference and not job.rebuild:
         return span, "referenced", job.earlier
     if not job.rebuild and (earlier := read_receipt(job) or job.earlier):
         return span, "referenced" if job.part.target.is_in_place(earlier) else "copied", earlier

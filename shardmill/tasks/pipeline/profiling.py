@@ -9,6 +9,7 @@ from shardmill._threads import ordered_map
 from shardmill.storage.base import Storage
 from shardmill.store.records import Partition, Shard, SourceFile, digest
 from shardmill.store.versions import Version
+from shardmill.tasks.model.gaps import blaming
 from shardmill.tasks.model.kind import Scan, ScanResults, SourceProfile
 from shardmill.tasks.model.parts import RunTasks
 from shardmill.tasks.model.plan import Incoming
@@ -19,6 +20,19 @@ from shardmill.tasks.pipeline.snapshot import SourceSnapshot
 class Profiled(NamedTuple):
     incoming: Incoming
     profile: SourceProfile
+
+
+class _BlamedScan:
+    """A scan whose errors say which partition they are about."""
+
+    def __init__(self, partition: str, scan: Scan) -> None:
+        self._partition, self._scan = partition, scan
+        self.name, self.verb = scan.name, scan.verb
+        self.dataset, self.source_file = scan.dataset, scan.source_file
+
+    def run(self) -> list[int]:
+        with blaming(self._partition):
+            return self._scan.run()
 
 
 def profile_sources(
@@ -38,20 +52,22 @@ def profile_sources(
 
     def scans_of(item: tuple[SourceSnapshot, str]) -> list[tuple[str, str, Scan]]:
         snapshot, name = item
-        found = snapshot.source.scans(name, snapshot.contents[name], dataset)
+        with blaming(snapshot.name):
+            found = snapshot.source.scans(name, snapshot.contents[name], dataset)
         return [(snapshot.name, name, scan) for scan in found]
 
     threads = max((snapshot.listing.storage.concurrency for snapshot in snapshots), default=1)
     scans = list(chain.from_iterable(ordered_map(scans_of, wanted, threads)))
     keys = defaultdict(list)
-    results = run([scan for *_, scan in scans], "Scanning")
+    results = run([_BlamedScan(partition, scan) for partition, _, scan in scans], "Scanning")
     for (partition, shard, scan), result in zip(scans, results, strict=True):
         scanned[partition].setdefault(shard, []).append(result)
         if scan.key:
             keys[partition].append(scan.key)
 
     def profile(snapshot: SourceSnapshot) -> Profiled:
-        found = snapshot.source.profile(scanned[snapshot.name])
+        with blaming(snapshot.name):
+            found = snapshot.source.profile(scanned[snapshot.name])
         partition = _partition(snapshot, found, scanned[snapshot.name])
         own_keys = keys.get(snapshot.name, [])
         return Profiled(

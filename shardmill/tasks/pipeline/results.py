@@ -60,8 +60,10 @@ class PublishResult(_Result):
     `path`, `rows` (by split) and `bytes` describe the whole version. `converted` and `reused`
     count the source's shards, and `rejected` the source's rows that were left out. `held` names
     the partitions that a rollback keeps out, `dropped` those that this run removed, and `too_old`
-    the sources that are older than the window of `keep_partitions`. After a dry run, all describe
-    the version that would be made, and `estimate` says what that would take.
+    the sources that are older than the window of `keep_partitions`. `partitions` names those that
+    the source gave, and `new_rows` (by split) counts the rows that this run added or replaced.
+    After a dry run, all describe the version that would be made, and `estimate` says what that
+    would take.
     """
 
     version: int
@@ -71,18 +73,27 @@ class PublishResult(_Result):
     dropped: tuple[str, ...] = ()
     too_old: tuple[str, ...] = ()
     estimate: Estimate | None = None
+    partitions: tuple[str, ...] = ()
+    new_rows: Mapping[str, int] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "new_rows", _Frozen(self.new_rows))
 
 
 @dataclass(frozen=True, kw_only=True)
 class BackfillResult(PublishResult):
     """The result of a backfill, which accounts for each day of the range, as YYYY-MM-DD.
 
-    A day is in exactly one of `published`, `current`, `missing`, `held` and `too_old`.
+    A day is in exactly one of `published`, `current`, `missing`, `damaged`, `held` and `too_old`.
+    `reused_days` has the published days whose files an earlier run had converted.
     """
 
     published: tuple[str, ...]
     current: tuple[str, ...]
     missing: tuple[str, ...]
+    damaged: tuple[str, ...] = ()
+    reused_days: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,7 +4,7 @@ import json
 import threading
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from posixpath import dirname
 from typing import Any
 
@@ -18,6 +18,7 @@ from shardmill.store import filenames
 from shardmill.store.manifest import decode_table, encode_table, with_schema
 from shardmill.store.packs import is_packed, stored_files
 from shardmill.store.records import FORMAT_VERSION, digest
+from shardmill.tasks.model.gaps import blaming
 from shardmill.tasks.model.libraries import libraries
 from shardmill.tasks.model.parts import Part, PartRows, Rejection
 
@@ -44,12 +45,13 @@ class Job:
     by_reference: bool  # Whether the new version may refer to `earlier`'s files.
     rebuild: bool
     turn: AbstractContextManager[Any]  # Held while it converts, and not while it is flushed.
+    has_receipt: bool = False  # Whether an earlier attempt finished this part.
 
     @property
     def verb(self) -> str:
-        if self.earlier is None or self.rebuild:
+        if self.rebuild or not (self.earlier or self.has_receipt):
             return "convert"
-        return "reuse" if self.by_reference else "copy"
+        return "copy" if self.earlier and not self.by_reference else "reuse"
 
     @property
     def name(self) -> str:
@@ -80,7 +82,7 @@ def run_job(job: Job) -> Outcome:
             f"{option('rebuild', True)}. What this run converted is kept, so do that even if this "
             "run was itself mending one."
         )
-    with job.turn:
+    with job.turn, blaming(job.part.span.partition):
         rows = job.part.conversion.run()
     if rows.reusable:
         _write_receipt(job, rows)
@@ -107,6 +109,12 @@ def is_stored(dataset: Storage, rows: PartRows) -> bool:
     else:
         found = [file for folder in {*map(dirname, sizes)} for file in dataset.walk(folder)]
     return sizes.items() <= {file.key: file.size for file in found}.items()
+
+
+def with_receipts(dataset: Storage, jobs: Sequence[Job]) -> list[Job]:
+    """Mark the jobs that an earlier attempt finished, so that their tasks are named for reuse."""
+    keys = {file.key for file in dataset.walk(filenames.RECEIPTS)} if jobs else set()
+    return [replace(job, has_receipt=bool(keys) and _receipt_key(job.part) in keys) for job in jobs]
 
 
 def discard_receipts(dataset: Storage, jobs: Sequence[Job], others: Iterable[str]) -> None:

@@ -4,9 +4,10 @@ list -> snapshot -> profile -> plan -> convert or reuse -> gate -> commit
 """
 
 import time
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -16,18 +17,22 @@ from shardmill._threads import for_each, ordered_map
 from shardmill._words import some
 from shardmill.storage.base import Storage
 from shardmill.storage.locations import Location, open_storage
+from shardmill.storage.names import natural_order
 from shardmill.store import filenames
 from shardmill.store.log import CommitLog, races
 from shardmill.store.records import DatasetState
 from shardmill.store.sweeps import last_sweep
 from shardmill.store.versions import Version, open_for_writing, published
 from shardmill.tasks.kinds import AnyKind, kind_of
+from shardmill.tasks.model.gaps import RANGE_IS_COMPLETE, Gaps, blaming
 from shardmill.tasks.model.gate_results import Report
 from shardmill.tasks.model.kind import Draft
+from shardmill.tasks.model.metadata import totals
 from shardmill.tasks.model.parts import PartRows, Span
 from shardmill.tasks.model.plan import Edit, Output, Plan
 from shardmill.tasks.model.progress import Progress
 from shardmill.tasks.options import Options
+from shardmill.tasks.pipeline.acceptance import accepted
 from shardmill.tasks.pipeline.build import Work, assemble, lay_out, run_parts
 from shardmill.tasks.pipeline.commit import commit
 from shardmill.tasks.pipeline.estimate import estimate
@@ -55,6 +60,7 @@ from shardmill.tasks.pipeline.window import Window, check_partitioned, find_wind
 from shardmill.tasks.quality import gate
 from shardmill.tasks.quality.expect import Expected
 from shardmill.tasks.sources.listing import FileListing, list_source
+from shardmill.tasks.sources.splits import split_order
 
 
 def publish(
@@ -105,12 +111,11 @@ class Run:
     dropped: Sequence[str] = ()
     verb: str = "publish"
     test_days: Sequence[str] = ()  # The partitions that a backfill publishes whole as test.
+    gaps: Gaps | None = None  # The days that a backfill leaves out.
+    keeps_accepted: bool = False  # Whether published data keeps the tolerance that it passed under.
     erases_keys: bool = False
     # Given the newest version and the log's state, returns what to change, if anything.
     find_edit: Callable[[Version, DatasetState], Edit | None] | None = None
-    fresh: list[SourceSnapshot] = field(
-        init=False, default_factory=list
-    )  # The sources that changed.
 
     def __post_init__(self) -> None:
         self._injected = injected()
@@ -118,6 +123,8 @@ class Run:
         self._run_tasks = PlanningTasks(self.executor, self.options.workers, self.progress)
         self._dataset = open_for_writing(self.location)
         self._log = CommitLog(self._dataset, DatasetState)
+        self.fresh: list[SourceSnapshot] = []  # The sources that changed.
+        self.converted: set[tuple[str, str]] = set()  # Each shard's partition and name.
         self._parent: Parent | None = None
         self._edit: Edit | None = None
         self._held: list[Held] = []
@@ -125,18 +132,23 @@ class Run:
         self._current: list[SourceSnapshot] = []  # The sources that the newest version holds.
         self._lost: list[str] = []  # Warnings about its files.
         self._split_map: Mapping[str, str] = {}
-        self._converted: set[tuple[str, str]] = set()
         self._started = time.monotonic()
 
     @cached_property
     def snapshots(self) -> Sequence[SourceSnapshot]:
+        def take(source: tuple[FileListing, Options]) -> SourceSnapshot:
+            with blaming(source[1].partition or ""):
+                return take_snapshot(*source, self._injected)
+
         sources = self.gather(self._dataset)
         threads = sources[0][0].storage.concurrency if len(sources) > 1 else 1
-        found = list(
-            ordered_map(lambda item: take_snapshot(*item, self._injected), sources, threads)
-        )
+        found = list(ordered_map(take, sources, threads))
         check_one_kind(found)
         return found
+
+    def forget_sources(self) -> None:
+        """Make the next `finish` call `gather` again."""
+        vars(self).pop("snapshots", None)
 
     def finish(self) -> PublishResult:
         try:
@@ -167,7 +179,7 @@ class Run:
 
         plan = step.draft.plan
         parts, converted = run_parts(plan, step.work, executor, progress)
-        self._converted |= converted
+        self.converted |= converted
 
         progress.stage("Checking")
         output, report = executor.step("gate", lambda: self._gate(step, parts))
@@ -187,7 +199,9 @@ class Run:
             progress.note(note)
         counts = output.rejected_counts.items()
         rejected = sum(rows for (name, *_), rows in counts if name in plan.incoming)
-        return self._result(version, report.warnings, rejected, changed=True)
+        result = self._result(version, report.warnings, rejected, changed=True)
+        rows = totals(output.manifest, "rows", "partition", "split")
+        return replace(result, new_rows=self._of_fresh(rows))
 
     def _was_vacuumed(self) -> bool:
         """A vacuum may take this run's files or its parent's, and any step may fail for that."""
@@ -245,6 +259,9 @@ class Run:
             edit=self._edit,
             build=build,
         )
+        if self.keeps_accepted:
+            partitions = (item.partition for item in incoming.values())
+            plan = replace(plan, gaps=self.gaps, accepted=accepted(parent.head, partitions))
         profiles = {name: item.profile for name, item in profiled.items()}
         return kind.draft(plan, profiles, options, self._injected.sizes)
 
@@ -297,6 +314,9 @@ class Run:
         warnings = Report.decode(head.quality, self.options.silence).warnings if made_it else []
         rejected = head.table(filenames.REJECTED, ["partition"])["partition"].to_pylist()
         result = self._result(head, warnings, sum(n in names for n in rejected), changed=False)
+        if self.gaps is not None and self.gaps.text != head.quality["options"].get("gaps", ""):
+            # The version's own report would give another range's verdict.
+            unchecked, result = unchecked or self._current[-1:], replace(result, report=None)
         if not unchecked:
             return result
         # Unchanged data must still pass today's gate.
@@ -332,18 +352,30 @@ class Run:
         }
 
     def _forecast(self, parent: Parent, plan: Plan, work: Work) -> PublishResult:
-        figures, rows, self._converted = estimate(plan, work)
+        figures, rows, self.converted = estimate(plan, work)
+        by_split = {
+            split: sum(n for at, n in rows.items() if at[1] == split) for split in plan.splits
+        }
         return PublishResult(
             version=parent.state.next_version,
             changed=True,
             path=self._dataset.url(plan.folder),
-            rows=rows,
+            rows=by_split,
+            new_rows=self._of_fresh(rows),
             bytes=figures.written_bytes + figures.copied_bytes + figures.referenced_bytes,
             rejected=0,
             report=None,
             estimate=figures,
             **self._common([]),
         )
+
+    def _of_fresh(self, rows: Mapping[Any, int]) -> dict[str, int]:
+        """Given rows by partition and split, add up those of the sources that changed."""
+        names, sums = {snapshot.name for snapshot in self.fresh}, Counter[str]()
+        for (partition, split), number in rows.items():
+            if partition in names:
+                sums[split] += number
+        return {split: sums[split] for split in sorted(sums, key=split_order)}
 
     def _result(
         self, version: Version, warnings: list[str], rejected: int, *, changed: bool
@@ -362,10 +394,13 @@ class Run:
     def _common(self, warnings: list[str]) -> dict[str, Any]:
         taken = {snapshot.name: snapshot for snapshot in (*self._current, *self.fresh)}
         shards = sum(len(snapshot.shards) for snapshot in taken.values())
-        warnings = [*warnings, *self._window.warnings]
+        # A backfill words its own gaps, and an earlier backfill's are not this run's.
+        warnings = [w for w in warnings if not w.startswith(f"{RANGE_IS_COMPLETE}:")]
+        warnings += self._window.warnings
         return {
-            "converted": len(self._converted),
-            "reused": max(shards - len(self._converted), 0),
+            "partitions": tuple(name for name in sorted(taken, key=natural_order) if name),
+            "converted": len(self.converted),
+            "reused": max(shards - len(self.converted), 0),
             "held": tuple(held.partition for held in self._held if held.rest is None),
             "dropped": (*self.dropped, *self._window.leaving),
             "too_old": self._window.too_old,

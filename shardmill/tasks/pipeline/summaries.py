@@ -2,11 +2,10 @@
 
 import shlex
 from collections.abc import Mapping, Sequence
-from datetime import date
 from typing import TYPE_CHECKING
 
 from shardmill._words import count, ranges, rows_text, size_text, some
-from shardmill.tasks.pipeline.days import runs_of
+from shardmill.tasks.model.gaps import INCOMPLETE, gaps_text, is_day, runs_of
 from shardmill.tasks.pipeline.results import (
     BackfillResult,
     ConvertResult,
@@ -21,28 +20,30 @@ if TYPE_CHECKING:
 Summary = tuple[str, Mapping[str, object]]
 
 
+def left_out(result: PublishResult) -> str:
+    """Name the days that a backfill could not publish. The text is empty if there are none."""
+    return gaps_text(result.missing, result.damaged) if isinstance(result, BackfillResult) else ""
+
+
 def of_publish(result: PublishResult) -> Summary:
-    days = _days(result) if isinstance(result, BackfillResult) else {}
     names = some([name or "(unnamed)" for name in result.dropped])
-    dropped = {"to drop" if result.estimate else "dropped": names} if names else {}
+    own = _days(result) if isinstance(result, BackfillResult) else _partition(result)
+    own |= {"to drop" if result.estimate else "dropped": names} if names else {}
     if result.estimate:
-        fields = {
-            **days,
-            **dropped,
-            "rows": rows_text(result.rows),
-            **_sources(result),
-            **_of_estimate(result.estimate),
-        }
+        fields = {**own, **_rows(result), **_sources(result), **_of_estimate(result.estimate)}
         return f"Dry run: this would publish version {result.version}", fields
     if result.changed:
         title = "Published"
-    elif result.held or result.too_old or days:
+    elif result.held or result.too_old or isinstance(result, BackfillResult):
         title = "Nothing changed: the newest is still"
     else:
         title = "Nothing changed: the source is in"
-    return f"{title} version {result.version}", _fields(
-        result, bytes=size_text(result.bytes), **days, **dropped
-    )
+    title = f"{INCOMPLETE}. " * bool(left_out(result)) + f"{title} version {result.version}"
+    return title, own | _fields(result, bytes=size_text(result.bytes))
+
+
+def _partition(result: PublishResult) -> dict[str, object]:
+    return {"day" if is_day(name) else "partition": name for name in result.partitions}
 
 
 def of_correction(result: CorrectionResult, dataset: str, done: str) -> Summary:
@@ -78,11 +79,10 @@ def of_convert(result: ConvertResult) -> Summary:
 
 
 def _fields(result: PublishResult | ConvertResult, **more: str) -> dict[str, object]:
-    rejected = f" ({result.rejected:,} rejected)" if result.rejected else ""
     shards = f"{result.converted:,} converted, {result.reused:,} reused"
     return {
         "path": result.path,
-        "rows": rows_text(result.rows) + rejected,
+        **_rows(result),
         **_sources(result),
         **more,
         **({"shards": shards} if result.converted or result.reused else {}),
@@ -92,22 +92,33 @@ def _fields(result: PublishResult | ConvertResult, **more: str) -> dict[str, obj
     }
 
 
+def _rows(result: PublishResult | ConvertResult) -> dict[str, str]:
+    rejected = f" ({result.rejected:,} rejected)" if result.rejected else ""
+    if not (isinstance(result, PublishResult) and (result.partitions or result.held)):
+        return {"rows": rows_text(result.rows) + rejected}
+    return {
+        "rows of this run": rows_text(result.new_rows) or "none",
+        **({"rejected": count(result.rejected, "row")} if result.rejected else {}),
+        "rows in the dataset": rows_text(result.rows),
+    }
+
+
 def _sources(result: PublishResult | ConvertResult) -> dict[str, str]:
     return {f"{split} from": some(names, shown=3) for split, names in result.split_files.items()}
 
 
-def _days(result: BackfillResult) -> dict[str, str]:
+def _days(result: BackfillResult) -> dict[str, object]:
     groups = {
         "to publish" if result.estimate else "published": result.published,
+        "of those, reused": result.reused_days,
         "already current": result.current,
         "missing": result.missing,
+        "damaged": result.damaged,
         "held back": result.held,
         "older than the window": result.too_old,
     }
     return {
-        name: f"{count(len(days), 'day')}: {runs_of([*map(date.fromisoformat, days)])}"
-        for name, days in groups.items()
-        if days
+        name: f"{count(len(days), 'day')}: {runs_of(days)}" for name, days in groups.items() if days
     }
 
 
@@ -131,11 +142,18 @@ def _of_estimate(e: Estimate) -> dict[str, str]:
 
 def of_vacuum(result: "VacuumResult") -> Summary:
     later = ", for a later vacuum to delete" if result.waiting else ""
+    tagged = [f"{number} ({', '.join(tags)})" for number, tags in result.kept_for_tags.items()]
+    reports = ["those of the deleted versions"] if result.deleted else []
+    if result.reports:
+        folders = some([url.rsplit("/", 2)[1] for url in result.reports])
+        reports.append(f"{len(result.reports):,} of runs that made no version: {folders}")
     fields = {
         "versions kept": _numbers(result.kept),
+        **({"kept only for a tag": "; ".join(tagged)} if tagged else {}),
         "newly expired": _numbers(result.expired),
         "in the grace period": _numbers(result.waiting) + later,
         "versions deleted": _numbers(result.deleted),
+        "reports deleted": ", and ".join(reports) or "none",
         "abandoned builds": count(result.abandoned, "folder"),
         "unfinished uploads": f"{result.uploads:,}",
     }

@@ -61,7 +61,7 @@ def publish_on_arrival(
     while True:
         tries += 1
         try:
-            return Run(dataset, options, executor, progress, gather).finish()
+            return Run(dataset, options, executor, progress, gather, keeps_accepted=True).finish()
         except (SourceError, AbsentSplitError, QualityError) as error:
             # A file that is cut short looks the same whether or not the rest is on its way.
             if isinstance(error, QualityError) and _SIGNS_OF_MORE_TO_COME.isdisjoint(error.checks):

@@ -1,6 +1,5 @@
 """The checks that compare a version's splits with the version before, and day with day."""
 
-import re
 from collections import Counter, defaultdict
 from itertools import chain, islice
 from typing import Any
@@ -19,12 +18,12 @@ from shardmill.tasks.model.checks import (
     between,
     place,
 )
+from shardmill.tasks.model.gaps import RANGE_IS_COMPLETE, is_day
 from shardmill.tasks.model.metadata import totals
 from shardmill.tasks.model.plan import Output, Plan
 
 USUAL_SPLITS = "partition_has_usual_splits"
 _SPLITS_KEEP_ROWS = "splits_keep_their_rows"
-_DAY = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
 
 
 def _moved(plan: Plan) -> list[Row]:
@@ -92,18 +91,20 @@ def usual_splits(plan: Plan) -> list[Check]:
     for at, name in enumerate(names):
         # Those before it; for the first days, those after it that are published already.
         later = (other for other in names[at + 1 :] if other not in plan.incoming)
-        beside = (
-            [*islice(chain(names[max(at - 2, 0) : at], later), 2)] if name in plan.incoming else []
-        )
+        is_new = name in plan.incoming and name not in plan.accepted
+        beside = [*islice(chain(names[max(at - 2, 0) : at], later), 2)] if is_new else []
         usual = splits[beside[0]] & splits[beside[1]] if len(beside) == 2 else set()
         rows += [
-            {"name": name, "split": s, "present": int(s in splits[name])} for s in sorted(usual)
+            {"partition": name, "split": s, "present": int(s in splits[name])}
+            for s in sorted(usual)
         ]
     check = Check(
         USUAL_SPLITS,
         Table.of("partition_splits", rows),
         between("present", 1, 1),
-        lambda row: f"Partition {row['name']} has no {row['split']} split, as those beside it do.",
+        lambda row: (
+            f"Partition {row['partition']} has no {row['split']} split, as those beside it do."
+        ),
         "Check that its source is complete. "
         f"If that is meant, give {option('allow_shrink', True)}.",
         warning=True,
@@ -117,7 +118,7 @@ def _is_all_test(partition: Partition) -> bool:
 
 def newest_days_in_test(plan: Plan) -> list[Check]:
     """Days are held out to measure a model on what came after its training data."""
-    days = [p for p in plan.partitions if _DAY.fullmatch(p.name)]
+    days = [p for p in plan.partitions if is_day(p.name)]
     whole = [p.name for p in days if _is_all_test(p)]
     if not (whole and plan.incoming):
         return []
@@ -141,6 +142,25 @@ def newest_days_in_test(plan: Plan) -> list[Check]:
         lambda row: str(row["problem"]),
         f"Backfill a range that covers these days, with {option('test_days')}. "
         "A day's own test files stay in test.",
+        warning=True,
+    )
+    return [check]
+
+
+def whole_range(plan: Plan) -> list[Check]:
+    if plan.gaps is None:
+        return []
+    kept = {partition.name for partition in plan.partitions}
+    rows = [
+        {"text": f"{day}: {why}" + " Its earlier copy stays." * (day in kept), "left_out": 1}
+        for day, why in plan.gaps.reasons.items()
+    ]
+    check = Check(
+        RANGE_IS_COMPLETE,
+        Table.of("range", rows or [{"text": "", "left_out": 0}]),
+        between("left_out", 0, 0, unit="left out"),
+        lambda row: str(row["text"]),
+        "Backfill again when these days are there and whole.",
         warning=True,
     )
     return [check]
@@ -177,8 +197,14 @@ def shrink_checks(plan: Plan, output: Output, head: Version) -> list[Check]:
 
     def check(name: str, old: Counter[Any], new: Counter[Any], *, warning: bool) -> list[Check]:
         rows_by_split = [
-            {"split": place(*at), "before": rows, "least": rows - rows // 5, "rows": new[at]}
-            for at, rows in old.items()
+            {
+                "partition": name,
+                "split": place(name, split) if split else f"Partition {name}",
+                "before": rows,
+                "least": rows - rows // 5,
+                "rows": new[name, split],
+            }
+            for (name, split), rows in old.items()
         ]
         found = Check(
             name,
@@ -211,7 +237,7 @@ def _whole(names: set[str], counts: Counter[Any]) -> Counter[tuple[str, str]]:
     """Add up the splits of each partition in `names`."""
     sums: Counter[tuple[str, str]] = Counter()
     for (name, split), rows in counts.items():
-        sums[("", f"Partition {name}") if name in names else (name, split)] += rows
+        sums[name, "" if name in names else split] += rows
     return sums
 
 

@@ -21,6 +21,7 @@ from shardmill.tasks.model.checks import (
     equal,
     place,
 )
+from shardmill.tasks.model.gaps import RANGE_IS_COMPLETE
 from shardmill.tasks.model.gate_results import NOTES, SHOWN_ROWS
 from shardmill.tasks.model.metadata import totals
 from shardmill.tasks.model.plan import KindInfo, Output, Plan
@@ -31,6 +32,7 @@ from shardmill.tasks.quality.changes import (
     lost_splits,
     newest_days_in_test,
     usual_splits,
+    whole_range,
 )
 
 # Nobody reads a warning in time, so these fail a run that is unattended.
@@ -53,6 +55,7 @@ WARNINGS = {
     "partition_keeps_its_rows": "The replaced partition lost no more than 20% of its rows",
     "partition_has_usual_splits": "The partition has the splits of those beside it",
     "test_is_the_newest_days": "The days that are held out as test are the newest",
+    RANGE_IS_COMPLETE: "Every day of the backfill's range is published",
     "notes": "Nothing about the source needed a remark",
     "pattern_takes_whole_series": "The pattern takes every shard of its series",
 }
@@ -114,18 +117,21 @@ def rejected_from_sources(plan: Plan, output: Output) -> dict[str, Counter[str]]
 
 def source_checks(plan: Plan) -> list[Check]:
     rows: Counter[tuple[str, str]] = Counter()
-    for item in plan.incoming.values():
+    for name, item in plan.incoming.items():
         for shard in item.partition.shards:
-            rows[item.listing.location, shard.source_split] += shard.rows
+            rows[name, shard.source_split] += shard.rows
     twins = defaultdict(list)
     for placed in plan.shards:
         twins[placed.shard.content].append(place(placed.partition, placed.shard.name))
-    splits = [{"source": url, "split": split, "rows": n} for (url, split), n in rows.items()]
+    splits = [{"partition": p, "split": split, "rows": n} for (p, split), n in rows.items()]
     not_empty = Check(
         "no_empty_split",
         Table.of("source_splits", splits),
         between("rows", 1, unit="rows"),
-        lambda row: f"The {row['split']} split of {row['source']} has no rows.",
+        lambda row: (
+            f"The {row['split']} split of {plan.incoming[row['partition']].listing.location} "
+            "has no rows."
+        ),
         _FILL_SPLIT,
     )
     return [
@@ -134,6 +140,7 @@ def source_checks(plan: Plan) -> list[Check]:
         *kept_splits(plan),
         *lost_splits(plan),
         *newest_days_in_test(plan),
+        *whole_range(plan),
         Check(
             "no_repeated_shards",
             Table.of("contents", [{"shards": some(v), "copies": len(v)} for v in twins.values()]),

@@ -2,7 +2,7 @@
 
 import threading
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from importlib import import_module
@@ -25,11 +25,13 @@ from shardmill.store.spill import release_pages
 from shardmill.store.versions import Version
 from shardmill.tasks.model.checks import Check, Table, between, merged
 from shardmill.tasks.model.drift import comparisons
+from shardmill.tasks.model.gaps import blame
 from shardmill.tasks.model.gate_results import CheckResult, Report
 from shardmill.tasks.model.kind import Draft
 from shardmill.tasks.model.options import CommonOptions
 from shardmill.tasks.model.plan import Output, Plan
 from shardmill.tasks.model.progress import Progress
+from shardmill.tasks.model.source_checks import PARTIAL_SERIES
 from shardmill.tasks.model.user_suites import user_expectations
 from shardmill.tasks.quality import changes, common
 from shardmill.tasks.quality.expect import Expected, expectation_checks
@@ -37,6 +39,7 @@ from shardmill.tasks.quality.tables import tables_for_suites
 from shardmill.tasks.report.render import render
 
 _SUITES = "shardmill.tasks.quality.suites"
+_MOST_BLAMED = 10_000  # Rows of one check. A backfill finds further days when it goes on.
 
 
 def start_loading() -> None:
@@ -53,7 +56,7 @@ def start_loading() -> None:
 
 def check_source(draft: Draft, progress: Progress) -> None:
     """Fail now, not after converting, if the sources alone already break a check."""
-    checks = _prepared(draft.plan, _source_checks(draft))
+    checks = _as_asked(draft.plan, _source_checks(draft))
     if any(check.looks_failed() and not check.warning for check in checks):
         _enforce(draft, checks, None, progress)
     check_suites(draft.plan.options)
@@ -81,13 +84,13 @@ def check_output(
     plan = draft.plan
     checks, within_limit, own = _source_checks(draft), True, []
     for name, by_check in common.rejected_from_sources(plan, output).items():
-        checks += common.rejection_checks(plan, output, name, by_check)
+        checks += _judging(name, common.rejection_checks(plan, output, name, by_check))
         within_limit &= by_check.total() <= plan.rejections_allowed(name)
     checks += common.output_checks(plan, output)
     release_pages()
     checks += changes.shrink_checks(plan, output, head) if head else []
     for name in filter(expected.__contains__, plan.incoming):
-        checks += expectation_checks(draft, output, name, expected[name])
+        checks += _judging(name, expectation_checks(draft, output, name, expected[name]))
     if len(output.manifest):
         pairs = comparisons(output.manifest, plan.incoming, head or before)
         later = draft.inspector.output_checks(output, pairs)
@@ -95,7 +98,7 @@ def check_output(
         checks += [check for check in later if within_limit or check.warning]
         own = _user_results(plan, output) if within_limit else []
     release_pages()
-    return _enforce(draft, _prepared(plan, checks), output, progress, own)
+    return _enforce(draft, _as_asked(plan, checks), output, progress, own)
 
 
 def _user_results(plan: Plan, output: Output) -> list[CheckResult]:
@@ -137,17 +140,38 @@ def check_published(
 def _source_checks(draft: Draft) -> list[Check]:
     plan = draft.plan
     return [
-        *(check for item in plan.incoming.values() for check in item.checks),
+        *(c for name, item in plan.incoming.items() for c in _judging(name, item.checks)),
         *draft.inspector.plan_checks(),
         *common.source_checks(plan),
         *common.notes_check(plan),
     ]
 
 
-def _prepared(plan: Plan, checks: Sequence[Check]) -> list[Check]:
-    return merged(
-        replace(c, warning=False) if c.name in plan.options.fail_on else c for c in checks
-    )
+def _judging(partition: str, checks: Iterable[Check]) -> list[Check]:
+    return [replace(check, partition=partition) for check in checks]
+
+
+def _as_asked(plan: Plan, checks: Sequence[Check]) -> list[Check]:
+    """Make the warnings in `fail_on` fail. An accepted partition is not a partial day."""
+
+    def must_pass(check: Check) -> bool:
+        is_settled = check.partition in plan.accepted and check.name == PARTIAL_SERIES
+        return check.name in plan.options.fail_on and not is_settled
+
+    return [replace(check, warning=False) if must_pass(check) else check for check in checks]
+
+
+def _culprits(checks: Iterable[Check]) -> dict[str, str]:
+    """Map each partition that fails a check by itself to the first reason."""
+    found: dict[str, str] = {}
+    for check in (check for check in checks if not check.warning):
+        rows = check.table.rows
+        if check.partition is None and "partition" not in rows.column_names:
+            continue
+        for row in rows.filter(~check.rule.holds).slice(0, _MOST_BLAMED).to_pylist():
+            partition = row["partition"] if check.partition is None else check.partition
+            found.setdefault(partition, " ".join(check.explain(row).split("\n  ")))
+    return found
 
 
 def run_checks(checks: Sequence[Check]) -> list[CheckResult]:
@@ -177,7 +201,8 @@ def _enforce(
     plan = draft.plan
     options, described = plan.options, common.descriptions(plan.kind)
     results = [
-        replace(r, description=r.description or described[r.name]) for r in run_checks(checks)
+        replace(r, description=r.description or described[r.name])
+        for r in run_checks(merged(checks))
     ]
     report = Report(
         results=[*results, *own],
@@ -190,6 +215,7 @@ def _enforce(
             "fail_on": sorted(options.fail_on),
             **draft.inspector.recorded_options(),
             "silence": sorted(options.silence),
+            **({"gaps": plan.gaps.text} if plan.gaps and plan.gaps.text else {}),
         },
     )
     from_sources = pc.field("partition").isin(pa.array(plan.incoming, pa.string()))
@@ -202,7 +228,8 @@ def _enforce(
         lines += ["", f"{failure.name}:", *(f"  {line}" for line in failure.lines())]
     lines += ["", f"Report: {location}"] if location else []
     names = dict.fromkeys(failure.name for failure in report.failures)
-    raise QualityError("\n".join(lines), checks=list(names), report=location)
+    error = QualityError("\n".join(lines), checks=list(names), report=location)
+    raise blame(error, _culprits(checks) if plan.gaps else {})
 
 
 def keep_report(draft: Draft, report: Report, output: Output | None) -> str | None:

@@ -17,6 +17,7 @@ from shardmill._words import count, cut_short, plain, size_text, some
 from shardmill.store.diff import Outline, change_text, compare
 from shardmill.store.records import now
 from shardmill.tasks.model.checks import place
+from shardmill.tasks.model.gaps import INCOMPLETE
 from shardmill.tasks.model.gate_results import NOTES, STATES, Report
 from shardmill.tasks.model.kind import Draft
 from shardmill.tasks.model.plan import Output, Plan
@@ -42,6 +43,7 @@ def render(draft: Draft, report: Report, output: Output | None) -> bytes:
             f"Version {number} was checked again." if is_recheck else f"This is version {number}."
         )
 
+    gaps = plan.gaps.text if plan.gaps else ""
     sections = [_changes(draft, output)] if plan.is_versioned and not is_recheck else []
     if output and len(output.rejected):
         sections.append(_rejected(output))
@@ -51,8 +53,9 @@ def render(draft: Draft, report: Report, output: Output | None) -> bytes:
     page = _template().render(
         name=root.rpartition("/")[2],
         failed=failed,
-        verdict=_verdict(failed, states["warning"]),
-        outcome=outcome,
+        verdict=INCOMPLETE if gaps and not failed else _verdict(failed, states["warning"]),
+        outcome=f"{outcome} {gaps}".strip(),
+        incomplete=bool(gaps),
         facts={"Dataset": root, **_facts(plan, output)},
         notes=[] if report.is_silenced(NOTES) else report.notes,
         results=[(report.state_of(result), result) for result in report.worst_first()],
