@@ -1,8 +1,11 @@
 """Ranges of days, and days that have not fully arrived."""
 
+import gzip
 import json
 import os
+import re
 from datetime import UTC, date, datetime, timedelta
+from pathlib import Path
 
 import pytest
 
@@ -278,3 +281,138 @@ def test_a_pattern_with_a_gap_in_its_series_is_waited_for_unless_that_is_meant(d
     with pytest.raises(QualityError, match=r"3 tries(.|\n)*pattern_takes_whole_series"):
         scheduled(disk / "raw/*.parquet", disk / "data")
     assert scheduled(disk / "raw/*.parquet", disk / "data", allow_shrink=True).rows["train"] == 12
+
+
+def write_day(disk, number, bad=0):
+    rows = [*image_rows(number), *[(b"junk", 0)] * bad]
+    (disk / "raw" / day(number) / "train.parquet").write(shard(rows))
+
+
+def test_a_day_keeps_the_tolerance_that_it_was_accepted_with_until_its_data_changes(disk):
+    for number, bad in ((1, 0), (2, 2), (3, 0)):
+        write_day(disk, number, bad)
+    fill(disk, 2, 2, max_rejected=2)
+    assert not fill(disk, 2, 2).changed
+    assert not scheduled(disk / "raw" / day(2), disk / "data", partition=day(2)).changed
+    later = fill(disk, 1, 3)
+    assert (later.published, later.current, later.new_rows) == (
+        (day(1), day(3)),
+        (day(2),),
+        {"train": 12},
+    )
+    assert fill(disk, 1, 3, rebuild=True).rows == {"train": 18}
+    write_day(disk, 2, bad=1)
+    with pytest.raises(QualityError, match=f"1 row of partition {day(2)} cannot"):
+        fill(disk, 1, 3)
+
+
+def test_a_day_that_was_accepted_without_a_split_passes_when_it_is_checked_again(disk):
+    for number in (1, 2, 3):
+        write_criteo(disk / "raw" / day(number), number, test=50 * (number < 3))
+    fill(disk, 1, 3, allow_shrink=True)
+    assert fill(disk, 1, 3, max_rejected=1).current == (day(1), day(2), day(3))
+
+
+def cut_parquet(folder):
+    (folder / "train.parquet").write(shard(image_rows(50))[:-100])
+
+
+def junk_rows(folder):
+    (folder / "train.parquet").write(shard([*image_rows(50), (b"junk", 0)]))
+
+
+def no_rows(folder):
+    (folder / "train.parquet").write(shard([]))
+
+
+def cut_binary(folder):
+    (folder / "train/label.bin").write((folder / "train/label.bin").read()[:-4])
+
+
+def cut_gzip(folder):
+    (folder / "train.tsv.gz").write((folder / "train.tsv.gz").read()[:-20])
+
+
+def junk_line(folder):
+    lines = gzip.decompress((folder / "train.tsv.gz").read())
+    (folder / "train.tsv.gz").write(gzip.compress(lines + b"junk\n"))
+
+
+def write_parquet(folder, seed):
+    (folder / "train.parquet").write(shard(image_rows(seed)))
+
+
+def write_log(folder, seed):
+    lines = ("\t".join([str(n % 2), *["1"] * 13, *[f"{seed}{n:07x}"] * 26]) for n in range(30))
+    (folder / "train.tsv.gz").write(gzip.compress("\n".join([*lines, ""]).encode()))
+
+
+@pytest.mark.parametrize(
+    ("write", "damage"),
+    [
+        (write_parquet, cut_parquet),
+        (write_parquet, junk_rows),
+        (write_parquet, no_rows),
+        (write_criteo, cut_binary),
+        (write_log, cut_gzip),
+        (write_log, junk_line),
+    ],
+)
+def test_damaged_days_fail_with_an_offer_to_skip_them_which_publishes_the_rest(disk, write, damage):
+    for number in range(1, 5):
+        write(disk / "raw" / day(number), number)
+        if number % 2:
+            write(disk / "clean/raw" / day(number), number)
+        else:
+            damage(disk / "raw" / day(number))
+    with pytest.raises(shardmill.ShardmillError, match="To publish the other days, give `skip_dam"):
+        fill(disk, 1, 4)
+    result = fill(disk, 1, 4, skip_damaged=True)
+    assert (result.published, result.damaged) == ((day(1), day(3)), (day(2), day(4)))
+    assert result.warnings[0].startswith(f"{day(2)} is damaged, and was skipped. ")
+    clean = fill(disk / "clean", 1, 4)
+    assert data_files(disk / "data", result) == data_files(disk / "clean/data", clean)
+    assert verdict(result) == ("Incomplete", f"2 days are damaged: {day(2)}, {day(4)}.")
+
+
+def test_skipping_never_leaves_no_day_or_takes_another_day_as_test(disk):
+    write_day(disk, 1), write_day(disk, 2), write_day(disk, 3, bad=1)
+    for first, options in ((3, {}), (1, {"test_days": 1})):
+        with pytest.raises(QualityError) as caught:
+            fill(disk, first, 3, skip_damaged=True, **options)
+        assert "skip_damaged" not in str(caught.value)
+    with pytest.raises(UsageError, match="not both"):
+        fill(disk, 1, 3, skip_damaged=True, require_every_day=True)
+
+
+def verdict(result):
+    """The report's heading, and the days that the line below it names."""
+    page = Path(result.report).read_text()
+    assert "no gap" not in page
+    gaps = re.search(r'class="outcome">.*?([0-9]+ days? (is|are) .*)?</p>', page)[1]
+    return re.search("<h1>(.*)</h1>", page)[1], gaps
+
+
+def test_the_report_and_the_summary_name_a_missing_day_whether_or_not_a_version_is_made(disk):
+    for number in (1, 3):
+        write_criteo(disk / "raw" / day(number), number)
+    assert verdict(fill(disk, 1, 3)) == ("Incomplete", f"1 day is missing: {day(2)}.")
+    assert verdict(fill(disk, 3, 5)) == ("Incomplete", f"2 days are missing: {day(4)} to {day(5)}.")
+    heading, gaps = verdict(fill(disk, 1, 1))
+    assert (heading.startswith("Passed"), gaps) == (True, None)
+    command = ("backfill", disk / "raw/{date}", disk / "data", "--start", day(1), "--end", day(3))
+    assert cli(*command).out.startswith("Incomplete. Nothing changed")
+    with pytest.raises(QualityError, match="range_is_complete"):
+        fill(disk, 1, 3, fail_on=["range_is_complete"], rebuild=True)
+
+
+def test_a_summary_gives_the_runs_day_and_rows_apart_from_the_datasets(disk):
+    for number in (1, 2):
+        write_criteo(disk / "raw" / day(number), number, train=100 * number)
+        ran = cli("publish", disk / "raw" / day(number), disk / "data", "--partition", day(number))
+    fields = dict(re.findall(r"^  (\S.*?)  +(.*)", ran.out, re.MULTILINE))
+    assert (fields["day"], fields["rows of this run"], fields["rows in the dataset"]) == (
+        day(2),
+        "train 200, test 50",
+        "train 300, test 100",
+    )
