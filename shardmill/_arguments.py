@@ -131,7 +131,7 @@ class BackfillFlowArguments(Options, ArrivalOptions, _DatedLocations):
         help="Publish nothing if a day is missing. By default, the result only names such days.",
     )
     skip_damaged: bool = declare(
-        default=False, help="Publish the good days, and name the damaged ones instead of failing."
+        default=False, help="Publish the good days, and name the damaged ones."
     )
     test_days: int | None = declare(
         default=None,

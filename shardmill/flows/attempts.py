@@ -72,7 +72,7 @@ def _failed(error: ShardmillError) -> State[Any]:
     # Prefect logs the state's message itself, but would write a line break in it as \n.
     headline, _, rest = plain(str(error)).partition("\n")
     if rest:
-        get_run_logger().error("%s", plain(str(error)))
+        get_run_logger().error("%s", rest.strip())
     if isinstance(error, QualityError):
         headline += f" Failed checks: {', '.join(error.checks)}."
     return Failed(message=headline, data=error)
@@ -95,10 +95,11 @@ def summarize_stop(flow: Flow[Any, Any], flow_run: FlowRun, state: State[Any]) -
 
 
 def _is_news(record: logging.LogRecord) -> bool:
-    """Drop Prefect's traceback for an error that one of these flows reports itself."""
-    is_ours = getattr(record, "flow_name", "shardmill-").startswith("shardmill-")
-    return not (is_ours and record.exc_info and isinstance(record.exc_info[1], ShardmillError))
+    """Drop the tracebacks that Prefect adds for an error that `attempt` reports."""
+    is_ours = getattr(record, "flow_name", "").startswith("shardmill-")
+    is_repeat = is_ours or str(record.msg).startswith("Engine execution exited")
+    return not (is_repeat and record.exc_info and isinstance(record.exc_info[1], ShardmillError))
 
 
 logging.getLogger("prefect.task_runs").addFilter(_is_news)
-logging.getLogger("prefect.engine").addFilter(_is_news)
+logging.getLogger("prefect.flow_runs").addFilter(_is_news)

@@ -3,9 +3,12 @@
 import datetime
 from contextlib import suppress
 from typing import Any
+from uuid import UUID
 
 from prefect import get_client
-from prefect.client.schemas.objects import FlowRun
+from prefect.client.schemas import filters
+from prefect.client.schemas.objects import FlowRun, StateType
+from prefect.client.schemas.sorting import FlowRunSort
 
 from shardmill._arguments import ScheduleOptions
 from shardmill.tasks.pipeline import days
@@ -30,3 +33,19 @@ def pin_day(run: FlowRun) -> None:
     if run.deployment_id and not run.parameters.get("date") and (day := day_of(run)):
         with get_client(sync_client=True) as client:
             client.update_flow_run(run.id, parameters={**run.parameters, "date": day.isoformat()})
+
+
+def pin_days_of_failures(deployments: list[UUID]) -> None:
+    """Pin the newest failed runs that never began, or that an older release ran."""
+    ended = [StateType.FAILED, StateType.CRASHED, StateType.CANCELLED]
+    state = filters.FlowRunFilterState(type=filters.FlowRunFilterStateType(any_=ended))
+    with get_client(sync_client=True) as client:
+        runs = client.read_flow_runs(
+            deployment_filter=filters.DeploymentFilter(
+                id=filters.DeploymentFilterId(any_=deployments)
+            ),
+            flow_run_filter=filters.FlowRunFilter(state=state),
+            sort=FlowRunSort.EXPECTED_START_TIME_DESC,
+        )
+    for run in runs:
+        pin_day(run)

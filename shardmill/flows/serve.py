@@ -23,6 +23,7 @@ from shardmill.flows import forms
 from shardmill.flows.config import schedule_of
 from shardmill.flows.config_sections import Config, DatasetConfig
 from shardmill.flows.resuming import resume_cut_off, resume_orphans
+from shardmill.flows.run_day import pin_days_of_failures
 from shardmill.flows.server import check_answers, shown_url, standing_server
 from shardmill.store.records import now
 from shardmill.tasks.model.declarations import declarations
@@ -67,6 +68,7 @@ def serve(config: Config, port: int | None, started: Callable[[str], None]) -> N
                 for deployment in deployments(name, dataset)
             ]
         resume_orphans(served)
+        pin_days_of_failures(served)
         stopped_at = asyncio.run(_run(runner, is_alive, lambda: started(ui)))
         if stopped_at is None:
             raise ShardmillError("The Prefect server stopped. Its log is above. Start again.")

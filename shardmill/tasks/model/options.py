@@ -133,7 +133,7 @@ class CommonOptions(Declared):
     )
     max_rejected: int | str = declare(
         default=0,
-        help="Leave out up to this many bad rows of a partition, such as 20 or 0.1%.",
+        help="How many bad rows a partition may leave out: 20, or 0.1%.",
         metavar="N|N%",
         setting=False,
         check=_check_limit,
@@ -173,7 +173,7 @@ class CommonOptions(Declared):
     )
     rebuild: bool = declare(
         default=False,
-        help="Convert every shard again, even if it is unchanged or was rolled back.",
+        help="Convert all again, even if unchanged or rolled back.",
         setting=False,
     )
     workers: int | None = declare(
