@@ -31,7 +31,7 @@ class Artifacts:
     def summary(self, summary: Summary, lines: Iterable[str] = ()) -> None:
         title, fields = summary[0], {"dataset": self.root, **summary[1]}
         if self._run.run_count > 1:
-            fields["attempt"] = f"{self._run.run_count}. Its verdict replaces the earlier ones."
+            fields["attempt"] = f"{self._run.run_count}, whose verdict stands"
         items = "\n".join(f"- **{name}:** {_as_text(value)}" for name, value in fields.items())
         paragraphs = [f"### {title}", items, *(_as_text(line) for line in lines if line.strip())]
         self.create("markdown", "summary", title, "\n\n".join(paragraphs))

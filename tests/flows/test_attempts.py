@@ -1,5 +1,6 @@
 """How the attempts of a deployment's runs end, on a real Prefect server."""
 
+import json
 import re
 from contextlib import suppress
 
@@ -16,11 +17,11 @@ pytestmark = pytest.mark.slow
 def photos(deployed, disk):
     """Deploy a dataset, and return its name."""
     name = disk.rpartition("/")[2]
-    deployed(f"datasets: {{{name}: {{source: 'raw/{{date}}', destination: data, {QUICK}}}}}")
+    section = {"source": "raw/{date}", "destination": "data", "arrival": {"quiet": "0s"}}
+    deployed(json.dumps({"datasets": {name: section}}).encode())
     return name
 
 
-QUICK = "arrival: {quiet: 0s, retries: 0}"
 TWO_DAYS = {"start": "2026-01-01", "end": "2026-01-02"}
 
 
@@ -61,7 +62,7 @@ def test_a_retry_shows_what_it_reused_and_that_its_verdict_stands(server, photos
     assert first["description"] == "Superseded by attempt 2: Failed"
     assert first["data"].startswith("**Superseded by attempt 2.**")
     assert "- **of those, reused:** 1 day: 2026-01-01\n" in second["data"]
-    assert "- **attempt:** 2. Its verdict replaces" in second["data"]
+    assert "- **attempt:** 2, whose verdict stands" in second["data"]
     gates = {a["description"] for a in server.of_run("artifacts", run) if a["key"].endswith("gate")}
     assert gates == {"Superseded by attempt 2: The gate failed", "The gate passed"}
     assert "reuse 2026-01-01 train.parquet rows 0-5" in server.tasks(run, 9)

@@ -123,7 +123,7 @@ def test_a_cancelled_run_leaves_a_summary(served):
     page.goto(f"{ui}/v2/runs/flow-run/{run['id']}")
     page.get_by_role("button", name="Open menu").click()
     page.get_by_role("menuitem", name="Cancel").click()
-    page.get_by_role("alertdialog").get_by_role("button", name="Confirm").click()
+    page.get_by_role("alertdialog").get_by_role("button", name="Cancel Flow Run").click()
     summary = eventually(lambda: api.artifacts(run).get("photos-summary"))
     assert summary.startswith("### Cancelled\n")
     assert "- **day:** 2025-03-01" in summary
