@@ -17,17 +17,22 @@ from PIL import Image
 import shardmill
 from shardmill.loaders import open_dataset
 
-IMAGES, SHARD_IMAGES, CLASSES = 1_000_000, 10_000, 21_841
+IMAGES, SHARD_IMAGES, CLASSES, FOLDERS = 1_000_000, 10_000, 21_841, 200
 
 
-def write_shard(folder: Path, number: int) -> None:
+def write_shard(folder: Path, number: int, *, loose: bool) -> None:
     """Small JPEGs that all differ, named and labelled as ImageNet-21k's are."""
     random = np.random.default_rng(number)
     labels, cells = random.integers(0, CLASSES, SHARD_IMAGES), []
     for row, label in enumerate(labels):
         encoded = io.BytesIO()
         Image.fromarray(random.integers(0, 256, (16, 16), np.uint8)).save(encoded, "JPEG")
-        cells.append({"bytes": encoded.getvalue(), "path": f"n{label:08d}_{number}{row}.JPEG"})
+        cells.append({"bytes": encoded.getvalue(), "path": f"n{label:08d}_{number}_{row}.JPEG"})
+    if loose:
+        for label, cell in zip(labels, cells, strict=True):
+            (home := folder / f"train/n{label % FOLDERS:08d}").mkdir(parents=True, exist_ok=True)
+            (home / cell["path"]).write_bytes(cell["bytes"])
+        return
     folder.mkdir(parents=True, exist_ok=True)
     table = pa.table({"image": cells, "label": labels})
     pq.write_table(table, folder / f"train-{number:05d}.parquet", row_group_size=100)
@@ -52,7 +57,8 @@ def peaks(job: Callable[[], object]) -> tuple[int, int, float]:
 
 
 def publish(source: Path, dataset: Path, layout: str) -> None:
-    options = {"layout": layout, "num_classes": CLASSES, "prefect": False}
+    options = {"layout": layout, "prefect": False}
+    options |= {} if (source / "train").exists() else {"num_classes": CLASSES}
     shardmill.publish(source, dataset, partition=source.name, **options)
 
 
@@ -60,15 +66,15 @@ def first_id(dataset: Path) -> str:
     return open_dataset(dataset).table["id"][0].as_py()
 
 
-def many_images(bench: Bench, layout: str) -> None:
+def many_images(bench: Bench, layout: str, *, loose: bool = False) -> None:
     shards, folder, data = (
         round(IMAGES * bench.scale / SHARD_IMAGES),
         bench.folder,
         bench.folder / "data",
     )
     with ProcessPoolExecutor() as pool:
-        list(pool.map(partial(write_shard, folder / "a"), range(shards)))
-    write_shard(folder / "b", shards)
+        list(pool.map(partial(write_shard, folder / "a", loose=loose), range(shards)))
+    write_shard(folder / "b", shards, loose=loose)
 
     def measure(name: str, job: Callable[[], object]) -> None:
         resident, anonymous, seconds = in_new_process(peaks, job)
@@ -77,7 +83,7 @@ def many_images(bench: Bench, layout: str) -> None:
             flush=True,
         )
 
-    title = f"{shards * SHARD_IMAGES:,} images, {layout}"
+    title = f"{shards * SHARD_IMAGES:,} {'loose files' if loose else 'images'}, {layout}"
     print(f"\n| {title} | Seconds | Peak MB | Peak MB that no file backs |\n|---|---:|---:|---:|")
     measure("Publish", partial(publish, folder / "a", data, layout))
     measure("Publish with nothing to do", partial(publish, folder / "a", data, layout))
@@ -86,4 +92,5 @@ def many_images(bench: Bench, layout: str) -> None:
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, {name: partial(many_images, layout=name) for name in ("tree", "packed")})
+    parts = {name: partial(many_images, layout=name) for name in ("tree", "packed")}
+    run_parts(__doc__, parts | {"folders": partial(many_images, layout="packed", loose=True)})
