@@ -5,21 +5,24 @@ import webbrowser
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 from shardmill._errors import StorageError, UsageError
 from shardmill._spelling import option
-from shardmill.cli.options import Ref
 from shardmill.cli.text import TIME, print_table, say
 
 if TYPE_CHECKING:
     from shardmill.store.reports import StoredReport
 
-_MARK = b'<meta name="generator" content="shardmill">'
-
 
 def report(
-    dataset: Ref,
+    dataset: Annotated[
+        str,
+        Argument(
+            metavar="DATASET[@REF]",
+            help="REF is a version number or a tag. A report's own location works too.",
+        ),
+    ],
     failed: Annotated[
         bool, Option("--failed", help="The report of the newest run that failed the gate.")
     ] = False,
@@ -33,12 +36,14 @@ def report(
 ) -> None:
     """Print where a run's HTML report is, or open or save it."""
     from shardmill.storage.locations import open_storage
-    from shardmill.store.reports import find_report
+    from shardmill.store.reports import find_report, report_at
     from shardmill.store.versions import split_ref
 
-    if (failed or every) and split_ref(dataset)[1] is not None:
+    named = report_at(dataset)
+    if (failed or every) and (named or split_ref(dataset)[1] is not None):
         raise UsageError(
-            f"{option('failed')} and {option('all')} are about a whole dataset. Leave out the @."
+            f"{option('failed')} and {option('all')} are about a whole dataset. "
+            + ("Give the dataset, not one of its reports." if named else "Leave out the @.")
         )
     if every and (in_browser or save or data_docs):
         raise UsageError(f"{option('all')} only lists. Leave it out to open or save one report.")
@@ -51,7 +56,7 @@ def report(
     if every:
         _list(dataset, failed)
         return
-    found, later = find_report(dataset, failed=failed)
+    found, later = (named, None) if named else find_report(dataset, failed=failed)
     location = found.url
     if save:
         location = _save(found, save)
@@ -60,7 +65,7 @@ def report(
 
         location = write_data_docs(found, Path(open_storage(data_docs).root))
     print(location)
-    if not (found.passed or failed):
+    if not (found.passed or failed or named):
         say("No version is published. This is the report of the run that failed.")
     if later:
         say(
@@ -73,12 +78,13 @@ def report(
 
 def _save(found: "StoredReport", location: str) -> str:
     from shardmill.storage.locations import open_storage
+    from shardmill.store.reports import MARKED_BYTES, is_report
 
     target = open_storage(location)
     if location.endswith("/") or (target.is_local and Path(target.root).is_dir()):
         target = open_storage(target.url("report.html"))
     page, old = found.read(), target.stat("")
-    if old and old.size and _MARK not in target.read_range("", 0, min(old.size, 1024)):
+    if old and old.size and not is_report(target.read_range("", 0, min(old.size, MARKED_BYTES))):
         raise UsageError(f"{target.root} exists, and is not a report. Give another name.")
     if not target.is_local:
         target.write("", page)

@@ -14,6 +14,7 @@ from shardmill._errors import QualityError, ShardmillError
 from shardmill._words import count, plain
 from shardmill.flows.events import GATE_FAILED, PUBLISHED, emit
 from shardmill.flows.names import artifact_key
+from shardmill.flows.report_links import show_report
 from shardmill.storage.locations import open_storage
 from shardmill.tasks.model.gate_results import Report
 from shardmill.tasks.model.progress import Progress, current_progress, reporting_to
@@ -39,12 +40,14 @@ def reported(dataset: str, work: Callable[[Progress], R]) -> R:
         shown.show_gate()
         show_summary(root, ("Failed", {}), str(error).split("\n"))
         if isinstance(error, QualityError):
+            _if_possible(show_report, dataset, error.report)
             payload = {"checks": list(error.checks), "report": error.report, "message": str(error)}
             emit(GATE_FAILED, root, payload)
         raise
     shown.show_percent(100)
     shown.show_gate()
     show_summary(root, of_publish(result), result.warnings)
+    _if_possible(show_report, dataset, result.report)
     for warning in result.warnings:
         get_run_logger().warning("%s", warning)
     if result.changed and not result.estimate:

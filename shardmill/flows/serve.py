@@ -23,6 +23,7 @@ from shardmill.flows.backfill import backfill_flow
 from shardmill.flows.config import schedule_of
 from shardmill.flows.config_sections import Config, DatasetConfig
 from shardmill.flows.publish import publish_flow
+from shardmill.flows.report_server import serving_reports
 from shardmill.flows.resuming import resume_cut_off, resume_orphans
 from shardmill.flows.server import check_answers, shown_url, standing_server
 from shardmill.flows.vacuum import vacuum_flow
@@ -56,7 +57,8 @@ def deployments(name: str, dataset: DatasetConfig) -> Iterator[RunnerDeployment]
 def serve(config: Config, port: int | None, started: Callable[[str], None]) -> None:
     """Serve until Ctrl-C or SIGTERM. `started` gets the UI's address once serving begins."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with suppress(KeyboardInterrupt), _server(port) as (ui, is_alive):
+    reports = serving_reports(dataset.destination for dataset in config.datasets.values())
+    with suppress(KeyboardInterrupt), _server(port) as (ui, is_alive), reports:
         # Paused schedules would skip the nights when this is down; late runs catch up instead.
         runner = Runner("shardmill", pause_on_shutdown=False, limit=config.concurrent_runs)
         # Without this, a schedule that was taken out of the config would go on firing.

@@ -1,8 +1,11 @@
 """Finding the reports of a dataset's runs."""
 
 import json
+import os
+import re
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 from shardmill._errors import DatasetError
@@ -13,6 +16,20 @@ from shardmill.store import filenames
 from shardmill.store.log import CommitLog
 from shardmill.store.records import DatasetState, Document, decode
 from shardmill.store.versions import Version, open_version, published, split_ref
+
+GONE = (
+    "no longer exists. A vacuum deletes a version's report with the version, "
+    "and a failed run's report after the grace period."
+)
+MARKED_BYTES = 1024  # How much of a file `is_report` needs.
+_MARK = b'<meta name="generator" content="shardmill">'
+_LOCATION = re.compile(
+    rf"(?:(.+)/)?((?:{filenames.VERSIONS}|{filenames.REPORTS})/[^/]+)/{re.escape(filenames.REPORT)}"
+)
+
+
+def is_report(content: bytes) -> bool:
+    return _MARK in content[:MARKED_BYTES]
 
 
 @dataclass(frozen=True)
@@ -52,20 +69,38 @@ def of_version(version: Version) -> StoredReport:
     )
 
 
+def _of_file(storage: Storage, file: FileInfo) -> StoredReport | None:
+    folder = file.key.rpartition("/")[0]
+    key = f"{folder}/{filenames.QUALITY}"
+    try:
+        passed = decode(_Verdict, storage.read(key), storage.url(key)).passed
+    except MissingFileError:  # A vacuum is deleting it.
+        return None
+    return StoredReport(storage, folder, _time(file), passed)
+
+
+def report_at(location: Location) -> StoredReport | None:
+    """Return the report that a run gave the location of, or None if `location` is no such thing."""
+    if not (parts := _LOCATION.fullmatch(os.fspath(location))):
+        return None
+    storage, state = _open(parts[1] or ".")
+    key = f"{parts[2]}/{filenames.REPORT}"
+    for entry in state.versions if state else ():
+        if (version := Version(storage, entry)).folder == parts[2]:
+            return of_version(version)
+    if (file := storage.stat(key)) and (found := _of_file(storage, file)):
+        return found
+    if state is None:
+        raise DatasetError(
+            f"{storage.url(key)} does not exist. Check the location and the machine."
+        )
+    raise DatasetError(f"{storage.url(key)} {GONE}")
+
+
 def without_version(storage: Storage) -> list[StoredReport]:
     """Return the reports of failed gates, of rechecks and of `convert`, oldest first."""
-
-    def open_report(file: FileInfo) -> StoredReport | None:
-        folder = file.key.rpartition("/")[0]
-        key = f"{folder}/{filenames.QUALITY}"
-        try:
-            passed = decode(_Verdict, storage.read(key), storage.url(key)).passed
-        except MissingFileError:  # A vacuum is deleting it.
-            return None
-        return StoredReport(storage, folder, _time(file), passed)
-
     files = [f for f in storage.walk(filenames.REPORTS) if f.key.endswith(f"/{filenames.REPORT}")]
-    found = filter(None, ordered_map(open_report, files, storage.concurrency))
+    found = filter(None, ordered_map(partial(_of_file, storage), files, storage.concurrency))
     return sorted(found, key=lambda report: report.written_at)
 
 

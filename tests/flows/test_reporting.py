@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 
 import pytest
 
@@ -31,6 +32,7 @@ def test_a_run_shows_progress_a_summary_the_gate_and_the_rejected_rows(server, f
         r["name"] for r in stored
     )
     assert shown["my-photos-gate"][0]["result"] == "warning"
+    assert shown["my-photos-report"].endswith(f"    shardmill report '{result.report}' --open")
     [rejected] = shown["my-photos-rejected"]
     assert (rejected["shard"], rejected["row"]) == ("`train *[a](b).parquet`", 6)
 
@@ -115,7 +117,13 @@ def test_no_credential_reaches_the_server_the_terminal_or_a_stored_file(server, 
         assert ran.code == code
         run = server.newest_run()
         eventually(lambda run=run: any("Finished in state" in line for line in server.logs(run)))
-        seen += [ran, run, server.logs(run), server.tasks(run, 1), server.artifacts(run)]
+        shown = server.artifacts(run)
+        if code == 0:  # A signed link names its key, but is the only thing that does.
+            [link] = [shown.pop(key) for key in [*shown] if key.endswith("-report")]
+            assert [secret for secret in secrets if secret in link] == secrets[:1]
+            secrets.append(re.search("X-Amz-Signature=([0-9a-f]+)", link)[1])
+        seen += [ran, run, server.logs(run), server.tasks(run, 1), shown]
+    seen += [server.post("/events/filter", {})]
     seen += [server.events("shardmill.", f"shardmill.dataset.{s3}/data"), (s3 / "data").contents()]
     assert "access denied" in str(seen)
     assert [secret for secret in secrets if secret in str(seen)] == []

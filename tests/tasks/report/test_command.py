@@ -55,6 +55,22 @@ def test_a_failed_run_is_found_before_and_after_the_first_version(place):
     assert listed == [["failed", "-", first], ["passed", "1", passed], ["failed", "-", second]]
 
 
+def test_a_reports_own_location_opens_it_until_a_vacuum_deletes_it(source, data, disk):
+    failed = fail(source, data)
+    write_images(source)
+    passed = publish(source, data).report
+    for report in (failed, passed):
+        assert cli("report", report, "--save", disk / "a.html") == (0, f"{disk}/a.html\n", "")
+        assert (disk / "a.html").read() == disk.at(report).read()
+    assert cli("report", failed, "--all").code == 2
+    write_images(source, 1)
+    publish(source, data)
+    shardmill.vacuum(data, keep=1, grace="0s")
+    for report in (failed, passed):
+        assert "no longer exists. A vacuum deletes" in cli("report", report).err
+    assert "does not exist" in cli("report", passed.replace(data, f"{data}-typo")).err
+
+
 def test_a_run_that_fails_before_converting_has_one(source, data):
     write_images(source)
     (source / "train-00001-of-00003.parquet").remove()
