@@ -7,7 +7,7 @@ from typing import Any
 from shardmill._spelling import option
 from shardmill._words import some
 from shardmill.tasks.clicks.rules import ClickSummary, Rules
-from shardmill.tasks.model.checks import Check, Table, agreement, between, equal
+from shardmill.tasks.model.checks import Check, Table, agreement, between, each, equal, worded
 from shardmill.tasks.model.plan import Plan
 
 
@@ -87,7 +87,7 @@ def same_types(found: Iterable[tuple[str, str, str]]) -> list[Check]:
     check = Check(
         "columns_keep_their_types",
         Table.of("column_types", rows),
-        equal("first_sort", "sort"),
+        each(equal("first_sort", "sort"), "change(s) of type"),
         lambda row: (
             f"{row['url']} has {row['sort']} in {row['column']}, "
             f"but {row['first_url']} has {row['first_sort']}."
@@ -103,7 +103,7 @@ def counted_split_is_there(plan: Plan, rules: Rules) -> list[Check]:
     check = Check(
         "counted_split_is_there",
         Table.of("counted_split", [{"found": int(split in plan.splits)}]),
-        between("found", 1, 1),
+        worded(between("found", 1, 1), f"a {split} split", f"the splits are {some(plan.splits)}"),
         lambda _: f"There is no {split} split to count keys in, only {some(plan.splits)}.",
         f"Publish that split first, or correct {option('vocabulary_from')}.",
     )
@@ -122,7 +122,7 @@ def labelled_or_not(places: Iterable[tuple[str, bool, str]]) -> Check:
     return Check(
         "logs_agree_on_labels",
         Table.of("log_labels", rows),
-        between("sorts", 1, 1),
+        each(between("sorts", 1, 1), "partly labelled split(s)"),
         lambda row: f"{row['with']} has labels, and {row['without']} of the same split has none.",
         "Put the file without labels in a split of its own, such as test.",
     )

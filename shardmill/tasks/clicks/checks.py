@@ -7,7 +7,17 @@ import pyarrow.compute as pc
 
 from shardmill._spelling import option
 from shardmill._words import count
-from shardmill.tasks.model.checks import Check, Table, at_most, between, place
+from shardmill.tasks.model.checks import (
+    NONE_FOUND,
+    Check,
+    Table,
+    at_most,
+    between,
+    each,
+    none_of,
+    place,
+    worded,
+)
 from shardmill.tasks.model.metadata import totals
 from shardmill.tasks.model.plan import Output, Plan
 from shardmill.tasks.sources.listing import FileListing
@@ -47,7 +57,7 @@ def no_missing_days(listing: FileListing, gaps: str) -> Check:
     return Check(
         "no_missing_days",
         Table.of("days", [{"gaps": len(gaps)}]),
-        between("gaps", 0, 0),
+        worded(between("gaps", 0, 0), "no missing days", f"no day {gaps}" if gaps else NONE_FOUND),
         lambda _: f"{listing.location} has no day {gaps}.",
         f"Copy what is missing, or pick the days with {option('train')} and {option('test')}.",
         warning=True,
@@ -60,7 +70,7 @@ def output_checks(plan: Plan, output: Output, unlabelled: Collection[str]) -> li
         Check(
             "parts_decode_to_source",
             Table("manifest", output.manifest),
-            between("mismatched_rows", 0, 0),
+            none_of("mismatched_rows", "differing record(s)"),
             lambda row: (
                 f"{count(row['mismatched_rows'], 'record')} of {plan.dataset.url(row['path'])} "
                 f"do not decode to the values in {place(row['partition'], row['shard'])}."
@@ -71,10 +81,11 @@ def output_checks(plan: Plan, output: Output, unlabelled: Collection[str]) -> li
         Check(
             "splits_have_clicks",
             Table.of("clicks", [{"split": s, "clicks": clicks[s,]} for s in plan.splits]),
-            between("clicks", 1, unit="clicks"),
+            each(between("clicks", 1), "split(s) without a click"),
             lambda row: f"{row['split']} has no clicks.",
             "Its labels may be placeholders: do not evaluate on them if so.",
             warning=True,
+            subjects=lambda row: [("clicks", row["split"])],
         ),
         *(_odd_labels(output, unlabelled) if "schema" in output.metadata else ()),
     ]
@@ -90,7 +101,7 @@ def every_key_has_an_id(plan: Plan, output: Output) -> list[Check]:
     check = Check(
         "every_key_has_an_id",
         Table.of("unknown_keys", rows),
-        between("unknown", 0, 0),
+        none_of("unknown", "key(s) without an id"),
         lambda row: f"{plan.dataset.url(row['path'])} has keys that the count missed.",
         f"Run again with {option('rebuild', True)}.",
     )
@@ -108,7 +119,7 @@ def _odd_labels(output: Output, unlabelled: Collection[str]) -> list[Check]:
     check = Check(
         "no_stray_labels",
         Table.of("labels", rows),
-        between("odd", 0, 0),
+        none_of("odd", "stray label(s)"),
         lambda row: f"{row['split']} has {count(row['odd'], 'label')} other than 0 and 1.",
         "They are published as they are. Correct them if the label is meant to be 0 or 1.",
         warning=True,
@@ -124,10 +135,11 @@ def _published_ids(output: Output) -> Check:
     return Check(
         "published_ids_in_vocabulary",
         Table("id_columns", columns),
-        at_most("highest_id", "last_id", "name"),
+        each(at_most("highest_id", "last_id"), "column(s) with too high an id"),
         lambda row: (
             f"{row['path']} has id {row['highest_id']} in column {row['name']}, "
             f"whose ids run from 0 to {row['last_id']}."
         ),
         f"Publish its partition again with {option('rebuild', True)}.",
+        subjects=lambda row: [("ids", row["name"])],
     )

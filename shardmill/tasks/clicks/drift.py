@@ -10,9 +10,9 @@ import pyarrow.compute as pc
 
 from shardmill._words import figure, percent
 from shardmill.store.schema import Schema
-from shardmill.tasks.clicks.statistics import BIN_VALUES, IdSample, dense_counts
+from shardmill.tasks.clicks.statistics import BIN_VALUES, HASHES, IdSample, dense_counts
 from shardmill.tasks.model import drift
-from shardmill.tasks.model.checks import Check
+from shardmill.tasks.model.checks import ESTIMATE, Check
 from shardmill.tasks.model.drift import Comparison, Shift, samples
 
 WARNINGS = {
@@ -53,7 +53,10 @@ def _clicks(pair: Comparison) -> Shift:
     problem = (
         f"The click rate is {percent(new)} in {pair.where}, and {percent(old)} in {pair.against}."
     )
-    return Shift(abs(new - old), limit, drift.around(old, limit), percent(new), problem)
+    expected = f"click rate {drift.around(old, limit)}"
+    observed = f"click rate {percent(new)} in {pair.where}"
+    subject = ("clicks", pair.split, *filter(None, [pair.partition]))
+    return Shift(abs(new - old), limit, expected, observed, problem, subject)
 
 
 def _dense(names: Sequence[str], pair: Comparison) -> Iterator[Shift]:
@@ -67,11 +70,12 @@ def _dense(names: Sequence[str], pair: Comparison) -> Iterator[Shift]:
         shift = abs(new[column, at] - old[column, at])
         problem = (
             f"Dense column {names[column]} moved: {percent(new[column, at])} of the rows in "
-            f"{pair.where} are stored as {edge} or less, against {percent(old[column, at])} in "
-            f"{pair.against}."
+            f"{pair.where} are stored as about {edge} or less, against "
+            f"{percent(old[column, at])} in {pair.against}."
         )
-        observed = f"{names[column]}: {percent(shift)}"
-        yield Shift(shift, limit, drift.moved_at_most(limit), observed, problem)
+        expected = drift.within(limit, f"each distribution shifts by at most {percent(limit)}")
+        observed = f"{names[column]} shifted by {percent(shift)}{ESTIMATE}"  # It is from bins.
+        yield Shift(shift, limit, expected, observed, problem, ("dense", names[column]))
 
 
 def _ids(names: Sequence[str], pair: Comparison) -> Iterator[Shift]:
@@ -81,12 +85,18 @@ def _ids(names: Sequence[str], pair: Comparison) -> Iterator[Shift]:
         # Real days bring more new ids than a shuffle would: users come and go. Allow as many again.
         before, by_chance, _ = _unseen(columns, pa.concat_tables(pair.olds[:-1]), pair.olds[-1])
         expected = np.minimum(expected + np.clip(before - by_chance, 0, _MOST_TURNOVER), 1)
+    is_sample = IdSample.limits_of(columns, pair.old, pair.new) < HASHES
     for column, name in enumerate(names):
         share, limit = unseen[column], expected[column] + max(_MORE_UNSEEN, noise[column])
+        usual = expected[column]
         yield Shift(
-            *(share, limit, f"{min(limit, 1):.0%} unseen at most", f"{name}: {share:.0%}"),
+            share,
+            limit,
+            f"at most {min(limit, 1):.0%} unseen ids in {name}, where about {usual:.0%} is usual",
+            f"{share:.0%} unseen ids in {name}" + ESTIMATE * bool(is_sample[column]),
             f"About {share:.0%} of the ids in column {name} of {pair.where} are not in "
-            f"{pair.against}, where {expected[column]:.0%} would be usual.",
+            f"{pair.against}, where {usual:.0%} would be usual.",
+            ("ids", name),
         )
 
 
@@ -119,5 +129,7 @@ def _variety(names: Sequence[str], pair: Comparison) -> Iterator[Shift]:
             f"Column {names[column]} of {pair.where} has about {kept:.0%} of the distinct ids "
             f"that as many rows of {pair.against} would."
         )
-        wanted = f"{1 - limit:.0%} at least" if limit < 1 else drift.moved_at_most(limit)
-        yield Shift(1 - kept, limit, wanted, f"{names[column]}: {kept:.0%}", problem)
+        of = f"of the usual variety in {names[column]}"
+        wanted = drift.within(limit, f"at least {1 - limit:.0%} {of}")
+        observed = f"{kept:.0%} {of}{ESTIMATE}"  # The usual variety is itself an estimate.
+        yield Shift(1 - kept, limit, wanted, observed, problem, ("ids", names[column]))

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +14,16 @@ from shardmill.tasks.model.checks import Row
 from shardmill.tasks.model.drift import samples
 from shardmill.tasks.model.metadata import sums_by
 from shardmill.tasks.model.plan import Output
-from shardmill.tasks.model.widgets import MOST_ROWS, MOST_SPLITS, Bar, Cell, Chart, Grid, Section
+from shardmill.tasks.model.widgets import (
+    ABOUT,
+    MOST_ROWS,
+    MOST_SPLITS,
+    Bar,
+    Cell,
+    Chart,
+    Grid,
+    Section,
+)
 from shardmill.tasks.report.charts import BINS, histogram, one_value
 
 _SHOWN_IDS = 4
@@ -26,8 +36,14 @@ def sections(output: Output, unlabelled: Collection[str], schema: Schema) -> lis
         return []
     scale = "log(x + 3)" if output.metadata["dense_log"] else "the source's values"
     scale = "after each column's transform" if "schema" in output.metadata else scale
-    about = f"Every row of every split, as stored: {scale}."
-    dense = [*map(_dense, schema.names("dense"), by_column)]
+    about = (
+        f"Every row of every split, as stored: {scale}. Figures with ≈ are estimates: values are "
+        "counted in bins, which round them toward zero by up to 6%."
+    )
+    dense = [
+        replace(_dense(name, counts), subject=("dense", name))
+        for name, counts in zip(schema.names("dense"), by_column, strict=True)
+    ]
     return [
         _clicks(manifest, unlabelled),
         *([Section("Dense columns", about, charts=dense)] if dense else []),
@@ -48,9 +64,11 @@ def _clicks(manifest: pa.Table, unlabelled: Collection[str]) -> Section:
                     row["click_rate"] / highest,
                 ),
             ]
-            for row in found[:MOST_ROWS]
+            for row in found[-MOST_ROWS:]
         ]
-        return Grid(title, [*map(str.capitalize, keys), "Rows", "Clicks", "Rate"], rows, len(found))
+        header = [*map(str.capitalize, keys), "Rows", "Clicks", "Rate"]
+        subjects = [("clicks", *(row[key] for key in keys)) for row in found[-MOST_ROWS:]]
+        return Grid(title, header, rows, len(found), subjects=subjects)
 
     partitions = sums_by(manifest, "split", "partition").to_pylist()
     partitions = partitions if any(row["partition"] for row in partitions) else []
@@ -81,7 +99,7 @@ def _rate(row: Row) -> str:
 def _dense(title: str, counts: Ints) -> Chart:
     least, median, most = (quantile(counts, share) for share in (0, 0.5, 1))
     if least == most:
-        return one_value(title, f"{least:.3g}")
+        return one_value(title, f"{ABOUT}{least:.3g}", "All are about this value.")
     low, high = (quantile(counts, share) for share in _CHARTED)
     edges = np.linspace(*((low, high) if low < high else (least, most)), BINS + 1)
     # A stored bin may be wider than a column, so its rows are spread evenly over its width.
@@ -89,8 +107,8 @@ def _dense(title: str, counts: Ints) -> Chart:
     ends = np.union1d(used, used + 1)
     below = np.interp(edges, BIN_VALUES[ends], np.concatenate([[0], counts.cumsum()])[ends])
     below[0], below[-1] = 0, counts.sum()
-    note = f"From {least:.3g} to {most:.3g}, median {median:.3g}."
-    return histogram(title, np.diff(below), edges, "{:.3g}".format, note)
+    note = f"From {ABOUT}{least:.3g} to {ABOUT}{most:.3g}, median {ABOUT}{median:.3g}."
+    return histogram(title, np.diff(below), edges, "{:.3g}".format, note, ABOUT)
 
 
 def _ids(output: Output) -> Section:
@@ -99,16 +117,25 @@ def _ids(output: Output) -> Section:
     for row, common in zip(
         output.tables["id_columns"].to_pylist(), common_ids(manifest, len(hotness)), strict=True
     ):
-        about, slots = "≈ " * row["is_estimate"], total * hotness[row["column"]]
-        used = Bar(f"{about}{row['ids_used']:,} ({row['share_used']:.1%})", row["share_used"])
-        most = [f"{id}\u00a0({n / slots:.1%})" for id, n in common.most_common(_SHOWN_IDS)]
+        about, slots = ABOUT * row["is_estimate"], total * hotness[row["column"]]
+        ids = min(row["ids_used"], slots)  # An estimate can exceed the number of values.
+        share = ids / max(row["vocab_size"], 1)
+        used = Bar(f"{about}{ids:,} ({about}{percent(share)})", share)
+        most = [
+            f"{id}\u00a0({ABOUT}{percent(n / slots)})" for id, n in common.most_common(_SHOWN_IDS)
+        ]
         rows.append((row["name"], row["vocab_size"], used, ", ".join(most)))
-    header = ["Column", "Vocabulary", "Ids in use", "Most common ids"]
+    header = ["Column", "Vocabulary size", "Ids in use", "Most common ids (share of values)"]
     return Section(
         "Sparse columns",
-        "Figures with ≈ are estimates from a sample of the ids, usually within 10%. "
-        "The most common ids are from up to 8,192 evenly spaced rows of each part.",
-        grids=[Grid("Vocabulary use", header, rows, is_wide=True)],
+        "Figures with ≈ are estimates. The ids in use come from a sample of the ids, and are "
+        "usually within 10%. The most common ids come from up to 8,192 evenly spaced rows of each "
+        "file, so those with small shares may be there by chance.",
+        grids=[
+            Grid(
+                "Vocabulary use", header, rows, is_wide=True, subjects=[("ids", r[0]) for r in rows]
+            )
+        ],
     )
 
 

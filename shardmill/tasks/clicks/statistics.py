@@ -63,10 +63,16 @@ class IdSample:
     keys: Ints  # Sorted and distinct: table * HASHES + hash.
     counts: Ints
 
+    @staticmethod
+    def limits_of(columns: int, *tables: pa.Table) -> Ints:
+        found = np.concatenate([_flat(table["id_limits"]) for table in tables])
+        rows = sum(map(len, tables))
+        return np.asarray(found.reshape(rows, columns).min(axis=0, initial=HASHES))
+
     @classmethod
     def of(cls, columns: int, *tables: pa.Table) -> "IdSample":
         parts = pa.concat_tables(t.select(["id_limits", "id_hashes", "id_counts"]) for t in tables)
-        limits = _flat(parts["id_limits"]).reshape(len(parts), columns).min(axis=0, initial=HASHES)
+        limits = cls.limits_of(columns, parts)
         keys, counts = _flat(parts["id_hashes"]), _flat(parts["id_counts"])
         sampled = keys % HASHES < limits[keys // HASHES]
         keys, places = np.unique(keys[sampled], return_inverse=True)

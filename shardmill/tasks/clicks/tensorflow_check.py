@@ -21,7 +21,7 @@ from shardmill.tasks.clicks.part import ClickConversion
 from shardmill.tasks.clicks.record_features import record_features
 from shardmill.tasks.clicks.rules import UNLABELLED
 from shardmill.tasks.clicks.validate import ids_of, too_low
-from shardmill.tasks.model.checks import Check, Row, Table, between
+from shardmill.tasks.model.checks import Check, Row, Table, none_of
 from shardmill.tasks.model.plan import Output
 
 _BATCH_ROWS = 65536
@@ -41,7 +41,7 @@ def tensorflow_check(conversions: Iterable[ClickConversion], output: Output) -> 
     return Check(
         "tensorflow_reads_parts",
         Table.of("tensorflow", results),
-        between("problems", 0, 0),
+        none_of("problems", "misread part(s)"),
         lambda row: f"{row['url']}: {row['problem']}.",
         f"Run again with {option('rebuild', True)}.",
     )

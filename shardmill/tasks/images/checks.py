@@ -18,9 +18,10 @@ from shardmill.tasks.images.labels import UNLABELLED, each_label
 from shardmill.tasks.images.names import empty_classes
 from shardmill.tasks.images.options import MAX_CLASSES
 from shardmill.tasks.images.shards import ShardProfile
-from shardmill.tasks.model.checks import Check, Row, Table, between, equal, place
+from shardmill.tasks.model.checks import Check, Row, Table, between, each, equal, none_of, place
 from shardmill.tasks.model.metadata import totals
 from shardmill.tasks.model.plan import Output, Plan
+from shardmill.tasks.model.widgets import MOST_ROWS
 from shardmill.tasks.sources.listing import FileListing
 
 CHECKS = {
@@ -66,7 +67,7 @@ def label_checks(
     in_range = Check(
         "labels_in_range",
         Table.of("label_extremes", extremes),
-        between("label", UNLABELLED, highest),
+        between("label", UNLABELLED, highest, unit="labels"),
         lambda row: f"{source.url(row['shard'])}, row {row['row']}, has label {row['label']}.",
         f"Labels run from 0 to {highest:,}, or are -1 for none. "
         "Correct the labels or the class names, or choose the column "
@@ -112,7 +113,7 @@ def _sorts_agree(sorts: Mapping[str, str], are_lists: Mapping[str, bool]) -> Che
     return Check(
         "labels_are_of_one_sort",
         Table.of("label_sorts", rows),
-        between("clash", 0, 0),
+        none_of("clash", "clash(es) between sorts of label"),
         lambda row: str(row["problem"]),
         "Write them alike, or choose the same column in each with "
         f"{option('label_column')} or {option('text_column')}.",
@@ -137,7 +138,7 @@ def class_names_agree(declared: Mapping[str, Sequence[str] | None], *, may_grow:
     return Check(
         "class_names_agree",
         Table.of("class_lists", rows),
-        equal("wanted", "found"),
+        each(equal("wanted", "found"), "differing class list(s)"),
         lambda row: f"{row['where']} has {row['found']}, but {owner} has {row['wanted']}.",
         "Write them all with one class list.",
     )
@@ -176,14 +177,19 @@ def partition_checks(plan: Plan, classes: Classes) -> list[Check]:
                 "partition_labels",
                 [{"name": n, "label": s.highest_label} for n, s in classes.summaries.items()],
             ),
-            between("label", UNLABELLED, (len(longest(names.values())) or MAX_CLASSES) - 1),
+            between(
+                "label",
+                UNLABELLED,
+                (len(longest(names.values())) or MAX_CLASSES) - 1,
+                unit="highest labels",
+            ),
             lambda row: f"Partition {row['name']!r} has label {row['label']}, which has no class.",
             "Correct its labels, or write it with class names that continue the others'.",
         ),
         Check(
             "one_resize",
             Table.of("partitions", sizes),
-            equal("own", "resize"),
+            each(equal("own", "resize"), "partition(s) of another size"),
             lambda row: (
                 f"Partition {row['name']!r} has {option('resize')} {row['resize']}, not {own}."
             ),
@@ -200,7 +206,7 @@ def output_checks(plan: Plan, classes: Classes, output: Output) -> list[Check]:
         Check(
             "published_labels_in_range",
             Table("manifest", labelled),
-            between("label", UNLABELLED, output.metadata["num_classes"] - 1),
+            between("label", UNLABELLED, output.metadata["num_classes"] - 1, unit="labels"),
             lambda row: f"{row['name']} has label {row['label']}, which is not a class.",
             f"Run again with {option('rebuild', True)}.",
         ),
@@ -222,12 +228,13 @@ def _classes_keep_their_numbers(plan: Plan, output: Output) -> list[Check]:
     check = Check(
         "classes_keep_their_numbers",
         Table.of("class_numbers", rows),
-        equal("was", "now"),
+        each(equal("was", "now"), "label(s) with another class"),
         lambda row: (
             f"Label {row['label']} was {row['was']!r} in version {number}, and is {row['now']!r}."
         ),
         "A model trained on that version has other classes. Roll back if that is not meant.",
         warning=True,
+        subjects=lambda row: [("class", row["label"])],
     )
     return [check]
 
@@ -256,12 +263,13 @@ def _rows_by_class(
     return Check(
         "rows_by_class",
         Table.of("classes", rows),
-        equal("source_rows", "found", "rows"),
+        each(equal("source_rows", "found"), "class(es) with another count"),
         lambda row: (
             f"Class {row['label']} of {row['split']} has {count(row['source_rows'], 'row')} "
             f"in the source, but {row['found']:,} were published or rejected."
         ),
         f"Run again with {option('rebuild', True)}.",
+        subjects=lambda row: [("class", row["label"])],
     )
 
 
@@ -291,16 +299,17 @@ def _class_warnings(output: Output) -> list[Check]:
         Check(
             "no_empty_class",
             splits,
-            between("empty", 0, 0, unit="empty"),
+            none_of("empty", "empty class(es)"),
             explain_empty,
             "torchvision's ImageFolder needs allow_empty=True for empty class folders, "
             "and Hugging Face's imagefolder needs their names as features.",
             warning=True,
+            subjects=lambda row: [("class", n) for n in empty[row["split"]][:MOST_ROWS]],
         ),
         Check(
             "splits_are_labelled_or_not",
             splits,
-            between("stray", 0, 0),
+            none_of("stray", "unlabelled image(s) in a labelled split"),
             lambda row: f"{row['split']} has labels, and {count(row['stray'], 'row')} without.",
             "Their multi-hot labels are all -1."
             if output.metadata.get("multi_label")
@@ -315,7 +324,7 @@ def _depth_survives(output: Output) -> Check:
     return Check(
         "depth_survives",
         Table("manifest", output.manifest.append_column("flat", flat.cast(pa.int8()))),
-        between("flat", 0, 0),
+        none_of("flat", "flattened image(s)"),
         lambda row: (
             f"{place(row['partition'], row['shard'])}, row {row['row']}, "
             "uses little of its 16-bit range and is nearly flat at 8 bits."
@@ -340,7 +349,7 @@ def _drawings_survive(output: Output) -> Check:
     return Check(
         "drawings_survive",
         Table.of("transparency", [{"images": len(lost)}]),
-        between("images", 0, 0),
+        none_of("images", "lost drawing(s)"),
         explain,
         f"Put them on a colour that shows them, such as {option('background', 'white')}.",
         warning=True,

@@ -9,7 +9,7 @@ from shardmill._words import some
 from shardmill.tasks.images.classes import Classes
 from shardmill.tasks.images.labels import UNLABELLED
 from shardmill.tasks.images.options import MAX_CLASSES
-from shardmill.tasks.model.checks import Check, Table, at_most, between
+from shardmill.tasks.model.checks import Check, Table, at_most, none_of
 from shardmill.tasks.model.plan import Plan
 
 _ALWAYS_ALLOWED = 1000  # Empty classes, so that any sample of ImageNet passes.
@@ -32,7 +32,7 @@ def _labels_are_dense(plan: Plan, classes: Classes) -> Check:
     return Check(
         "labels_are_dense",
         Table.of("class_count", [row]),
-        at_most("classes", "allowed"),
+        at_most("classes", "allowed", "class(es)"),
         lambda _: (
             f"The highest label is {classes.count - 1}, which makes {classes.count:,} classes, "
             f"and only {len(used):,} of them would have an image."
@@ -47,7 +47,7 @@ def _names_are_no_lists(names: list[str]) -> Check:
     return Check(
         "class_names_are_not_lists",
         Table.of("class_names", [{"lists": len(lists)}]),
-        between("lists", 0, 0),
+        none_of("lists", "name(s) like a list"),
         lambda _: f"{some(lists, shown=3)} look like lists of labels, but each is one class.",
         "For several labels an image, write lists in Parquet, metadata.jsonl or a tar's JSON.",
         warning=True,
@@ -66,7 +66,7 @@ def _names_are_distinct(names: list[str]) -> Check:
     return Check(
         "class_names_are_distinct",
         Table.of("class_spellings", rows or [{"names": "", "spare": 0}]),
-        between("spare", 0, 0),
+        none_of("spare", "second spelling(s) of a name"),
         lambda row: (
             f"{row['names']} differ only in letter case, spacing or Unicode form, "
             "and are separate classes."

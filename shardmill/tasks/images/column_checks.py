@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from shardmill._spelling import option
 from shardmill._words import count, some
 from shardmill.tasks.images.carried import turned_to_text
-from shardmill.tasks.model.checks import Check, Row, Table, between, place
+from shardmill.tasks.model.checks import Check, Row, Table, none_of, place
 from shardmill.tasks.model.plan import Output
 
 WARNINGS = {
@@ -26,7 +26,7 @@ def left_out_check(names: Sequence[str]) -> Check:
     return Check(
         "no_columns_left_out",
         Table.of("columns", [{"left_out": len(names)}]),
-        between("left_out", 0, 0),
+        none_of("left_out", "column(s) left out"),
         lambda _: left_out_text(names),
         f"To carry them to the loader, give {option('columns', ['all'])}, or name some.",
         warning=True,
@@ -42,7 +42,7 @@ def partition_check(schemas: Mapping[str, pa.Schema], carried: pa.Schema) -> Che
     return Check(
         "partitions_carry_the_same_columns",
         Table.of("partition_columns", rows or [{"problem": "", "problems": 0}]),
-        between("problems", 0, 0),
+        none_of("problems", "mismatch(es) in columns"),
         lambda row: str(row["problem"]),
         f"Publish every partition with the same {option('columns')} and types if you can.",
         warning=True,
@@ -64,7 +64,7 @@ def coordinates_check(output: Output, carried: pa.Schema) -> Check:
     return Check(
         "coordinates_still_fit",
         Table.of("coordinates", [{"images": len(moved)}]),
-        between("images", 0, 0),
+        none_of("images", "resized or rotated image(s)"),
         explain,
         "Map them with the columns source_width, source_height and orientation.",
         warning=True,

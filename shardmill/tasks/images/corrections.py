@@ -17,7 +17,7 @@ from shardmill.store.versions import Version
 from shardmill.tasks.images.classes import Classes
 from shardmill.tasks.images.ids import changed_ids
 from shardmill.tasks.images.labels import UNLABELLED
-from shardmill.tasks.model.checks import Check, Table, between
+from shardmill.tasks.model.checks import Check, Table, none_of
 from shardmill.tasks.model.parts import PartRows, Rejection
 from shardmill.tasks.model.plan import Output, PlacedShard, Plan
 
@@ -65,7 +65,7 @@ def corrections_of(plan: Plan, classes: Classes) -> tuple[Corrections, list[Chec
     check = Check(
         "corrections_still_apply",
         Table.of("corrections", [{"problem": " ".join(problems), "problems": len(problems)}]),
-        between("problems", 0, 0),
+        none_of("problems", "conflict(s) with corrections"),
         lambda row: str(row["problem"]),
         "Publish the source as before, or first undo the corrections that the newest version's "
         f"{filenames.CORRECTIONS} lists, with {option('undo')} of `relabel` or `remove`.",
@@ -120,7 +120,7 @@ def restored_check(output: Output, corrections: Corrections) -> list[Check]:
     check = Check(
         "images_are_restored",
         Table.of("restores", [{"images": len(waiting)}]),
-        between("images", 0, 0),
+        none_of("images", "image(s) still to restore"),
         lambda _: f"No kept version can give back {count(len(waiting), 'image')} that you removed.",
         f"Publish the source{f' of {named}' if named else ''} again to bring them back.",
         warning=True,

@@ -45,11 +45,14 @@ def _shifts(pair: Comparison, names: Sequence[str]) -> Iterator[Shift]:
     limit = by_chance + max(_MOVED_IN_ALL, drift.noise_in_distance(sizes, 2))
     moved = gaps.sum() / 2
     problem = f"The class shares moved by {percent(moved)} in all: {change(int(gaps.argmax()))}"
-    yield Shift(moved, limit, drift.moved_at_most(limit), f"moved {percent(moved)}", problem)
+    expected = drift.within(limit, f"class shares move by at most {percent(limit)}")
+    observed = f"class shares moved by {percent(moved)}"
+    yield Shift(moved, limit, expected, observed, problem, ("class", int(gaps.argmax())))
     if moved <= limit:
         # One class counts when its share has more than doubled or halved.
         limits = np.maximum(np.minimum(old, new), drift.noise_in_share(both, sizes, 2 * classes))
         label = int((gaps / limits).argmax())
         problem = f"One share more than doubled or halved: {change(label)}"
-        expected = f"class {label}: {drift.around(old[label], limits[label])}"
-        yield Shift(gaps[label], limits[label], expected, percent(new[label]), problem)
+        expected = f"{drift.around(old[label], limits[label])} of images in class {label}"
+        observed = f"{percent(new[label])} of images in class {label}"
+        yield Shift(gaps[label], limits[label], expected, observed, problem, ("class", label))

@@ -13,7 +13,16 @@ from shardmill.store import filenames
 from shardmill.store.packs import read_image
 from shardmill.tasks.images.copies import Candidates, confirmed
 from shardmill.tasks.images.copy_sorts import CONFLICT, EARLIER, REPEAT
-from shardmill.tasks.model.checks import Check, Row, Table, between
+from shardmill.tasks.model.checks import (
+    ESTIMATE,
+    NONE_FOUND,
+    Check,
+    Row,
+    Table,
+    amount,
+    between,
+    worded,
+)
 
 DUPLICATE, LEAK, LABEL_CONFLICT = "duplicate", "leak", "label_conflict"
 WARNINGS = {
@@ -42,11 +51,13 @@ def find_duplicates(manifest: pa.Table, dataset: Storage, *, exact_only: bool) -
     return pa.concat_tables(tables)
 
 
-def duplicate_checks(duplicates: pa.Table, splits: Sequence[str], drops: bool) -> list[Check]:
+def duplicate_checks(
+    duplicates: pa.Table, splits: Sequence[str], drops: bool, *, exact_only: bool
+) -> list[Check]:
     dropping = "only out of a split named train" if drops else "out of train"
     listed = f"{filenames.DUPLICATES} lists them."
 
-    def check(name: str, problem: str, what: str, remedy: str) -> Check:
+    def check(name: str, problem: str, noun: str, what: str, remedy: str) -> Check:
         found = duplicates.filter(pc.field("problem") == problem)
         by_split = {split: found.filter(pc.field("split") == split) for split in splits}
 
@@ -62,24 +73,33 @@ def duplicate_checks(duplicates: pa.Table, splits: Sequence[str], drops: bool) -
 
         rows = [{"split": split, "images": len(own)} for split, own in by_split.items()]
         table = Table.of(f"{problem}s", rows)
-        return Check(name, table, between("images", 0, 0), explain, f"{remedy} {listed}", True)
+        if len(found):
+            # The search for altered copies goes by a hash, and can miss some.
+            observed = amount(len(found), noun) + ESTIMATE * (not exact_only)
+        else:
+            observed = NONE_FOUND + " (only exact copies were sought)" * exact_only
+        rule = worded(between("images", 0, 0), amount(0, noun), observed)
+        return Check(name, table, rule, explain, f"{remedy} {listed}", True)
 
     return [
         check(
             "no_leaked_images",
             LEAK,
+            "leaked image(s)",
             "also found in {}",
             f"Scores on them will be too good. {option('drop_leaked')} takes copies {dropping}.",
         ),
         check(
             "no_label_conflicts",
             LABEL_CONFLICT,
+            "image(s) with two labels",
             "also found under another label",
             "Correct the labels if that is not meant, in the source or with `shardmill relabel`.",
         ),
         check(
             "no_duplicate_images",
             DUPLICATE,
+            "repeated image(s)",
             "that it holds already",
             "Remove the copies from the source if that is not meant.",
         ),

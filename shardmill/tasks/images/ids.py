@@ -11,7 +11,7 @@ from shardmill._spelling import option
 from shardmill._words import count
 from shardmill.store.images import ID_DIGITS, image_table
 from shardmill.store.versions import Version
-from shardmill.tasks.model.checks import Check, Table, between, place
+from shardmill.tasks.model.checks import Check, Table, none_of, place
 from shardmill.tasks.model.plan import Output, Plan
 
 CHECKS = {
@@ -66,7 +66,7 @@ def lasting_checks(plan: Plan) -> list[Check]:
     check = Check(
         "ids_last",
         Table.of("id_sources", [{"changes": len(problems)}]),
-        between("changes", 0, 0),
+        none_of("changes", "change(s) in where ids come from"),
         lambda _: problems[0],
         "An image with another id may change sides in a holdout. Roll back if that is not meant.",
         warning=True,
@@ -99,7 +99,7 @@ def distinct_check(output: Output) -> Check:
     return Check(
         "ids_are_distinct",
         Table.of("ids", [{"shared": len(shared)}]),
-        between("shared", 0, 0),
+        none_of("shared", "shared id(s)"),
         explain,
         f"Choose another {option('id_column')}, or leave it out and carry that column with "
         f"{option('columns')}.",

@@ -157,7 +157,12 @@ class _Inspector:
             *([ids.distinct_check(output)] if ids.are_from_a_column(self.plan) else []),
             *([column_checks.coordinates_check(output, carried)] if len(carried) else []),
             *corrections.restored_check(output, self.revision.corrections),
-            *duplicates.duplicate_checks(output.tables["duplicates"], self.plan.splits, drops),
+            *duplicates.duplicate_checks(
+                output.tables["duplicates"],
+                self.plan.splits,
+                drops,
+                exact_only=leaks.is_exact_only(self.plan),
+            ),
             *([leaks.dropped_check(output)] if drops else []),
             *drift.class_share_checks(pairs, output.metadata["class_names"]),
         ]

@@ -31,7 +31,7 @@ from shardmill.tasks.images.labels import source_labels
 from shardmill.tasks.images.layouts.base import MANIFEST
 from shardmill.tasks.images.part import ImageConversion
 from shardmill.tasks.images.revision import Revision
-from shardmill.tasks.model.checks import Check, Table, between, place
+from shardmill.tasks.model.checks import Check, Table, none_of, place
 from shardmill.tasks.model.kind import EarlierRows
 from shardmill.tasks.model.parts import Rejection, RunTasks, Span
 from shardmill.tasks.model.plan import Output, Plan
@@ -185,7 +185,7 @@ def dropped_check(output: Output) -> Check:
     return Check(
         "no_dropped_rows",
         Table.of("dropped", [{"rows": rows}]),
-        between("rows", 0, 0),
+        none_of("rows", "dropped row(s)"),
         lambda _: f"{option('drop_leaked')} keeps {count(rows, 'row')} out of this version.",
         f"{filenames.REJECTED} lists each, with its copy in another split.",
         warning=True,

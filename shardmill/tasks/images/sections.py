@@ -12,10 +12,12 @@ from shardmill.store import filenames
 from shardmill.store.manifest import row_ranges
 from shardmill.store.packs import extensions
 from shardmill.tasks.images.duplicates import DUPLICATE, LABEL_CONFLICT, LEAK
+from shardmill.tasks.images.leaks import is_exact_only
 from shardmill.tasks.images.thumbnails import thumbnails
 from shardmill.tasks.model.checks import Row, place
 from shardmill.tasks.model.plan import Output, Plan
 from shardmill.tasks.model.widgets import (
+    ABOUT,
     MOST_ROWS,
     MOST_SPLITS,
     Bar,
@@ -31,7 +33,7 @@ from shardmill.tasks.report.charts import log_histogram
 _SHEET, _PAIRS, _NORMALISED = 32, 12, 50
 _MOST_COLUMNS = 250
 _PROBLEMS = {
-    LEAK: ("Leaks", "also in an earlier split"),
+    LEAK: ("Leaks", "found in another split too"),
     LABEL_CONFLICT: ("Label conflicts", "also found under another label"),
     DUPLICATE: ("Duplicates", "repeating an earlier one of the same split"),
 }
@@ -55,9 +57,13 @@ def sections(plan: Plan, output: Output) -> list[Section]:
             words = row["text"] if output.metadata["captioned"] else f"{words}: {row['text']}"
         return Picture(small[file], words, row["name"], row["id"])
 
-    of = "this run's partitions" if len(plan.partitions) > len(plan.incoming) > 0 else "the version"
+    of = "this run's partitions" if len(plan.partitions) > len(plan.incoming) > 0 else "the dataset"
     return [
-        *(_copies(p, len(found[p]), pairs[p], picture) for p in _PROBLEMS if pairs[p]),
+        *(
+            _copies(p, len(found[p]), pairs[p], picture, is_exact_only(plan))
+            for p in _PROBLEMS
+            if pairs[p]
+        ),
         *_classes(output.tables["classes"], names),
         _sizes(manifest),
         Section(
@@ -95,19 +101,23 @@ def _some_pairs(found: pa.Table) -> list[Row]:
 
 
 def _copies(
-    problem: str, total: int, rows: Sequence[Row], picture: Callable[[int], Picture]
+    problem: str, total: int, rows: Sequence[Row], picture: Callable[[int], Picture], is_exact: bool
 ) -> Section:
     title, what = _PROBLEMS[problem]
     pairs = [
         Pair(
             picture(min(row["file"], row["other_file"])),
             picture(max(row["file"], row["other_file"])),
-            "The same bytes" if row["exact"] else "Alike, with other bytes",
+            "Identical files" if row["exact"] else "The same picture in different files",
         )
         for row in rows
     ]
-    text = f"{count(total, 'image')} {what}. {filenames.DUPLICATES} lists every pair."
-    return Section(title, text, pairs=pairs)
+    text = f"{count(total, 'image')} {what}."
+    if not is_exact:
+        text = f"{ABOUT}{text} This is an estimate: the search can miss an altered copy."
+    text += f" {filenames.DUPLICATES} lists every pair that was found"
+    text += f", and {len(pairs)} are shown here." if total > _PAIRS else "."
+    return Section(title, text, pairs=pairs, shows_faults=True)
 
 
 def _classes(classes: pa.Table, names: Sequence[str]) -> list[Section]:
@@ -116,16 +126,24 @@ def _classes(classes: pa.Table, names: Sequence[str]) -> list[Section]:
     if not counts:
         return []
     most = {split: rows.max() for split, rows in counts.items()}
+    # Empty classes first, so that the table's limit does not hide them.
+    is_filled = np.all([rows > 0 for rows in counts.values()], axis=0)
+    labels = np.argsort(is_filled, kind="stable")[:MOST_ROWS].tolist()
     rows: list[list[Cell]] = [
-        [label, name, *(Bar(f"{n[label]:,}", n[label] / most[s]) for s, n in counts.items())]
-        for label, name in enumerate(names[:MOST_ROWS])
+        [
+            label,
+            names[label],
+            *(Bar(f"{n[label]:,}", n[label] / most[s]) for s, n in counts.items()),
+        ]
+        for label in labels
     ]
+    header, subjects = ["Label", "Class", *counts], [("class", label) for label in labels]
     return [
         Section(
             "Class balance",
-            f"{count(len(names), 'class', 'classes')}, from the largest to the smallest.",
+            f"{count(len(names), 'class', 'classes')}. A chart has a bar for each, by size.",
             charts=[_balance(split, rows, names) for split, rows in counts.items()],
-            grids=[Grid("Images in each class", ["Label", "Class", *counts], rows, len(names))],
+            grids=[Grid("Images in each class", header, rows, len(names), subjects=subjects)],
         )
     ]
 
@@ -135,19 +153,20 @@ def _balance(split: str, rows: np.ndarray, names: Sequence[str]) -> Chart:
     shown = order[_evenly(len(order), _MOST_COLUMNS)].tolist()
     used = order[: np.count_nonzero(rows)]
     largest, smallest = (f"{cut_short(names[at], 40)} ({rows[at]:,})" for at in used[[0, -1]])
-    empty = f" {len(rows) - len(used):,} empty." if len(used) < len(rows) else ""
+    empty = f" Empty classes: {len(rows) - len(used):,}." if len(used) < len(rows) else ""
     is_even = rows[used[0]] == rows[used[-1]]
     ends = (
-        f"{len(used):,} with {rows.max():,} each."
+        f"{count(len(used), 'class', 'classes')} with {count(int(rows.max()), 'image')} each."
         if is_even
         else f"Most: {largest}. Fewest: {smallest}."
     )
+    sampled = f" The bars are a sample of {len(shown)} classes." * (len(shown) < len(order))
     return Chart(
         split,
         [(int(rows[label]), f"{rows[label]:,}: {names[label]}") for label in shown],
         count(int(rows.max()), "image"),
         ["largest", "smallest"],
-        ends + empty,
+        ends + empty + sampled,
     )
 
 

@@ -4,10 +4,10 @@ Checks are plain data, so that stating them does not wait for that library's imp
 """
 
 import json
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,8 +15,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill._words import figure, some
+from shardmill.tasks.model.gate_results import Subject
 
 Row = dict[str, Any]
+
+NONE_FOUND = "none found"
+ESTIMATE = " (estimate)"  # Follows a figure that comes from a sample, from bins or from a hash.
 
 
 @dataclass(frozen=True)
@@ -34,19 +38,47 @@ class Rule:
     expectation: str
     arguments: dict[str, Any]
     holds: pc.Expression  # The same condition, for a quick look before converting.
-    values: Callable[[pa.Table], tuple[str, str]]  # Expected and observed, of some rows.
+    values: Callable[[pa.Table], tuple[str, str]]  # Expected and observed, each readable alone.
 
 
-def equal(expected: str, observed: str, unit: str = "in all") -> Rule:
+def amount(number: int, noun: str) -> str:
+    """Count a noun that is written with its plural ending, such as "class(es) with no image"."""
+    words = re.sub(r"\((e?s)\)", "" if number == 1 else r"\1", noun)
+    return f"{number:,} {words}" if number else f"no {words}"
+
+
+def _found(faults: int, fault: str) -> tuple[str, str]:
+    return amount(0, fault), amount(faults, fault) if faults else NONE_FOUND
+
+
+def none_of(column: str, fault: str) -> Rule:
+    """`column` counts faults, and there must be none. `fault` names them, as `amount` takes it."""
+    return replace(
+        between(column, 0, 0), values=lambda rows: _found(pc.sum(rows[column]).as_py(), fault)
+    )
+
+
+def each(rule: Rule, fault: str) -> Rule:
+    """Word `rule` by the number of rows that break it. `fault` names such a row."""
+    return replace(rule, values=lambda rows: _found(len(rows.filter(~rule.holds)), fault))
+
+
+def worded(rule: Rule, expected: str, observed: str) -> Rule:
+    return replace(rule, values=lambda _: (expected, observed))
+
+
+def equal(expected: str, observed: str, unit: str = "", named_by: str = "") -> Rule:
+    """Show the first pair that differs, or else the sums. For text, wrap the rule in `each`."""
+
     def values(rows: pa.Table) -> tuple[str, str]:
-        wrong = rows.filter(pc.field(expected) != pc.field(observed))
-        if len(wrong) or len(rows) == 1:
-            first = wrong if len(wrong) else rows
-            return figure(first[expected][0].as_py()), figure(first[observed][0].as_py())
-        if pa.types.is_integer(rows[expected].type):
-            a, b = (f"{pc.sum(rows[name]).as_py():,} {unit}" for name in (expected, observed))
-            return a, b
-        return "all equal", f"all {len(rows):,} equal"
+        wrong = rows.filter(pc.field(expected) != pc.field(observed)).slice(0, 1)
+        shown = wrong if len(wrong) else rows
+        where = _where(wrong, 0, named_by) if len(wrong) else ""
+        a, b = (
+            amount(pc.sum(shown[name]).as_py(), unit) if unit else figure(shown[name][0].as_py())
+            for name in (expected, observed)
+        )
+        return a + where, b + where
 
     return Rule(
         "expect_column_pair_values_to_be_equal",
@@ -56,38 +88,52 @@ def equal(expected: str, observed: str, unit: str = "in all") -> Rule:
     )
 
 
-def at_most(column: str, limit_column: str, named_by: str = "") -> Rule:
+def at_most(column: str, limit_column: str, unit: str = "", worst_of: str = "") -> Rule:
+    """Show the row that is highest against its limit. `worst_of` says what a row is."""
+
+    def values(rows: pa.Table) -> tuple[str, str]:
+        at = _nearest_limit(rows, column, limit_column)
+        found, limit = rows[column][at].as_py(), rows[limit_column][at].as_py()
+        where = f" in the worst {worst_of}" if worst_of and found and len(rows) > 1 else ""
+        return "at most " * bool(limit) + amount(limit, unit), (
+            amount(found, unit) + where if found else NONE_FOUND
+        )
+
     return Rule(
         "expect_column_pair_values_a_to_be_greater_than_b",
         {"column_A": limit_column, "column_B": column, "or_equal": True},
         pc.field(column) <= pc.field(limit_column),
-        partial(_closest, column, limit_column, "at most", np.argmax, named_by),
+        values,
     )
 
 
-def at_least(column: str, limit_column: str) -> Rule:
-    values = partial(_closest, column, limit_column, "at least", np.argmin, "")
+def at_least(column: str, limit_column: str, unit: str, named_by: str) -> Rule:
+    def values(rows: pa.Table) -> tuple[str, str]:
+        at = _nearest_limit(rows, limit_column, column)
+        limit, found = (
+            amount(rows[name][at].as_py(), unit) + _where(rows, at, named_by)
+            for name in (limit_column, column)
+        )
+        return f"at least {limit}", found
+
     return replace(at_most(limit_column, column), values=values)
 
 
-def _closest(
-    column: str, limit: str, word: str, pick: Any, named_by: str, rows: pa.Table
-) -> tuple[str, str]:
-    at = int(pick(rows[column].to_numpy() - rows[limit].to_numpy()))
-    which = f"{rows[named_by][at].as_py()}: " if named_by else ""
-    return f"{word} {figure(rows[limit][at].as_py())}", which + figure(rows[column][at].as_py())
+def _nearest_limit(rows: pa.Table, lower: str, higher: str) -> int:
+    return int(np.argmax(rows[lower].to_numpy() - rows[higher].to_numpy()))
+
+
+def _where(rows: pa.Table, at: int, named_by: str) -> str:
+    return f" in {rows[named_by][at].as_py()}" if named_by else ""
 
 
 def between(column: str, low: int, high: int | None = None, *, unit: str = "") -> Rule:
+    """`unit` names the values, such as "labels"."""
+
     def values(rows: pa.Table) -> tuple[str, str]:
-        if low == high == 0:  # The column counts faults.
-            total = pc.sum(rows[column]).as_py()
-            return "none", f"{total:,} {unit}".strip() if total else "none"
-        if low == high:
-            return f"all {len(rows):,}", f"{len(rows.filter(holds)):,} of {len(rows):,}"
         found = pc.min_max(rows[column]).as_py()
         wanted = f"at least {low:,}" if high is None else _span(low, high)
-        return wanted, f"{_span(found['min'], found['max'])} {unit}".strip()
+        return f"{unit} {wanted}".strip(), f"{unit} {_span(found['min'], found['max'])}".strip()
 
     holds = pc.field(column) >= low
     holds = holds if high is None else holds & (pc.field(column) <= high)
@@ -112,6 +158,8 @@ class Check:
     remedy: str
     warning: bool = False
     description: str = ""  # By default, the one that is declared for its name.
+    # What a failing row is about, such as a column. The report lists those first.
+    subjects: Callable[[Row], Iterable[Subject]] | None = None
 
     def looks_failed(self) -> bool:
         # Only the rule's columns, since a filter copies all that it is given.
@@ -173,7 +221,7 @@ def agreement(
     return Check(
         name,
         Table.of("declared", rows),
-        equal("first", "value"),
+        each(equal("first", "value"), "differing setting(s)"),
         lambda row: (
             f"{row['where']} has {row['key']} {row['value']}, but {first_place} has {row['first']}."
         ),

@@ -14,7 +14,8 @@ import pyarrow.compute as pc
 from shardmill._words import percent
 from shardmill.store.manifest import read_files, row_ranges
 from shardmill.store.versions import Version
-from shardmill.tasks.model.checks import Check, Table, at_most
+from shardmill.tasks.model.checks import Check, Table, at_most, worded
+from shardmill.tasks.model.gate_results import Subject
 
 _MOST_PARTITIONS = 14  # So that a lasting change stops being news, and the cost stays level.
 _FALSE_ALARMS = 1e-4  # At most, for one check of one split, with rows drawn independently.
@@ -52,6 +53,7 @@ class Shift(NamedTuple):
     expected: str
     observed: str
     problem: str
+    subject: Subject
 
 
 Measure = Callable[[Comparison], Iterable[Shift]]
@@ -79,19 +81,22 @@ def drift_check(name: str, measure: Measure, pairs: Iterable[Comparison]) -> lis
     if not worst_first:
         return []
     worst = worst_first[0]
+    rows = [{"at": at, "shift": s.shift, "limit": s.limit} for at, s in enumerate(worst_first)]
     check = Check(
         name,
-        Table.of(name, [item._asdict() for item in worst_first]),
-        replace(at_most("shift", "limit"), values=lambda _: (worst.expected, worst.observed)),
-        lambda row: str(row["problem"]),
+        Table.of(name, rows),
+        worded(at_most("shift", "limit"), worst.expected, worst.observed),
+        lambda row: worst_first[row["at"]].problem,
         "Check how the source was made. A real change can be published as it is.",
         warning=True,
+        subjects=lambda row: [worst_first[row["at"]].subject],
     )
     return [check]
 
 
-def moved_at_most(limit: float) -> str:
-    return f"moved {percent(limit)} at most" if limit < 1 else "too few rows to judge"
+def within(limit: float, expected: str) -> str:
+    """Return `expected`, unless chance alone could explain any difference."""
+    return expected if limit < 1 else "no limit: too few rows to judge"
 
 
 def around(share: float, limit: float) -> str:

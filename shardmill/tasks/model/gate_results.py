@@ -1,7 +1,7 @@
 """The results of a gate, as stored in quality.json and as told to people."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, fields
+from dataclasses import dataclass, fields
 from typing import Any
 
 from shardmill.store.records import FORMAT_VERSION, encode_json
@@ -9,6 +9,8 @@ from shardmill.store.records import FORMAT_VERSION, encode_json
 SHOWN_ROWS = 5
 STATES = ("failed", "warning", "silenced", "passed")
 NOTES = "notes"  # For `fail_on` and `silence`: the remarks on how a source was read.
+
+Subject = tuple[str | int, ...]  # A row or chart of the report, such as ("class", 7).
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,7 @@ class CheckResult:
     expected: str
     observed: str
     description: str = ""
+    subjects: tuple[Subject, ...] = ()  # Of the failing rows. They are not stored.
 
     @property
     def is_broken(self) -> bool:
@@ -41,6 +44,9 @@ class CheckResult:
         ]
 
 
+_STORED = [field.name for field in fields(CheckResult) if field.name != "subjects"]
+
+
 @dataclass(frozen=True)
 class Report:
     results: list[CheckResult]
@@ -50,8 +56,7 @@ class Report:
     @classmethod
     def decode(cls, stored: Mapping[str, Any], silence: Sequence[str] | None = None) -> "Report":
         """Read quality.json. `silence`, if given, replaces the stored option."""
-        known = [field.name for field in fields(CheckResult)]
-        results = [CheckResult(**{k: r[k] for k in known if k in r}) for r in stored["results"]]
+        results = [CheckResult(**{k: r[k] for k in _STORED if k in r}) for r in stored["results"]]
         other = {} if silence is None else {"silence": sorted(silence)}
         return cls(results, stored["notes"], stored["options"] | other)
 
@@ -76,6 +81,10 @@ class Report:
     def worst_first(self) -> list[CheckResult]:
         return sorted(self.results, key=lambda result: STATES.index(self.state_of(result)))
 
+    def states_of_subjects(self) -> dict[Subject, str]:
+        """Return the worst state of each thing that a check found fault with."""
+        return {s: self.state_of(r) for r in reversed(self.worst_first()) for s in r.subjects}
+
     def encode(self) -> bytes:
         return encode_json(
             {
@@ -84,6 +93,6 @@ class Report:
                 "options": self.options,
                 "warnings": self.warnings,
                 "notes": self.notes,
-                "results": [asdict(result) for result in self.results],
+                "results": [{k: getattr(r, k) for k in _STORED} for r in self.results],
             }
         )

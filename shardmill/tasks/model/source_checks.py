@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Mapping
 
 from shardmill._spelling import option
-from shardmill.tasks.model.checks import Check, Table, between, equal
+from shardmill.tasks.model.checks import Check, Table, equal, none_of
 from shardmill.tasks.sources.cards import CARD, rows_on_card
 from shardmill.tasks.sources.listing import FileListing
 from shardmill.tasks.sources.series import by_series, series_faults
@@ -23,7 +23,7 @@ def series_checks(listing: FileListing, keys: Iterable[str]) -> list[Check]:
         Check(
             PARTIAL_SERIES if listing.is_narrowed else "series_is_complete",
             Table.of("series", rows),
-            between("faults", 0, 0),
+            none_of("faults", "fault(s) in a series"),
             lambda row: str(row["details"]),
             "Copy the missing shards, and remove any that an older download left.",
             warning=listing.is_narrowed,  # A pattern may be meant to take only some.
@@ -43,7 +43,7 @@ def card_checks(
     check = Check(
         "matches_the_card",
         Table.of("card", table),
-        equal("stated", "found", "rows"),
+        equal("stated", "found", "row(s)", "split"),
         lambda row: (
             f"{listing.url(CARD)} counts {row['stated']:,} rows in {row['split']}, "
             f"but the source has {row['found']:,}."

@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from shardmill._words import count
+from shardmill.tasks.model.gate_results import Subject
 
 MOST_ROWS = 1000  # Of a table, so that the page stays small whatever the dataset.
 MOST_SPLITS = 6  # That get a chart, or a share of the pictures.
+ABOUT = "≈\u00a0"  # Stands before each estimated figure. The section's text says why it is one.
 _UNFOLDED_ROWS = 12
 
 
@@ -28,6 +30,7 @@ class Grid:
     rows: Sequence[Sequence[Cell]]
     total: int = 0  # If `rows` are only the first.
     is_wide: bool = False  # Never folded, and scrolled sideways where it does not fit.
+    subjects: Sequence[Subject] = ()  # For each row, if checks can find fault with one.
 
     @property
     def is_folded(self) -> bool:
@@ -50,6 +53,7 @@ class Chart:
     top: str  # The highest column's value.
     ticks: Sequence[str]  # Evenly spaced, from the left end to the right.
     note: str = ""
+    subject: Subject = ()
 
 
 @dataclass(frozen=True)
@@ -75,3 +79,4 @@ class Section:
     pictures: Sequence[Picture] = ()
     pairs: Sequence[Pair] = ()
     grids: Sequence[Grid] = ()
+    shows_faults: bool = False  # Then it comes before the checks that passed.

@@ -17,7 +17,10 @@ from shardmill.tasks.model.checks import (
     Table,
     at_least,
     between,
+    each,
+    none_of,
     place,
+    worded,
 )
 from shardmill.tasks.model.metadata import totals
 from shardmill.tasks.model.plan import Output, Plan
@@ -50,7 +53,7 @@ def kept_splits(plan: Plan) -> list[Check]:
     check = Check(
         "kept_rows_keep_their_split",
         Table.of("kept_splits", rows := _moved(plan)),
-        between("moved", 0, 0),
+        none_of("moved", "split(s) moved into or out of train"),
         lambda row: (
             f"{option('split')} renames a split in every partition, so the {row['was']} rows of "
             f"{row['names']} would become {row['now']}."
@@ -71,7 +74,7 @@ def lost_splits(plan: Plan) -> list[Check]:
     check = Check(
         _SPLITS_KEEP_ROWS,
         Table.of("lost_splits", rows),
-        between("present", 1, 1),
+        each(between("present", 1, 1), "lost split(s)"),
         lambda row: (
             f"{option('keep_partitions', plan.options.keep_partitions)} would drop "
             f"{row['names']}, and with that the whole {row['split']} split."
@@ -102,7 +105,7 @@ def usual_splits(plan: Plan) -> list[Check]:
     check = Check(
         USUAL_SPLITS,
         Table.of("partition_splits", rows),
-        between("present", 1, 1),
+        each(between("present", 1, 1), "missing split(s)"),
         lambda row: f"Partition {row['name']} has no {row['split']} split, as those beside it do.",
         "Check that its source is complete. "
         f"If that is meant, give {option('allow_shrink', True)}.",
@@ -134,10 +137,11 @@ def newest_days_in_test(plan: Plan) -> list[Check]:
             f"Beside the last {count(len(plan.test_days), 'day')} of the range, "
             f"the {test} split has rows of {some(extra)}."
         )
+    found = f"other rows in {test} too" if problems else f"only the newest days in {test}"
     check = Check(
         "test_is_the_newest_days",
         Table.of("test_days", [{"problem": " ".join(problems), "problems": len(problems)}]),
-        between("problems", 0, 0),
+        worded(between("problems", 0, 0), f"only the newest days in {test}", found),
         lambda row: str(row["problem"]),
         f"Backfill a range that covers these days, with {option('test_days')}. "
         "A day's own test files stay in test.",
@@ -183,7 +187,7 @@ def shrink_checks(plan: Plan, output: Output, head: Version) -> list[Check]:
         found = Check(
             name,
             Table.of("changes", rows_by_split),
-            at_least("rows", "least"),
+            at_least("rows", "least", "row(s)", "split"),
             lambda row: (
                 f"{row['split']} had {count(row['before'], 'row')} "
                 f"in version {head.number}, and now has {row['rows']:,}."

@@ -18,7 +18,9 @@ from shardmill.tasks.model.checks import (
     Table,
     at_most,
     between,
+    each,
     equal,
+    none_of,
     place,
 )
 from shardmill.tasks.model.gate_results import NOTES, SHOWN_ROWS
@@ -96,7 +98,7 @@ def notes_check(plan: Plan) -> list[Check]:
     check = Check(
         NOTES,
         Table.of(NOTES, rows),
-        between("notes", 0, 0),
+        none_of("notes", "remark(s)"),
         lambda row: str(row["note"]),
         f"If that is meant, leave out {option('fail_on', [NOTES])}.",
     )
@@ -124,7 +126,7 @@ def source_checks(plan: Plan) -> list[Check]:
     not_empty = Check(
         "no_empty_split",
         Table.of("source_splits", splits),
-        between("rows", 1, unit="rows"),
+        each(between("rows", 1), "empty split(s)"),
         lambda row: f"The {row['split']} split of {row['source']} has no rows.",
         _FILL_SPLIT,
     )
@@ -137,7 +139,7 @@ def source_checks(plan: Plan) -> list[Check]:
         Check(
             "no_repeated_shards",
             Table.of("contents", [{"shards": some(v), "copies": len(v)} for v in twins.values()]),
-            between("copies", 1, 1),
+            each(between("copies", 1, 1), "repeated shard(s)"),
             lambda row: f"These shards are identical: {row['shards']}.",
             "Remove the copies if that is not meant.",
             warning=True,
@@ -164,7 +166,7 @@ def rejection_checks(plan: Plan, output: Output, name: str, by_check: Counter[st
         return Check(
             name,
             Table.of("rejections", [{"rejected": by_check[name], "allowed": allowed}]),
-            at_most("rejected", "allowed"),
+            at_most("rejected", "allowed", "such row(s)", "partition"),
             lambda _: examples(own.filter(pc.field("check") == name), by_check[name], "\n  "),
             remedy,
         )
@@ -175,7 +177,7 @@ def rejection_checks(plan: Plan, output: Output, name: str, by_check: Counter[st
         Check(
             "rejected_within_limit",
             overall,
-            at_most("rejected", "allowed"),
+            at_most("rejected", "allowed", "rejected row(s)", "partition"),
             lambda _: (
                 f"{count(total, 'row')}{of} cannot be published, and the limit is {allowed:,}."
             ),
@@ -187,7 +189,7 @@ def rejection_checks(plan: Plan, output: Output, name: str, by_check: Counter[st
             Check(
                 "no_rejected_rows",
                 overall,
-                between("rejected", 0, 0),
+                none_of("rejected", "rejected row(s)"),
                 lambda _: f"Left out {count(total, 'row')}. {examples(own, total, ' ')}",
                 f"{filenames.REJECTED}, beside the gate's {filenames.QUALITY}, lists them.",
                 warning=True,
@@ -212,7 +214,7 @@ def output_checks(plan: Plan, output: Output) -> list[Check]:
     not_all_rejected = Check(
         "no_empty_split",
         Table.of("splits", [{"partition": p, "split": s, "rows": n} for (p, s), n in kept.items()]),
-        between("rows", 1, unit="rows"),
+        each(between("rows", 1), "wholly rejected split(s)"),
         lambda row: (
             f"Every row of the {place(row['partition'], row['split'] + ' split')} was rejected."
         ),
@@ -223,7 +225,7 @@ def output_checks(plan: Plan, output: Output) -> list[Check]:
         Check(
             "rows_accounted_for",
             Table.of("shards", shards),
-            equal("source_rows", "found", "rows"),
+            equal("source_rows", "found", "row(s)", "shard"),
             lambda row: (
                 f"{row['shard']} has {count(row['source_rows'], 'row')}, "
                 f"but {row['found']:,} were published or rejected."
@@ -263,7 +265,7 @@ def _storage_check(plan: Plan, output: Output) -> list[Check]:
     check = Check(
         "manifest_matches_storage",
         Table("files", pa.table(files)),
-        equal("size", "stored_size", "bytes"),
+        each(equal("size", "stored_size"), "missing, stray or wrong-sized file(s)"),
         explain,
         "Delete stray files. "
         f"To remake the others, publish their partition with {option('rebuild', True)}.",

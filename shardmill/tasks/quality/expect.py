@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from shardmill._errors import SourceError
 from shardmill.storage.locations import open_file
 from shardmill.store import filenames
-from shardmill.tasks.model.checks import Check, Table, equal, place
+from shardmill.tasks.model.checks import Check, Table, each, equal, place
 from shardmill.tasks.model.kind import Draft
 from shardmill.tasks.model.metadata import describe, row_counts
 from shardmill.tasks.model.plan import KindInfo, Output
@@ -80,7 +80,7 @@ def expectation_checks(draft: Draft, output: Output, name: str, expected: Expect
         Check(
             "matches_expected",
             Table.of("expected", rows),
-            equal("expected", "found"),
+            each(equal("expected", "found"), "differing figure(s)"),
             lambda row: (
                 f"{place(name, row['key'])} should be {row['expected']}, but is {row['found']}. "
                 f"The figure is from {expected.url}."

@@ -23,7 +23,7 @@ from shardmill.store.manifest import (
 from shardmill.store.records import digest
 from shardmill.store.spill import release_pages
 from shardmill.store.versions import Version
-from shardmill.tasks.model.checks import Check, Table, between, merged
+from shardmill.tasks.model.checks import Check, Table, between, each, merged
 from shardmill.tasks.model.drift import comparisons
 from shardmill.tasks.model.gate_results import CheckResult, Report
 from shardmill.tasks.model.kind import Draft
@@ -159,7 +159,7 @@ def run_checks(checks: Sequence[Check]) -> list[CheckResult]:
     all_ran = Check(
         "every_expectation_ran",
         Table.of("expectations", ran or [{"name": "The empty suite", "ran": 0, "rows": 0}]),
-        between("ran", 1, 1),
+        each(between("ran", 1, 1), "incomplete check(s)"),
         lambda row: f"{row['name']} did not examine its whole table ({count(row['rows'], 'row')}).",
         "This is a fault in shardmill or Great Expectations: please report it.",
     )

@@ -22,7 +22,7 @@ from great_expectations.data_context.types.base import (
 from great_expectations.expectations.expectation_configuration import ExpectationConfiguration
 
 from shardmill.tasks.model.checks import Check
-from shardmill.tasks.model.gate_results import SHOWN_ROWS, CheckResult
+from shardmill.tasks.model.gate_results import SHOWN_ROWS, CheckResult, Subject
 
 # Making a context replaces the library's process-wide current one.
 ONE_AT_A_TIME = threading.Lock()
@@ -130,7 +130,7 @@ def _result(check: Check, success: bool, found: dict[str, Any]) -> CheckResult:
     rows, examined = check.table.rows, _examined(found)
     ran = examined == len(rows) > 0
     failing = found.get("partial_unexpected_index_list") or []
-    expected, observed = check.rule.values(rows) if ran else ("", "not examined")
+    expected, observed = check.rule.values(rows) if ran else ("a table to examine", "not examined")
     return CheckResult(
         name=check.name,
         table=check.table.name,
@@ -146,4 +146,12 @@ def _result(check: Check, success: bool, found: dict[str, Any]) -> CheckResult:
         expected=expected,
         observed=observed,
         description=check.description,
+        subjects=_subjects(check) if ran and not success else (),
     )
+
+
+def _subjects(check: Check) -> tuple[Subject, ...]:
+    if check.subjects is None:
+        return ()
+    failing = check.table.rows.filter(~check.rule.holds).to_pylist()
+    return tuple(subject for row in failing for subject in check.subjects(row))

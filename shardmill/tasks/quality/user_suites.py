@@ -1,5 +1,6 @@
 """Running the user's own expectations."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from difflib import get_close_matches
@@ -26,6 +27,7 @@ _COLUMN_ARGUMENTS = ("column", "column_A", "column_B")
 _CONDITION = ("row_condition", "condition_parser")
 _NOT_EXPECTED = (*_COLUMN_ARGUMENTS, *_CONDITION, "batch_id")
 _SAID_BY_CLASSES = (*_COLUMN_ARGUMENTS, "min_value", "max_value", "value", "regex")
+_OPERANDS = ("value", "value_set", "regex", "column_list", "column_set", "type_")
 _LONGEST_TEXT = 300
 
 
@@ -125,9 +127,11 @@ def _result(
     elif "observed_value" in found or "unexpected_count" not in found:
         observed = cut_short(_observed(found, success), _LONGEST_TEXT)
         details = [] if success else [f"{item.type} on {subject}: {expected}, found {observed}."]
+        if found.get("observed_value") is not None:
+            observed = f"{_measure(item)}: {observed}"
         failing = len(details)
     else:
-        observed = f"{failing:,} of {count(examined, 'value')} outside"
+        observed = f"{failing:,} of {count(examined, 'value')} broke the rule"
         details = [] if success else _failing_rows(table, found, columns, expected)
     return CheckResult(
         name=item.name,
@@ -141,7 +145,7 @@ def _result(
         failing_rows=failing,
         details=details,
         remedy=f"Correct the data, or {item.where.removesuffix(',').replace('The s', 'the s', 1)}.",
-        expected=expected,
+        expected=cut_short(_in_words(item), _LONGEST_TEXT),
         observed=observed,
         description=item.description or f"{item.type.replace('_', ' ').capitalize()}: {subject}",
     )
@@ -159,6 +163,31 @@ def _expected(item: UserExpectation) -> str:
     given = {k: v for k, v in item.arguments.items() if k not in _NOT_EXPECTED and v is not None}
     said = ", ".join(f"{key} {_text(value)}" for key, value in given.items())
     return said or item.type.removeprefix("expect_").replace("_", " ")
+
+
+def _type_in_words(item: UserExpectation) -> str:
+    return re.sub("^expect_(column_|table_)?", "", item.type).replace("_", " ")
+
+
+def _measure(item: UserExpectation) -> str:
+    """Return what the expectation looks at, such as "sum" or "distinct values"."""
+    what, to, _ = _type_in_words(item).partition(" to ")
+    return what if to else "result"
+
+
+def _in_words(item: UserExpectation) -> str:
+    """Return the rule as a phrase, such as "sum to be at most 21"."""
+    given = {k: v for k, v in item.arguments.items() if k not in _NOT_EXPECTED and v is not None}
+    words, bounds = _type_in_words(item), []
+    for end, loose, strict in (("min", "at least", "over"), ("max", "at most", "under")):
+        word = strict if given.pop(f"strict_{end}", False) else loose
+        if f"{end}_value" in given:
+            bounds.append(f"{word} {_text(given.pop(f'{end}_value'))}")
+    if bounds:
+        words = f"{_measure(item)} to be {' and '.join(bounds)}"
+    elif key := next((key for key in _OPERANDS if key in given), None):
+        words += f" {_text(given.pop(key))}"
+    return ", ".join([words, *(f"{key} {_text(value)}" for key, value in given.items())])
 
 
 def _failing_rows(

@@ -13,16 +13,24 @@ BINS = 24
 
 
 def histogram(
-    title: str, counts: NDArray[Any], edges: NDArray[Any], text: Callable[[float], str], note: str
+    title: str,
+    counts: NDArray[Any],
+    edges: NDArray[Any],
+    text: Callable[[float], str],
+    note: str,
+    about: str = "",
 ) -> Chart:
+    """`about` goes before each share, if the `counts` are estimates."""
     shares, ends = (counts / max(counts.sum(), 1)).tolist(), [*map(text, edges.tolist())]
-    columns = [(s, f"{ends[at]} to {ends[at + 1]}: {percent(s)}") for at, s in enumerate(shares)]
-    return Chart(title, columns, percent(max(shares)), ends[:: len(shares) // 2], note)
+    columns = [
+        (s, f"{ends[at]} to {ends[at + 1]}: {about}{percent(s)}") for at, s in enumerate(shares)
+    ]
+    return Chart(title, columns, about + percent(max(shares)), ends[:: len(shares) // 2], note)
 
 
-def one_value(title: str, text: str) -> Chart:
+def one_value(title: str, text: str, note: str = "All have this value.") -> Chart:
     beside = [(0.0, "")] * (BINS // 2)
-    return Chart(title, [*beside, (1, text), *beside], "100%", ["", text, ""], "All are alike.")
+    return Chart(title, [*beside, (1, text), *beside], "100%", ["", text, ""], note)
 
 
 def log_histogram(title: str, values: NDArray[Any], text: Callable[[float], str]) -> Chart:

@@ -3,6 +3,8 @@
 import re
 from base64 import b64encode
 from collections import Counter
+from collections.abc import Mapping
+from dataclasses import replace
 from functools import cache
 from importlib.resources import files
 from itertools import groupby, islice
@@ -15,9 +17,10 @@ from markupsafe import Markup
 from shardmill._version import __version__
 from shardmill._words import count, cut_short, plain, size_text, some
 from shardmill.store.diff import Outline, change_text, compare
+from shardmill.store.manifest import ON_PURPOSE
 from shardmill.store.records import now
 from shardmill.tasks.model.checks import place
-from shardmill.tasks.model.gate_results import NOTES, STATES, Report
+from shardmill.tasks.model.gate_results import NOTES, STATES, Report, Subject
 from shardmill.tasks.model.kind import Draft
 from shardmill.tasks.model.plan import Output, Plan
 from shardmill.tasks.model.widgets import Bar, Grid, Section
@@ -42,24 +45,32 @@ def render(draft: Draft, report: Report, output: Output | None) -> bytes:
             f"Version {number} was checked again." if is_recheck else f"This is version {number}."
         )
 
-    sections = [_changes(draft, output)] if plan.is_versioned and not is_recheck else []
+    sections = (
+        [_changes(draft, output, bool(failed))] if plan.is_versioned and not is_recheck else []
+    )
     if output and len(output.rejected):
         sections.append(_rejected(output))
     if output and len(output.manifest):
         sections += draft.inspector.sections(output)
+    marks = report.states_of_subjects()
+    sections = [_worst_first(section, marks) for section in sections]
+    results = [(report.state_of(result), result) for result in report.worst_first()]
     root = plan.dataset.root if plan.is_versioned else plan.dataset.root.rpartition("/")[0]
     page = _template().render(
         name=root.rpartition("/")[2],
         failed=failed,
         verdict=_verdict(failed, states["warning"]),
         outcome=outcome,
-        facts={"Dataset": root, **_facts(plan, output)},
+        facts={"Dataset": root, **_facts(plan, output, bool(failed))},
         notes=[] if report.is_silenced(NOTES) else report.notes,
-        results=[(report.state_of(result), result) for result in report.worst_first()],
+        problems=[(state, result) for state, result in results if state != "passed"],
+        passed=[(state, result) for state, result in results if state == "passed"],
+        marks=marks,
         tally=", ".join(
-            count(n, s) if s == "warning" else f"{n} {s}" for s in STATES if (n := states[s])
+            count(n, s) if s == "warning" else f"{n} {s}" for s in STATES[:-1] if (n := states[s])
         ),
-        sections=sections,
+        before=[section for section in sections if section.shows_faults],
+        after=[section for section in sections if not section.shows_faults],
         footer=f"shardmill {__version__}, build {plan.build}",
     )
     return page.encode()
@@ -71,7 +82,31 @@ def _verdict(failures: int, warnings: int) -> str:
     return f"Passed with {count(warnings, 'warning')}" if warnings else "Passed"
 
 
-def _facts(plan: Plan, output: Output | None) -> dict[str, str]:
+def _worst_first(section: Section, marks: Mapping[Subject, str]) -> Section:
+    """Put first the rows and charts that a check found fault with. `marks` has their states."""
+
+    def rank(subject: Subject) -> int:
+        return STATES.index(marks.get(subject, "passed"))
+
+    def ordered(grid: Grid) -> Grid:
+        if not grid.subjects:
+            return grid
+        pairs = sorted(zip(grid.subjects, grid.rows, strict=True), key=lambda pair: rank(pair[0]))
+        return replace(grid, subjects=[s for s, _ in pairs], rows=[row for _, row in pairs])
+
+    subjects = [
+        *(c.subject for c in section.charts),
+        *(s for g in section.grids for s in g.subjects),
+    ]
+    return replace(
+        section,
+        charts=sorted(section.charts, key=lambda chart: rank(chart.subject)),
+        grids=[*map(ordered, section.grids)],
+        shows_faults=section.shows_faults or any(subject in marks for subject in subjects),
+    )
+
+
+def _facts(plan: Plan, output: Output | None, failed: bool) -> dict[str, str]:
     sources = [item.partition.source for item in plan.incoming.values()]
     facts = {
         "Source": some(sources, shown=2),
@@ -80,13 +115,14 @@ def _facts(plan: Plan, output: Output | None) -> dict[str, str]:
     }
     if output:
         splits = output.metadata["splits"].items()
-        facts["Rows"] = ", ".join(f"{rows:,} {split}" for split, rows in splits)
-        facts["Left out"] = count(output.rejected_counts.total(), "row")
+        rows = "Rows checked" if failed else "Rows"  # A failed run's rows are in no version.
+        facts[rows] = ", ".join(f"{number:,} {split}" for split, number in splits)
+        facts["Rejected"] = count(output.rejected_counts.total(), "row")
         facts["Size"] = size_text(pc.sum(output.manifest["size"]).as_py() or 0)
     return {name: value for name, value in facts.items() if value}
 
 
-def _changes(draft: Draft, output: Output | None) -> Section:
+def _changes(draft: Draft, output: Output | None, failed: bool) -> Section:
     plan = draft.plan
     if plan.head is None:
         return Section("Changes", "There is no earlier version.")
@@ -105,7 +141,8 @@ def _changes(draft: Draft, output: Output | None) -> Section:
             for d in islice(found, _SHOWN_CHANGES)
         ]
         grids.append(Grid(topic.capitalize(), ["What", "Change"], rows, len(found)))
-    text = "Since" if grids else "The same rows, classes, shards and settings as"
+    since = "Had it passed, this run would have made these changes to" if failed else "Since"
+    text = since if grids else "The same rows, classes, shards and settings as"
     return Section("Changes", f"{text} version {plan.head.number}.", grids=grids)
 
 
@@ -113,23 +150,26 @@ def _rejected(output: Output) -> Section:
     by_check = Counter[str]()
     for (*_, check), rows in output.rejected_counts.items():
         by_check[check] += rows
-    total = by_check.total()
+    total, listed = by_check.total(), len(output.rejected)
+    checks = sorted(by_check, key=lambda check: (check in ON_PURPOSE, -by_check[check]))
     # Some of each cause, so that a common one does not hide the others.
     shown = [
         (place(row["partition"], row["shard"]), row["row"], row["reason"])
-        for check in by_check
+        for check in checks
         for row in output.rejected.filter(pc.field("check") == check)
         .slice(0, _SHOWN_REJECTED // len(by_check))
         .to_pylist()
     ]
-    causes = [(check, Bar(f"{n:,}", n / total)) for check, n in by_check.most_common()]
+    causes = [(check, Bar(f"{by_check[check]:,}", by_check[check] / total)) for check in checks]
     return Section(
         "Rejected rows",
-        f"{count(total, 'row')} of the source left out. rejected.parquet lists them.",
+        f"The run rejected {count(total, 'row')}. rejected.parquet, beside this report, "
+        + ("has the list." if listed == total else f"lists {listed:,} of them."),
         grids=[
             Grid("By cause", ["Cause", "Rows"], causes),
             Grid("Reasons", ["Shard", "Row", "Reason"], shown, total),
         ],
+        shows_faults=True,
     )
 
 

@@ -24,6 +24,8 @@ from tests.support.sources import (
     write_images,
 )
 
+NO_NOUNS = {"all", "at", "equal", "in", "least", "most", "no", "none", "of", "to"}
+
 
 @pytest.mark.parametrize(
     "column",
@@ -94,6 +96,9 @@ def test_every_check_is_tested_and_documented(disk):
             results = (disk.at(result.path) / "quality.json").json()["results"]
             assert all(r["ran"] and r["rows"] for r in results)
             names |= {r["name"] for r in results}
+            # A bare figure or a bare "none" does not say what was counted.
+            cells = [r[key] for r in results for key in ("expected", "observed")]
+            assert [c for c in cells if not set(re.findall("[a-z]+", c)) - NO_NOUNS] == []
 
     shardmill.remove(data := disk / "write_with_columns-2", ["0-0", "0-1"])
     shardmill.vacuum(data, keep=1, grace="0s")

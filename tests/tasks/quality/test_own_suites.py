@@ -52,8 +52,8 @@ def test_suites_from_python_with_conditions_and_tables_of_their_own(source, data
     total = gxe.ExpectColumnSumToBeBetween(column="rows", max_value=21, meta={"table": "splits"})
     ours = gx.ExpectationSuite("ours", [in_train, total], meta={"table": "classes"})
     assert own_results(data, publish(source, data, suite=[ours])) == [
-        (True, "min_value 6", "0 of 3 values outside"),
-        (True, "max_value 21", "21"),
+        (True, "values to be at least 6", "0 of 3 values broke the rule"),
+        (True, "sum to be at most 21", "sum: 21"),
     ]
 
 

@@ -1,5 +1,7 @@
 """The report, in a real browser."""
 
+import re
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -58,6 +60,12 @@ def reports(_isolated, tmp_path_factory):
         found["Criteo failed" if number == 2 else "Criteo passed"] = report_of(
             root / "clicks", root / "c", partition=name
         )
+    rows = criteo_rows(4, 1000)
+    rows["label"][:], rows["category"][:, 5] = np.arange(1000) < 50, 1
+    rows["category"][:900, 1] = 77
+    rows["dense"][:, 7] += 500
+    write_split(root / "clicks/train", rows)
+    found["Criteo drifted"] = report_of(root / "clicks", root / "c", partition="day_4")
     return found
 
 
@@ -69,7 +77,7 @@ def page():
 
 
 def section(page, title):
-    return page.locator("section", has=page.locator("h2", has_text=title))
+    return page.locator("section", has=page.locator("h2", has_text=re.compile(f"^{title}")))
 
 
 @pytest.mark.parametrize("width", [1280, 360])
@@ -87,7 +95,54 @@ def test_it_asks_for_nothing_outside_itself_and_fits_the_screen(page, reports, n
     assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
     assert page.locator("script, [onerror], [onload], i").count() == 0
     assert page.inner_text("body").startswith("Failed" if "failed" in name else "Passed")
-    assert [t.split()[0] for t in page.locator("h2").all_inner_texts()[:2]] == ["Checks", "Changes"]
+    assert page.evaluate("[...document.links].every(link => document.querySelector(link.hash))")
+
+
+def test_what_failed_comes_before_what_passed(page, reports):
+    page.goto(f"file://{reports['images failed']}")
+    titles = page.locator("nav a").all_inner_texts()
+    assert titles[:5] == ["Problems", "Rejected rows", "Leaks", "Passed checks", "Changes"]
+    assert (
+        page.locator("h2").evaluate_all("all => all.map(h => h.firstChild.data.trim())") == titles
+    )
+    states = [text.lower() for text in page.locator(".check .state").all_inner_texts()]
+    assert [*dict.fromkeys(states)] == ["failed", "warning", "passed"]
+    assert states == sorted(states, key=["failed", "warning", "passed"].index)
+
+
+def test_the_rows_and_charts_that_a_check_names_come_first(page, reports):
+    page.goto(f"file://{reports['Criteo drifted']}")
+    assert page.locator("nav a").all_inner_texts()[:5] == [
+        *("Problems", "Click rate", "Dense columns", "Sparse columns", "Passed checks")
+    ]
+    days = section(page, "Click rate").locator("table").last.locator("td")
+    assert days.all_inner_texts()[:3] == ["Warning", "train", "day_4"]
+    assert section(page, "Dense columns").locator("figcaption").first.inner_text() == "Warning I8"
+    assert section(page, "Sparse columns").locator("td").all_inner_texts()[:2] == ["Warning", "C6"]
+
+
+def test_estimates_are_marked_and_exact_figures_are_not(page, reports):
+    def observed(name):
+        return page.locator(".check", has_text=name).locator(".observed").inner_text()
+
+    page.goto(f"file://{reports['Criteo drifted']}")
+    assert observed("click_rate_is_steady") == "click rate 5% in train of partition day_4"
+    for name in ("dense_values_are_steady", "ids_are_familiar", "ids_stay_varied"):
+        assert observed(name).endswith("(estimate)")
+    assert "in a sample" in observed("types_fit_the_values")
+    dense = section(page, "Dense columns").locator(".chart").first
+    assert [
+        dense.locator(part).first.text_content().count("≈") for part in ("p", ".top", "title")
+    ] == [3, 1, 1]
+    rows = section(page, "Sparse columns").locator("tr")
+    few, many = (rows.filter(has=page.get_by_text(name, exact=True)) for name in ("C1", "C4"))
+    assert [row.locator(".bar").inner_text().count("≈") for row in (few, many)] == [0, 2]
+    assert few.locator("td").last.inner_text().count("≈") == 3
+    assert "≈" not in section(page, "Click rate").inner_text()
+
+    page.goto(f"file://{reports['images passed']}")
+    assert observed("no_leaked_images") == "1 leaked image (estimate)"
+    assert section(page, "Leaks").locator("p").first.inner_text().startswith("≈\u00a01 image")
 
 
 def test_every_expectation_is_there_with_its_values(page, reports):
@@ -98,7 +153,7 @@ def test_every_expectation_is_there_with_its_values(page, reports):
     )
     assert all(page.locator(".check .expected, .check .observed").all_inner_texts())
     worst = page.locator(".check.failed").first.locator("code, .expected, .observed")
-    assert worst.all_inner_texts() == ["images_decode", "at most 0", "1"]
+    assert worst.all_inner_texts() == ["images_decode", "no such rows", "1 such row"]
 
 
 def test_markup_in_a_caption_a_class_or_a_path_stays_text(page, reports):
@@ -117,7 +172,7 @@ def test_it_shows_the_images(page, reports):
     leaks = section(page, "Leaks")
     left, right = (image.bounding_box() for image in leaks.locator("img").all())
     assert (left["y"], left["x"] < right["x"]) == (right["y"], True)
-    assert leaks.locator("small").all_text_contents() == [
+    assert leaks.locator("small:first-of-type").all_text_contents() == [
         *("train/class_001/img_00000.jpg", "test/class_001/img_00000.jpg")
     ]
     assert section(page, "Class balance").locator("td").all_inner_texts()[:4] == [
@@ -141,8 +196,8 @@ def test_it_shows_the_clicks(page, reports):
     assert section(page, "Dense columns").locator("svg").count() == 13
     ids = section(page, "Sparse columns").locator("tbody tr")
     assert ids.count() == 26
-    assert ids.nth(0).locator("td").all_inner_texts()[:3] == ["C1", "3", "3 (100.0%)"]
-    assert ids.nth(1).locator("td").last.inner_text().startswith("77\u00a0(90.")
+    assert ids.nth(0).locator("td").all_inner_texts()[:3] == ["C1", "3", "3 (100%)"]
+    assert ids.nth(1).locator("td").last.inner_text().startswith("77\u00a0(≈\u00a090")
     assert "1,000 → 2,000 (+1,000)" in section(page, "Changes").inner_text()
 
 

@@ -1,7 +1,7 @@
 """Whether a version's ids mean what those of the one before did."""
 
 from shardmill.tasks.clicks.numberers.base import Numberer
-from shardmill.tasks.model.checks import Check, Table, equal
+from shardmill.tasks.model.checks import Check, Table, equal, worded
 
 
 def ids_keep_their_meaning(numberer: Numberer) -> list[Check]:
@@ -28,7 +28,11 @@ def ids_keep_their_meaning(numberer: Numberer) -> list[Check]:
     check = Check(
         "partitions_agree_on_ids" if mixes_ids else "ids_keep_their_meaning",
         Table.of("numberings", [{"was": was, "now": now}]),
-        equal("was", "now"),
+        worded(
+            equal("was", "now"),
+            "the same numbering",
+            "the same numbering" if was == now else "another numbering",
+        ),
         lambda _: problem,
         remedy,
         warning=not mixes_ids,

@@ -1,15 +1,25 @@
 """Whether binary files hold what their sizes, headers and metadata.json declare."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from shardmill._words import count
 from shardmill.tasks.clicks.readers.base import ClickShard
 from shardmill.tasks.clicks.readers.fixed_width import FixedWidth
-from shardmill.tasks.model.checks import Check, Table, agreement, between, equal
+from shardmill.tasks.model.checks import (
+    Check,
+    Rule,
+    Table,
+    agreement,
+    each,
+    equal,
+    none_of,
+)
 
 _SAMPLE_ROWS = 2048
 _FEWEST_TELLING_VALUES = 8
@@ -49,7 +59,7 @@ def _sizes_agree(splits: Sequence[FixedWidth]) -> Check:
     return Check(
         "sizes_agree",
         Table.of("binaries", rows),
-        equal("expected_size", "size", "bytes"),
+        each(equal("expected_size", "size"), "file(s) of the wrong size"),
         lambda row: str(row["problem"]),
         "A file is probably cut short or from another export: copy it again.",
     )
@@ -101,19 +111,27 @@ def _value_checks(splits: Sequence[FixedWidth]) -> list[Check]:
         Check(
             "types_fit_the_values",
             Table.of("types", types),
-            between("wrong", 0, 0),
+            _in_sample(none_of("wrong", "wrong type(s)")),
             lambda row: str(row["problem"]),
             "The file and what describes it may be from different exports.",
         ),
         Check(
             "dense_is_logged_once",
             Table.of("dense_samples", logs),
-            between("twice", 0, 0),
+            _in_sample(none_of("twice", "file(s) of logged values")),
             lambda row: f"{row['url']} holds small fractions, and dense_log takes their log.",
             "If they are logs already, set dense_log to false.",
             warning=True,
         ),
     ]
+
+
+def _in_sample(rule: Rule) -> Rule:
+    def values(rows: pa.Table) -> tuple[str, str]:
+        expected, observed = rule.values(rows)
+        return expected, f"{observed} (in a sample: the first {_SAMPLE_ROWS:,} rows)"
+
+    return replace(rule, values=values)
 
 
 def _truer_type(values: NDArray[Any]) -> str | None:
