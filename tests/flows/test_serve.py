@@ -17,7 +17,7 @@ from tests.support.browser import browser_page
 from tests.support.commands import COMMAND, cli, cli_process
 from tests.support.places import Place
 from tests.support.prefect_api import Api, eventually
-from tests.support.sources import image_rows, shard, write_criteo, write_images
+from tests.support.sources import image_rows, shard, with_bad_images, write_criteo, write_images
 
 pytestmark = pytest.mark.slow
 
@@ -43,6 +43,9 @@ datasets:
     destination: ROOT/datasets/photos
     arrival: {quiet: 0s}
     publish: {layout: shared, max_rejected: 1}
+  local:
+    source: in
+    destination: out (a)
 """.replace("ZONE", ZONE)
 WAITING = """
 datasets:
@@ -88,6 +91,14 @@ def served(s3_server, tmp_path_factory):
 
 def partitions(dataset):
     return json.loads(cli("show", dataset, "--json").out)["metadata"]["partitions"]
+
+
+def open_report(page, ui, run):
+    """Click from the run to its report, and return the report's verdict."""
+    page.goto(f"{ui}/v2/runs/flow-run/{run['id']}?tab=Artifacts")
+    page.get_by_text(re.compile("-report$")).first.click()
+    page.get_by_role("link", name="Open the report").click()
+    return page.locator("header:has(.outcome) h1").inner_text()
 
 
 def test_a_schedule_fires_and_publishes_its_day(served, s3):
@@ -144,8 +155,20 @@ def test_a_backfill_from_the_form_in_the_browser_ends_completed(served, s3):
                 page.goto(f"{ui}{version}/artifacts/artifact/{ids[key]}")
                 page.get_by_text(markup).first.wait_for()
                 assert page.locator("img[src=y], img[src=z]").count() == 0
+        assert open_report(page, ui, run).startswith("Passed")
     assert partitions(root / "datasets/photos") == ["2026-01-01", "2026-01-02", "2026-01-04"]
     assert "- **missing:** 1 day: 2026-01-03" in api.artifacts(run)["photos-summary"]
+
+
+def test_the_report_of_a_failed_run_on_disk_opens_from_the_run(served, disk):
+    ui, api, _, _ = served
+    with_bad_images(disk / "in")
+    api.start(deployment := api.deployment("publish", "local"), parameters={"source": disk / "in"})
+    run = api.first_finished(deployment)
+    with browser_page() as page:
+        assert open_report(page, ui, run) == "Failed 2 checks"
+        assert page.evaluate("[...document.images].map(image => image.naturalWidth)")[0] > 0
+        assert page.url.rpartition("/")[2] not in str(api.logs(run))
 
 
 def test_its_server_is_on_loopback_without_telemetry_and_stops_with_it(served):
