@@ -4,17 +4,17 @@ import shlex
 import socket
 from urllib.parse import quote
 
-from prefect import artifacts, get_run_logger
+from prefect import get_run_logger
 
 from shardmill._words import plain
-from shardmill.flows.names import artifact_key
+from shardmill.flows.artifacts import Artifacts
 from shardmill.flows.report_server import served_link
 from shardmill.flows.server import shown_url
 from shardmill.storage.base import Storage
 from shardmill.storage.locations import open_storage
 
 
-def show_report(dataset: str, report: str | None) -> None:
+def show_report(artifacts: Artifacts, dataset: str, report: str | None) -> None:
     """Give the current run a link to `report`, or else the command that opens it.
 
     A link lets its holder read that one report, so it goes into this artifact and nowhere else.
@@ -22,7 +22,6 @@ def show_report(dataset: str, report: str | None) -> None:
     if report is None:
         return
     storage = open_storage(dataset)
-    key = artifact_key(storage.root, "report")
     # An indented line is code, whatever Markdown the path holds.
     command = "\n\n    " + plain(f"shardmill report {shlex.quote(report)} --open").replace(
         "\n", " "
@@ -35,10 +34,11 @@ def show_report(dataset: str, report: str | None) -> None:
     if link is None:
         where = f" on {socket.gethostname()}" if storage.is_local else ""
         text = f"To open the report, run this{where}:{command}"
-        artifacts.create_markdown_artifact(text, key, "How to open the report")
+        artifacts.create("markdown", "report", "How to open the report", text)
         return
     url = quote(shown_url(link[0]), safe="%/:?&=+@[]")  # A parenthesis would end it in Markdown.
-    artifacts.create_link_artifact(url, "Open the report", key, link[1] + command)
+    # This is what Prefect stores for a link artifact.
+    artifacts.create("markdown", "report", link[1] + command, f"[Open the report]({url})")
 
 
 def _link(storage: Storage, report: str) -> tuple[str, str] | None:

@@ -8,7 +8,6 @@ import pyarrow.compute as pc
 from shardmill._spelling import option
 from shardmill._words import count
 from shardmill.tasks.model.checks import (
-    NONE_FOUND,
     Check,
     Table,
     at_most,
@@ -16,7 +15,6 @@ from shardmill.tasks.model.checks import (
     each,
     none_of,
     place,
-    worded,
 )
 from shardmill.tasks.model.metadata import totals
 from shardmill.tasks.model.plan import Output, Plan
@@ -42,7 +40,7 @@ CHECKS = {
     "tensorflow_reads_parts": "TensorFlow reads the source's values from every part",
 }
 WARNINGS = {
-    "no_missing_days": "The numbered days have no gap",
+    "no_missing_days": "The days inside the source have no gap",
     "dense_is_logged_once": "The dense values were not logs already",
     "splits_have_clicks": "Every split has clicks",
     "no_stray_labels": "Labels that are mostly 0 and 1 are all so",
@@ -53,15 +51,17 @@ WARNINGS = {
 _FEW_LABELS = 0.05  # Of a split's rows.
 
 
-def no_missing_days(listing: FileListing, gaps: str) -> Check:
-    return Check(
+def no_missing_days(listing: FileListing, gaps: str | None) -> list[Check]:
+    """Without days to compare there is no check, which would claim that there is no gap."""
+    check = Check(
         "no_missing_days",
-        Table.of("days", [{"gaps": len(gaps)}]),
-        worded(between("gaps", 0, 0), "no missing days", f"no day {gaps}" if gaps else NONE_FOUND),
+        Table.of("days", [{"gaps": len(gaps or "")}]),
+        each(between("gaps", 0, 0), "source(s) with missing days"),
         lambda _: f"{listing.location} has no day {gaps}.",
         f"Copy what is missing, or pick the days with {option('train')} and {option('test')}.",
         warning=True,
     )
+    return [] if gaps is None else [check]
 
 
 def output_checks(plan: Plan, output: Output, unlabelled: Collection[str]) -> list[Check]:

@@ -158,6 +158,8 @@ class Check:
     remedy: str
     warning: bool = False
     description: str = ""  # By default, the one that is declared for its name.
+    # The one partition that it judges. Otherwise, its table may have a column of that name.
+    partition: str | None = None
     # What a failing row is about, such as a column. The report lists those first.
     subjects: Callable[[Row], Iterable[Subject]] | None = None
 

@@ -20,6 +20,7 @@ from shardmill.store.diff import Outline, change_text, compare
 from shardmill.store.manifest import ON_PURPOSE
 from shardmill.store.records import now
 from shardmill.tasks.model.checks import place
+from shardmill.tasks.model.gaps import INCOMPLETE
 from shardmill.tasks.model.gate_results import NOTES, STATES, Report, Subject
 from shardmill.tasks.model.kind import Draft
 from shardmill.tasks.model.plan import Output, Plan
@@ -45,6 +46,7 @@ def render(draft: Draft, report: Report, output: Output | None) -> bytes:
             f"Version {number} was checked again." if is_recheck else f"This is version {number}."
         )
 
+    gaps = plan.gaps.text if plan.gaps else ""
     sections = (
         [_changes(draft, output, bool(failed))] if plan.is_versioned and not is_recheck else []
     )
@@ -59,8 +61,9 @@ def render(draft: Draft, report: Report, output: Output | None) -> bytes:
     page = _template().render(
         name=root.rpartition("/")[2],
         failed=failed,
-        verdict=_verdict(failed, states["warning"]),
-        outcome=outcome,
+        verdict=INCOMPLETE if gaps and not failed else _verdict(failed, states["warning"]),
+        outcome=f"{outcome} {gaps}".strip(),
+        incomplete=bool(gaps),
         facts={"Dataset": root, **_facts(plan, output, bool(failed))},
         notes=[] if report.is_silenced(NOTES) else report.notes,
         problems=[(state, result) for state, result in results if state != "passed"],

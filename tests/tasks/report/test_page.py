@@ -153,7 +153,11 @@ def test_every_expectation_is_there_with_its_values(page, reports):
     )
     assert all(page.locator(".check .expected, .check .observed").all_inner_texts())
     worst = page.locator(".check.failed").first.locator("code, .expected, .observed")
-    assert worst.all_inner_texts() == ["images_decode", "no such rows", "1 such row"]
+    assert worst.all_inner_texts() == [
+        "images_decode",
+        "no rows rejected for this cause",
+        "1 row rejected for this cause",
+    ]
 
 
 def test_markup_in_a_caption_a_class_or_a_path_stays_text(page, reports):
