@@ -14,6 +14,7 @@ from shardmill._words import count, plain
 from shardmill.flows.artifacts import Artifacts
 from shardmill.flows.attempts import attempt
 from shardmill.flows.events import GATE_FAILED, PUBLISHED, emit
+from shardmill.flows.report_links import show_report
 from shardmill.tasks.model.gaps import INCOMPLETE
 from shardmill.tasks.model.gate_results import Report
 from shardmill.tasks.model.progress import Progress, current_progress, reporting_to
@@ -36,6 +37,7 @@ def reported(dataset: str, work: Callable[[Progress], R]) -> R:
             with reporting_to(shown):
                 result = work(shown)
         except QualityError as error:
+            show_report(artifacts, dataset, error.report)
             payload = {"checks": list(error.checks), "report": error.report, "message": str(error)}
             emit(GATE_FAILED, root, payload)
             raise
@@ -43,6 +45,7 @@ def reported(dataset: str, work: Callable[[Progress], R]) -> R:
             shown.show_gate()
         shown.show_percent(100)
         show_result(artifacts, of_publish(result), result.warnings)
+        show_report(artifacts, dataset, result.report)
         if result.changed and not result.estimate:
             # Prefect refuses a large event, and a source may have any number of files.
             payload = {key: value for key, value in asdict(result).items() if key != "split_files"}

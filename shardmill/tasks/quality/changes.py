@@ -16,7 +16,10 @@ from shardmill.tasks.model.checks import (
     Table,
     at_least,
     between,
+    each,
+    none_of,
     place,
+    worded,
 )
 from shardmill.tasks.model.gaps import RANGE_IS_COMPLETE, is_day
 from shardmill.tasks.model.metadata import totals
@@ -49,7 +52,7 @@ def kept_splits(plan: Plan) -> list[Check]:
     check = Check(
         "kept_rows_keep_their_split",
         Table.of("kept_splits", rows := _moved(plan)),
-        between("moved", 0, 0),
+        none_of("moved", "split(s) moved into or out of train"),
         lambda row: (
             f"{option('split')} renames a split in every partition, so the {row['was']} rows of "
             f"{row['names']} would become {row['now']}."
@@ -70,7 +73,7 @@ def lost_splits(plan: Plan) -> list[Check]:
     check = Check(
         _SPLITS_KEEP_ROWS,
         Table.of("lost_splits", rows),
-        between("present", 1, 1),
+        each(between("present", 1, 1), "lost split(s)"),
         lambda row: (
             f"{option('keep_partitions', plan.options.keep_partitions)} would drop "
             f"{row['names']}, and with that the whole {row['split']} split."
@@ -101,7 +104,7 @@ def usual_splits(plan: Plan) -> list[Check]:
     check = Check(
         USUAL_SPLITS,
         Table.of("partition_splits", rows),
-        between("present", 1, 1),
+        each(between("present", 1, 1), "missing split(s)"),
         lambda row: (
             f"Partition {row['partition']} has no {row['split']} split, as those beside it do."
         ),
@@ -135,10 +138,11 @@ def newest_days_in_test(plan: Plan) -> list[Check]:
             f"Beside the last {count(len(plan.test_days), 'day')} of the range, "
             f"the {test} split has rows of {some(extra)}."
         )
+    found = f"other rows in {test} too" if problems else f"only the newest days in {test}"
     check = Check(
         "test_is_the_newest_days",
         Table.of("test_days", [{"problem": " ".join(problems), "problems": len(problems)}]),
-        between("problems", 0, 0),
+        worded(between("problems", 0, 0), f"only the newest days in {test}", found),
         lambda row: str(row["problem"]),
         f"Backfill a range that covers these days, with {option('test_days')}. "
         "A day's own test files stay in test.",
@@ -158,7 +162,7 @@ def whole_range(plan: Plan) -> list[Check]:
     check = Check(
         RANGE_IS_COMPLETE,
         Table.of("range", rows or [{"text": "", "left_out": 0}]),
-        between("left_out", 0, 0, unit="left out"),
+        none_of("left_out", "day(s) left out"),
         lambda row: str(row["text"]),
         "Backfill again when these days are there and whole.",
         warning=True,
@@ -209,7 +213,7 @@ def shrink_checks(plan: Plan, output: Output, head: Version) -> list[Check]:
         found = Check(
             name,
             Table.of("changes", rows_by_split),
-            at_least("rows", "least"),
+            at_least("rows", "least", "row(s)", "split"),
             lambda row: (
                 f"{row['split']} had {count(row['before'], 'row')} "
                 f"in version {head.number}, and now has {row['rows']:,}."
