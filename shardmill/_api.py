@@ -120,7 +120,7 @@ def backfill(*args: Any, **kwargs: Any) -> BackfillResult:
     dataset, options = arguments.dataset, arguments.only(Options)
     days = days_between(arguments.start, arguments.end)
     arrival = Arrival.of(arguments.marker, arguments.quiet)
-    check_dated(root := open_storage(arguments.source).root, options)
+    check_dated(root := open_storage(arguments.source).location, options)
     backfill_steps.check_test_days(arguments.test_days, days, options)
     if _runs_as_flow(arguments.prefect, options):
         result = _run_flow(
@@ -283,7 +283,7 @@ def _engine(options: Options) -> Executor:
 
 def _run_flow(flow: str, source: Location, dataset: Location, options: Options, **more: Any) -> Any:
     # A URL with a secret is refused here, before Prefect records the arguments.
-    locations = [open_storage(location).root for location in (source, dataset)]
+    locations = [open_storage(location).location for location in (source, dataset)]
     with no_telemetry():
         from shardmill.flows.server import any_server
 

@@ -190,6 +190,8 @@ def small_parts(inject):
 @pytest.fixture
 def quick_retries(monkeypatch):
     monkeypatch.setattr("shardmill.storage.retries.RETRY_DELAYS", (0, 0, 0))
+    monkeypatch.setattr("shardmill.storage.s3_retries._FIRST_DELAY", 0)
+    monkeypatch.setattr("shardmill.storage.retries._warned_at", {})
 
 
 @pytest.fixture

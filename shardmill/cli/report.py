@@ -73,10 +73,13 @@ def report(
 
 def _save(found: "StoredReport", location: str) -> str:
     from shardmill.storage.locations import open_storage
+    from shardmill.storage.s3_settings import split_settings
 
     target = open_storage(location)
-    if location.endswith("/") or (target.is_local and Path(target.root).is_dir()):
-        target = open_storage(target.url("report.html"))
+    if split_settings(location)[0].endswith("/") or (
+        target.is_local and Path(target.root).is_dir()
+    ):
+        target = open_storage(target.locate(target.url("report.html")))
     page, old = found.read(), target.stat("")
     if old and old.size and _MARK not in target.read_range("", 0, min(old.size, 1024)):
         raise UsageError(f"{target.root} exists, and is not a report. Give another name.")

@@ -139,7 +139,7 @@ def _checked(name: str, dataset: DatasetConfig, folder: str, mistakes: _Mistakes
         elif dataset.lag_days:
             raise UsageError("lag_days is set, so it must hold {date}.")
     with mistakes.at(f"{key}.destination"):
-        destination = open_for_writing(_located(destination, folder)).root
+        destination = open_for_writing(_located(destination, folder)).location
         if days.is_dated(destination):
             raise UsageError("It holds {date}, but every day goes to one dataset. Take that out.")
         if (
@@ -226,7 +226,7 @@ def _with_absolute_paths(name: str, value: Any, folder: str) -> Any:
     file = open_storage(_located(value, folder))
     if file.is_local and not (days.is_dated(value) or file.stat("")):
         raise UsageError(f"{file.root} does not exist. Check the path.")
-    return file.root
+    return file.location
 
 
 def _located(location: str, folder: str) -> str:
@@ -239,7 +239,7 @@ def _located(location: str, folder: str) -> str:
         )
     if open_storage(location).is_local and "://" not in location:
         location = os.path.join(folder, os.path.expanduser(location))
-    return open_storage(location).root
+    return open_storage(location).location
 
 
 def _explained(problem: Any) -> str:

@@ -64,6 +64,7 @@ class Loader(DataLoaderAttributes):
         processes: Use this many processes instead of threads.
         prefetch: How many batches are made ahead.
         timeout: Seconds to wait for one batch, or 0 for no limit. With workers the default is 1800.
+            While storage is down, reads are retried for that long.
         last_batch: "keep" gives every sample once, "drop" gives only full batches, and "pad"
             gives full batches as `(batch, mask)`.
         cache_decoded: Keep decoded and resized images for later epochs and runs, in a file that

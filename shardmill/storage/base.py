@@ -66,7 +66,20 @@ class Storage(ABC):
     concurrency = 32  # How many small requests are worth having in flight.
 
     def __init__(self, root: str) -> None:
-        self.root = root
+        self.root = root  # The place's name, however it is reached. For messages and records.
+
+    @property
+    def location(self) -> str:
+        """What opens this storage again: `root`, with any settings that it was opened with."""
+        return self.locate(self.root)
+
+    def locate(self, url: str) -> str:
+        """Return the location that opens `url`, a place near this one, in the same way."""
+        return url
+
+    def shares_server(self, other: "Storage") -> bool:
+        """Whether one URL means one place to both."""
+        return True
 
     def url(self, key: str = "") -> str:
         return f"{self.root.rstrip('/')}/{key}" if key else self.root
@@ -109,8 +122,11 @@ class Storage(ABC):
         """Create or replace a small file."""
 
     @abstractmethod
-    def writer(self, key: str) -> AbstractContextManager[Append]:
-        """Stream a large file, which appears only if the block ends without an error."""
+    def writer(self, key: str, size: int | None = None) -> AbstractContextManager[Append]:
+        """Stream a large file, which appears only if the block ends without an error.
+
+        `size` is an upper estimate. A file that may be over 150 GB needs one, to size its parts.
+        """
 
     def write_requests(self, size: int, chunk: int) -> int:
         """Count the requests that `writer` makes for `size` bytes, appended `chunk` at a time."""

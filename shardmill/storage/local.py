@@ -96,7 +96,7 @@ class LocalStorage(Storage):
             _write_all(descriptor, data)
 
     @contextmanager
-    def writer(self, key: str) -> Iterator[Append]:
+    def writer(self, key: str, size: int | None = None) -> Iterator[Append]:
         with self._explained("write", key), self._temporary(key, os.replace) as descriptor:
             yield partial(_write_all, descriptor)
 

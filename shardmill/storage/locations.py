@@ -8,6 +8,7 @@ from shardmill._errors import SourceError, UsageError
 from shardmill.storage.base import FileInfo, Storage
 from shardmill.storage.local import LocalStorage
 from shardmill.storage.retries import with_retries
+from shardmill.storage.s3_settings import split_settings
 
 Location = str | os.PathLike[str]
 
@@ -24,7 +25,7 @@ def open_storage(location: Location, *, read_only_files: bool = False) -> Storag
     text = os.fspath(location)
     if not text:
         raise UsageError("A location is empty. Give a path or a URL such as s3://bucket/folder.")
-    url = _URL.fullmatch(text)
+    url = _URL.fullmatch(split_settings(text)[0])
     if url is None or url[1] in ("file", "local"):
         if text.startswith("s3:"):  # What pathlib makes of a URL.
             raise UsageError(f"{text} is not a URL. Pass it as a string: s3://bucket/folder.")
@@ -57,4 +58,5 @@ def key_inside(outer: Storage, inner: Storage) -> str | None:
         (os.path.realpath(storage.root) if storage.is_local else storage.root).rstrip("/") + "/"
         for storage in (outer, inner)
     )
-    return inner_root[len(outer_root) :].rstrip("/") if inner_root.startswith(outer_root) else None
+    is_inside = inner_root.startswith(outer_root) and outer.shares_server(inner)
+    return inner_root[len(outer_root) :].rstrip("/") if is_inside else None

@@ -59,7 +59,7 @@ class FsspecStorage(Storage):
             self._fs.pipe_file(self._at(key), bytes(data))
 
     @contextmanager
-    def writer(self, key: str) -> Iterator[Append]:
+    def writer(self, key: str, size: int | None = None) -> Iterator[Append]:
         # Held in memory: closing an fsspec file commits it, even after an error.
         buffer = bytearray()
         yield buffer.extend

@@ -5,61 +5,69 @@ HEAD to each read and copy, and commit a half-written object when a `with` block
 """
 
 import os
-import threading
-import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
-import s3fs
 from fsspec.asyn import sync
 
 from shardmill._errors import StorageError, UsageError
 from shardmill._threads import for_each
 from shardmill.storage.base import Append, Data, FileInfo, MissingFileError, Storage, Upload
-from shardmill.storage.s3_errors import (
-    ConflictError,
-    PreconditionError,
-    UploadGoneError,
-    raise_explained,
-)
-from shardmill.storage.s3_small_objects import SmallObjectClient
+from shardmill.storage.s3_connection import Connection, connect
+from shardmill.storage.s3_errors import PreconditionError, UploadGoneError, raise_explained
+from shardmill.storage.s3_settings import no_such_setting, split_settings
+from shardmill.storage.s3_small_objects import Route
+from shardmill.storage.s3_uploads import MOST_BYTES_AT_ONCE, MultipartUpload, part_bytes
+
+T = TypeVar("T")
 
 _UPLOAD_PART_BYTES = 16 * 2**20
-_CONFLICT_ATTEMPTS = 8
-_BODY_ATTEMPTS = 3
-_CONNECTIONS, _READ_TIMEOUT = 128, 60
+_COPY_PART_BYTES = 512 * 2**20
 
 
 class S3Storage(Storage):
-    def __init__(self, url: str) -> None:
+    def __init__(self, location: str) -> None:
+        url, self._settings = split_settings(location)
         path = url.partition("://")[2].strip("/")
         self._bucket, _, self._prefix = path.partition("/")
         if not self._bucket:
             raise UsageError(f"{url} names no bucket. Write it as s3://bucket/folder.")
         super().__init__(f"s3://{path}")
-        self._clients: dict[int, Any] = {}
+        self._connections: dict[int, Connection] = {}
+        self._stray_setting = no_such_setting(self.root)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return S3Storage, (self.root,)
+        return S3Storage, (self.location,)
+
+    def locate(self, url: str) -> str:
+        is_in_bucket = f"{url}/".startswith(f"s3://{self._bucket}/")
+        has_none = is_in_bucket and not split_settings(url)[1].query
+        return url + self._settings.query if has_none else url
+
+    def shares_server(self, other: Storage) -> bool:
+        return isinstance(other, S3Storage) and (
+            self._settings == other._settings or self._connection.server == other._connection.server
+        )
+
+    def route(self, key: str) -> Route:
+        """Return the bucket's own URL and region, which reading the file `key` finds out."""
+        if self._bucket not in self._connection.routes:
+            self._request("head_object", "read", key)
+        return self._connection.routes[self._bucket]
+
+    @property
+    def _connection(self) -> Connection:
+        # A client does not survive a fork.
+        if (process := os.getpid()) not in self._connections:
+            with self._explained("open", ""):
+                self._connections[process] = connect(self._settings)
+        return self._connections[process]
 
     @property
     def _fs(self) -> Any:
-        # A client does not survive a fork.
-        if (process := os.getpid()) not in self._clients:
-            # Or each of a new worker's fetching threads would spend 0.3 s on a client of its own.
-            with _connecting.setdefault(process, threading.Lock()):
-                self._clients[process] = _connect(_aws_environment())
-        return self._clients[process]
-
-    @property
-    def _small_objects(self) -> SmallObjectClient:
-        with self._explained("open", ""):
-            fs = self._fs
-        if (identity := (id(fs), self._bucket)) not in _small_object_clients:
-            client = SmallObjectClient(fs, self._bucket)
-            _small_object_clients.setdefault(identity, client)
-        return _small_object_clients[identity]
+        return self._connection.fs
 
     def stat(self, key: str) -> FileInfo | None:
         if not self._object(key):
@@ -91,15 +99,15 @@ class S3Storage(Storage):
         self, method: str, key: str, markers: dict[str, str], **arguments: Any
     ) -> Iterator[Any]:
         """`markers` maps each argument that continues the listing to the reply's field for it."""
-        while True:
-            with self._explained("list", key):
-                reply = self._fs.call_s3(method, Bucket=self._bucket, **arguments)
+
+        def page() -> Any:
+            reply = self._fs.call_s3(method, Bucket=self._bucket, **arguments)
             if "IsTruncated" not in reply:  # botocore takes a reply with no body for an empty list.
-                raise StorageError(
-                    f"Cannot list {self.url(key)}: the reply is cut short. Run again.",
-                    transient=True,
-                )
-            yield reply
+                raise EOFError("the reply is cut short")
+            return reply
+
+        while True:
+            yield (reply := self._send("list", key, page))
             if not reply["IsTruncated"]:
                 return
             arguments |= {name: reply[field] for name, field in markers.items() if field in reply}
@@ -114,101 +122,67 @@ class S3Storage(Storage):
             raise self.changed_while_read(key) from error
 
     def _get(self, key: str, span: tuple[int, int] | None = None, etag: str | None = None) -> bytes:
-        if (found := self._small_objects.get(self._object(key), span, etag)) is not None:
-            return found
+        name = self._object(key)
         arguments = {"Range": f"bytes={span[0]}-{span[1] - 1}"} if span else {}
         arguments |= {"IfMatch": etag} if etag else {}
 
         async def fetch(fs: Any) -> bytes:
-            attempts_left = _BODY_ATTEMPTS
-            while True:
-                reply = await fs._call_s3(
-                    "get_object", Bucket=self._bucket, Key=self._object(key), **arguments
-                )
-                try:
-                    return bytes(await reply["Body"].read())
-                except Exception:  # botocore retries a request, but not a body that breaks off.
-                    attempts_left -= 1
-                    if not attempts_left:
-                        raise
-                finally:
-                    reply["Body"].close()
+            reply = await fs._call_s3("get_object", Bucket=self._bucket, Key=name, **arguments)
+            try:
+                return bytes(await reply["Body"].read())
+            finally:
+                reply["Body"].close()
 
-        with self._explained("read", key):
-            data: bytes = sync(self._fs.loop, fetch, self._fs)
-        return data
+        def get() -> bytes:
+            found = self._connection.small_objects(self._bucket).get(name, span, etag)
+            return sync(self._fs.loop, fetch, self._fs) if found is None else found
+
+        return self._send("read", key, get)
 
     def write(self, key: str, data: Data) -> None:
-        if not self._small_objects.put(self._object(key), body := bytes(data)):
-            self._request("put_object", "write", key, Body=body)
+        name, body = self._object(key), bytes(data)
+
+        def put() -> None:
+            if not self._connection.small_objects(self._bucket).put(name, body):
+                self._fs.call_s3("put_object", Bucket=self._bucket, Key=name, Body=body)
+
+        self._send("write", key, put)
 
     @contextmanager
-    def writer(self, key: str) -> Iterator[Append]:
-        buffer = bytearray()
-        upload: dict[str, str] = {}
-        parts: list[dict[str, Any]] = []
+    def writer(self, key: str, size: int | None = None) -> Iterator[Append]:
+        with self._multipart(key, part_bytes(size, _UPLOAD_PART_BYTES)) as upload:
+            yield upload.append
+        if not upload.has_begun:
+            self.write(key, memoryview(upload.unsent))
 
-        def upload_buffer() -> None:
-            if not upload:
-                reply = self._request("create_multipart_upload", "write", key)
-                upload["UploadId"] = reply["UploadId"]
-            number = {"PartNumber": len(parts) + 1}
-            reply = self._request("upload_part", "write", key, Body=buffer, **upload, **number)
-            parts.append({"ETag": reply["ETag"], **number})
-
-        def append(data: Data) -> None:
-            nonlocal buffer
-            buffer += data
-            if len(buffer) >= _UPLOAD_PART_BYTES:
-                upload_buffer()
-                buffer = bytearray()
-
-        try:
-            yield append
-            if not upload:
-                self.write(key, memoryview(buffer))
-                return
-            if buffer:
-                upload_buffer()
-            self._request(
-                "complete_multipart_upload",
-                "write",
-                key,
-                MultipartUpload={"Parts": parts},
-                **upload,
-            )
-        except BaseException:
-            if upload:
-                with suppress(StorageError):
-                    self._request("abort_multipart_upload", "write", key, **upload)
-            raise
+    def _multipart(self, key: str, part_size: int) -> MultipartUpload:
+        request = partial(self._request, action="write", key=key)
+        return MultipartUpload(request, self.url(key), part_size)
 
     def write_requests(self, size: int, chunk: int) -> int:
-        part = -(-_UPLOAD_PART_BYTES // chunk) * chunk
-        return 1 if size < _UPLOAD_PART_BYTES else 2 + -(-size // part)
+        parts = -(-size // part_bytes(size, _UPLOAD_PART_BYTES))
+        return 1 if parts <= 1 else 2 + parts
 
     def create(self, key: str, data: bytes) -> bool:
-        attempt = 0
-        while True:
-            try:
-                self._request("put_object", "write", key, Body=data, IfNoneMatch="*")
-                return True
-            except PreconditionError:
-                return False
-            except ConflictError:
-                attempt += 1
-                if attempt == _CONFLICT_ATTEMPTS:
-                    raise
-                time.sleep(0.05 * 2**attempt)
+        try:
+            self._request("put_object", "write", key, Body=data, IfNoneMatch="*")
+        except PreconditionError:
+            return False
+        return True
 
     def copy(self, source_key: str, key: str) -> None:
         source = {"Bucket": self._bucket, "Key": self._object(source_key)}
         try:
             self._request("copy_object", "write", key, CopySource=source)
         except StorageError as error:
-            if not error.transient:  # Not every server answers a missing source with a 404.
-                self._request("head_object", "read", source_key)
-            raise
+            if error.transient:
+                raise
+            # This also finds a missing source, which not every server answers with a 404.
+            found = self._request("head_object", "read", source_key)
+            if (size := found["ContentLength"]) <= MOST_BYTES_AT_ONCE:
+                raise
+            with self._multipart(key, part_bytes(size, _COPY_PART_BYTES)) as upload:
+                upload.copy(size, CopySource=source, CopySourceIfMatch=found["ETag"])
 
     def delete(self, key: str) -> None:
         with suppress(MissingFileError):
@@ -218,11 +192,10 @@ class S3Storage(Storage):
         for page in self._listing(folder):
             if not (objects := [{"Key": item["Key"]} for item in page.get("Contents", ())]):
                 continue
+            request = {"Bucket": self._bucket, "Delete": {"Objects": objects, "Quiet": True}}
             try:
-                with self._explained("delete", folder):
-                    request = {"Objects": objects, "Quiet": True}
-                    reply = self._fs.call_s3("delete_objects", Bucket=self._bucket, Delete=request)
-                left = reply.get("Errors", ())
+                delete = partial(self._fs.call_s3, "delete_objects", **request)
+                left = self._send("delete", folder, delete).get("Errors", ())
             except StorageError:  # Not every server has the batch call, or takes its checksum.
                 left = objects
             for_each(self.delete, (self._key(item["Key"]) for item in left), self.concurrency)
@@ -254,44 +227,34 @@ class S3Storage(Storage):
         return f"{self._prefix}/{key}".strip("/")
 
     def _request(self, method: str, action: str, key: str, **arguments: Any) -> Any:
-        with self._explained(action, key):
-            return self._fs.call_s3(method, Bucket=self._bucket, Key=self._object(key), **arguments)
+        where = {"Bucket": self._bucket, "Key": self._object(key)}
+        return self._send(action, key, partial(self._fs.call_s3, method, **where, **arguments))
+
+    def _send(self, action: str, key: str, request: Callable[[], T]) -> T:
+        if self._stray_setting and action == "write":
+            self._refuse_new_folder()
+
+        def attempt() -> T:
+            with self._explained(action, key):
+                return request()
+
+        return self._connection.sender.send(attempt)
+
+    def _refuse_new_folder(self) -> None:
+        """A name such as data?colour=red is a folder only if it is there already."""
+        if not any(self.walk()):
+            raise UsageError(f"Cannot write to {self.root}.{self._stray_setting}")
+        self._stray_setting = ""
 
     @contextmanager
     def _explained(self, action: str, key: str) -> Iterator[None]:
         try:
             yield
         except Exception as error:  # s3fs passes on errors from botocore, aiohttp and asyncio.
-            raise_explained(error, f"Cannot {action} {self.url(key)}", self._bucket)
+            connection = self._connections.get(os.getpid())
+            problem, secrets = f"Cannot {action} {self.url(key)}", connection and connection.secrets
+            raise_explained(error, problem, self._bucket, self._settings, secrets or ())
 
 
 def _info(key: str, size: int, reply: dict[str, Any]) -> FileInfo:
     return FileInfo(key, size, reply["ETag"], True, reply["LastModified"].timestamp())
-
-
-def _aws_environment() -> tuple[tuple[str, str], ...]:
-    return tuple(sorted(item for item in os.environ.items() if item[0].startswith("AWS_")))
-
-
-_connecting: dict[int, threading.Lock] = {}  # By process, since a fork may copy a held lock.
-_connections: dict[tuple[int, tuple[tuple[str, str], ...]], Any] = {}
-_small_object_clients: dict[tuple[int, str], SmallObjectClient] = {}  # By connection and bucket.
-
-
-def _connect(environment: tuple[tuple[str, str], ...]) -> Any:
-    """Keep one client for each process and set of AWS variables, which s3fs's cache ignores."""
-    identity = (os.getpid(), environment)
-    if identity not in _connections:
-        fs = s3fs.S3FileSystem(
-            use_listings_cache=False,
-            skip_instance_cache=True,
-            config_kwargs={
-                "max_pool_connections": _CONNECTIONS,
-                "retries": {"mode": "standard", "total_max_attempts": 3},
-                "read_timeout": _READ_TIMEOUT,
-            },
-        )
-        fs.retries = 1  # botocore already retries each request, and we retry each part.
-        fs.connect()
-        _connections[identity] = fs
-    return _connections[identity]

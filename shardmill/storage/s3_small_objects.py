@@ -1,19 +1,23 @@
 """Reading and writing many small S3 objects through obstore.
 
 s3fs spends over a millisecond of Python on each request, and obstore far less. obstore is given the
-endpoint, region, credentials and encryption that s3fs found. Only its successes count: after
-anything else the caller asks s3fs, which has the retries, the redirects and the error messages.
+URL, region, credentials, certificates and encryption that s3fs used. After any failure but
+throttling the caller asks s3fs, which has the redirects and the error messages.
 """
 
 import os
+import re
 import sys
+from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from botocore.utils import get_environ_proxies
 from fsspec.asyn import sync
+
+from shardmill.storage.s3_errors import ThrottledError
 
 # A process's first requests go through s3fs, and so do this many after each failure. A trainer
 # that only opens a dataset therefore leaves obstore to the workers that it forks.
@@ -27,8 +31,16 @@ _ENCRYPTION = {
     "SSEKMSKeyId": "sse_kms_key_id",
     "BucketKeyEnabled": "sse_bucket_key_enabled",
 }
+_ONLY_FOR_WRITES = ("ACL", "StorageClass")  # obstore cannot send these.
 
 _importing_process: int | None = None
+
+
+class Route(NamedTuple):
+    """Where a bucket's requests go, and the region that they are signed for."""
+
+    url: str
+    region: str
 
 
 def _is_safe_in_this_process() -> bool:
@@ -45,8 +57,9 @@ def _is_safe_in_this_process() -> bool:
 class SmallObjectClient:
     """A faster way to one bucket, for the process that `fs` belongs to."""
 
-    def __init__(self, fs: Any, bucket: str) -> None:
-        self._fs, self._bucket = fs, bucket
+    def __init__(self, fs: Any, bucket: str, routes: Mapping[str, Route]) -> None:
+        self._fs, self._bucket, self._routes = fs, bucket, routes
+        self._can_write = fs.s3_additional_kwargs.keys().isdisjoint(_ONLY_FOR_WRITES)
         self._left_to_s3fs = REQUESTS_LEFT_TO_S3FS
 
     def get(self, key: str, span: tuple[int, int] | None, etag: str | None) -> bytes | None:
@@ -57,34 +70,38 @@ class SmallObjectClient:
                 return bytes(self._store.get(key, options=options).bytes())
         except FileNotFoundError:
             pass
-        except Exception:
-            self._left_to_s3fs = REQUESTS_LEFT_TO_S3FS
+        except Exception as error:
+            self._step_back(error)
         return None
 
     def put(self, key: str, data: bytes) -> bool:
         """Write the object, or return False if s3fs must."""
         try:
-            if key and self._is_ready():
+            if key and self._can_write and self._is_ready():
                 self._store.put(key, data, use_multipart=False)
                 return True
-        except Exception:
-            self._left_to_s3fs = REQUESTS_LEFT_TO_S3FS
+        except Exception as error:
+            self._step_back(error)
         return False
+
+    def _step_back(self, error: Exception) -> None:
+        self._left_to_s3fs = REQUESTS_LEFT_TO_S3FS
+        if found := re.search(r"status code: (429|503)", str(error)):
+            raise ThrottledError(f"the server answered {found[1]}")
 
     def _is_ready(self) -> bool:
         if self._left_to_s3fs > 0:
             self._left_to_s3fs -= 1
             return False
-        return self._store is not None
+        return self._bucket in self._routes and self._store is not None
 
     @cached_property
     def _store(self) -> Any:
         """None if obstore could not send the very requests that s3fs would."""
         fs, client = self._fs, self._fs.s3
-        where = {"Bucket": self._bucket, "Key": "key"}
-        url = sync(fs.loop, client.generate_presigned_url, "get_object", where).partition("?")[0]
+        url, region = self._routes[self._bucket]
         credentials, extras = client._get_credentials(), fs.s3_additional_kwargs
-        if credentials is None or extras.keys() - _ENCRYPTION.keys() or get_environ_proxies(url):
+        if extras.keys() - {*_ENCRYPTION, *_ONLY_FOR_WRITES} or get_environ_proxies(url):
             return None
         if not _is_safe_in_this_process():
             return None
@@ -99,13 +116,13 @@ class SmallObjectClient:
                 "expires_at": datetime.now(UTC) + _CREDENTIALS_LAST,
             }
 
-        bucket_url = url.removesuffix("/key")
         config: Any = {
-            "endpoint": bucket_url,
-            "aws_endpoint_url_s3": bucket_url,  # Or the variable of that name would win.
+            "endpoint": url,
+            "aws_endpoint_url_s3": url,  # Or the variable of that name would win.
             "virtual_hosted_style_request": True,  # This means that the URL names the bucket.
-            "region": client.meta.region_name,
-            **{_ENCRYPTION[name]: value for name, value in extras.items()},
+            "region": region,
+            "skip_signature": bool(fs.anon),
+            **{ours: extras[name] for name, ours in _ENCRYPTION.items() if name in extras},
         }
         http: Any = {
             "allow_http": True,
@@ -113,7 +130,7 @@ class SmallObjectClient:
             "read_timeout": timedelta(seconds=client.meta.config.read_timeout),
             "timeout": timedelta(hours=1),  # For a whole request. The default is 30 seconds.
         }
-        if bundle := fs.session.get_config_variable("ca_bundle"):
+        if isinstance(bundle := client._endpoint.http_session._verify, str):
             http["root_certificate"] = Path(bundle).read_bytes()
         return S3Store(
             self._bucket,

@@ -105,7 +105,7 @@ def _open(dataset: Location) -> tuple[Storage, DatasetState | None]:
     storage = open_storage(dataset)
     state = CommitLog(storage, DatasetState).head()[1]
     if state is None and storage.stat(f"{filenames.CONVERT}/{filenames.PROBE}"):
-        return open_storage(storage.url(filenames.CONVERT)), None
+        return open_storage(storage.locate(storage.url(filenames.CONVERT))), None
     return storage, state
 
 

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from shardmill._errors import DatasetError, UsageError
 from shardmill.storage.base import MissingFileError, Storage
 from shardmill.storage.locations import Location, open_storage
+from shardmill.storage.s3_settings import no_such_setting, split_settings
 from shardmill.store import filenames
 from shardmill.store.log import CommitLog
 from shardmill.store.records import Build, DatasetState, VersionEntry, decode, sha256
@@ -87,11 +88,11 @@ class Version:
 
 def split_ref(location: Location) -> tuple[str, str | None]:
     """Split `DATASET@REF` in two. Only an `@` in the last path segment counts."""
-    text = os.fspath(location)
+    text, settings = split_settings(os.fspath(location))
     dataset, at, ref = text.rstrip("/").rpartition("@")
     if not at or "/" in ref:
-        return text, None
-    return dataset, ref
+        return text + settings.query, None
+    return dataset + settings.query, ref
 
 
 def open_for_writing(dataset: Location) -> Storage:
@@ -107,8 +108,8 @@ def open_for_writing(dataset: Location) -> Storage:
 def published(storage: Storage, state: DatasetState | None) -> DatasetState:
     if state is None or not state.versions:
         raise DatasetError(
-            f"No dataset is published at {storage.root}. Check the location, "
-            "or make one with: shardmill publish SOURCE DATASET"
+            f"No dataset is published at {storage.root}.{no_such_setting(storage.root)} "
+            "Check the location, or make one with: shardmill publish SOURCE DATASET"
         )
     return state
 

@@ -3,21 +3,23 @@
 import functools
 import itertools
 import random
+import threading
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 
 import shardmill
 from shardmill import publish
+from shardmill.storage.locations import open_storage
 from tests.support.commands import cli
 from tests.support.places import Place
 from tests.support.proxy import FAULTS
 from tests.support.reading import data_files
-from tests.support.sources import both_kinds, write_criteo
+from tests.support.sources import both_kinds, write_criteo, write_images
 
-
-@pytest.fixture(autouse=True)
-def _no_waiting(quick_retries, monkeypatch):
-    monkeypatch.setattr("botocore.retries.standard.ExponentialBackoff.delay_amount", lambda *_: 0)
+pytestmark = pytest.mark.usefixtures("quick_retries")
 
 
 @pytest.fixture(scope="module")
@@ -44,7 +46,7 @@ def test_a_fault_on_the_first_try_of_every_request_changes_no_byte(
     proxy.fault = lambda request: (
         None if next(tries.setdefault(request, itertools.count())) % 2 else fault
     )
-    if fault == "short":  # A body is fetched again. A listing fails its step, which is run again.
+    if fault == "short":
         proxy.fault = lambda request: (
             None if next(tries.setdefault(request, itertools.count())) else fault
         )
@@ -77,9 +79,71 @@ def test_a_fault_that_lasts_ends_the_run_clearly_after_a_bounded_number_of_tries
     proxy.fault = lambda request: fault if "dense.bin" in request.path else None
     ran = cli("publish", s3 / "source", s3 / "data")
     assert (ran.code, f"Cannot read {s3}/source/train/dense.bin" in ran.err) == (1, True)
-    # Four tries of four requests. aiohttp repeats one that a kept connection dropped.
-    assert 12 <= sum("dense.bin" in request.path for request in proxy.requests) <= 32
+    # Four tries of 3 requests, or of 16. aiohttp repeats one that a kept connection dropped.
+    least, most = (64, 64) if fault == "503" else (12, 32)
+    assert least <= sum("dense.bin" in request.path for request in proxy.requests) <= most
     assert (s3 / "data/_log").names() == []
+
+
+def test_a_publish_finishes_without_repeating_a_part_when_three_requests_in_ten_are_throttled(
+    s3, proxy, without_faults, monkeypatch, caplog
+):
+    write_images(s3 / "source", shards=12)
+    expected, chance = without_faults(write_images, shards=12), random.Random(0)
+    monkeypatch.setattr("shardmill.storage.retries.RETRY_DELAYS", ())
+    proxy.fault = lambda request: "503" if chance.random() < 0.3 else None
+    assert data_files(s3 / "data", publish(s3 / "source", s3 / "data")) == expected
+    assert "Slowing down" in caplog.text
+
+
+@pytest.mark.parametrize("fault", ["500", "503"])
+@pytest.mark.parametrize(("where", "attempts"), [("variable", 1), ("variable", 20), ("file", 5)])
+def test_a_request_is_sent_as_often_as_the_users_aws_settings_say(
+    s3, proxy, fault, where, attempts, monkeypatch, tmp_path
+):
+    if where == "file":
+        (tmp_path / "config").write_text(f"[default]\nmax_attempts = {attempts}\n")
+        monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "config"))
+    else:
+        monkeypatch.setenv("AWS_MAX_ATTEMPTS", str(attempts))
+    monkeypatch.setenv("AWS_RETRY_MODE", "standard")
+    proxy.fault = lambda request: fault
+    with pytest.raises(shardmill.StorageError, match="the server answered"):
+        open_storage(s3).write("file", b"data")
+    assert len(proxy.requests) == attempts
+
+
+def test_the_adaptive_retry_mode_of_the_aws_settings_is_used(s3, monkeypatch):
+    monkeypatch.setenv("AWS_RETRY_MODE", "adaptive")
+    assert open_storage(s3)._fs.s3.meta.config.retries["mode"] == "adaptive"
+
+
+def test_fewer_requests_are_in_flight_while_the_server_throttles_and_more_after(
+    s3, proxy, monkeypatch
+):
+    monkeypatch.setenv("AWS_SDK_UA_APP_ID", uuid.uuid4().hex)  # For a connection of its own.
+    storage, faults = open_storage(s3), iter(["503"])
+
+    def come_together(requests, seconds):
+        barrier = threading.Barrier(requests, timeout=seconds)
+
+        def wait(*_):
+            with suppress(threading.BrokenBarrierError):
+                barrier.wait()
+
+        proxy.rule = wait
+        with ThreadPoolExecutor(requests) as pool:
+            list(pool.map(storage.stat, ["file"] * requests))
+        proxy.rule = lambda *_: None
+        return not barrier.broken
+
+    assert come_together(8, 50)
+    proxy.fault = lambda request: next(faults, None)
+    storage.write("file", b"data")
+    assert not come_together(8, 1)
+    for _ in range(30):
+        storage.stat("file")
+    assert come_together(8, 50)
 
 
 def test_a_commit_whose_every_reply_is_lost_is_one_success(s3, proxy):

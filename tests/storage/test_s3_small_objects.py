@@ -10,12 +10,12 @@ from types import SimpleNamespace
 import fsspec
 import pytest
 
-from shardmill import SourceError
+from shardmill import SourceError, StorageError
 from shardmill.storage.base import MissingFileError
 from shardmill.storage.locations import open_storage
 from shardmill.storage.s3_small_objects import REQUESTS_LEFT_TO_S3FS
 from tests.support.commands import python
-from tests.support.proxy import FAULTS
+from tests.support.proxy import FAULTS, by_obstore
 
 
 @pytest.fixture(autouse=True)
@@ -40,14 +40,12 @@ class Recorder(BaseHTTPRequestHandler):
     def do_PUT(self):
         self.rfile.read(int(self.headers["Content-Length"]))
         self.server.requests.append(SimpleNamespace(path=self.path, headers=self.headers))
-        self.send_response_only(403 if self.server.refuses_obstore and by_obstore(self) else 200)
+        self.send_response_only(
+            403 if self.server.refuses_obstore and by_obstore(self.headers) else 200
+        )
         self.send_header("ETag", '"1"')
         self.send_header("Content-Length", "0")
         self.end_headers()
-
-
-def by_obstore(request):
-    return "botocore" not in request.headers["User-Agent"].lower()
 
 
 @pytest.fixture
@@ -95,6 +93,15 @@ def test_a_fault_is_left_to_s3fs(s3, proxy, fault):
         assert (request(storage), next(faults, None)) == (True, None)
 
 
+def test_a_throttled_request_of_obstore_counts_as_an_attempt(s3, proxy, monkeypatch):
+    monkeypatch.setenv("AWS_MAX_ATTEMPTS", "2")
+    storage, senders = busy(s3), []
+    proxy.rule = lambda _, headers: senders.append(by_obstore(headers)) or (503, "SlowDown")
+    with pytest.raises(StorageError, match="SlowDown"):
+        storage.write("file", b"data")
+    assert senders == [True, False]
+
+
 @pytest.mark.parametrize("endpoint_variable", ["AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3"])
 def test_both_clients_use_one_endpoint_identity_region_and_encryption(
     recorder, endpoint_variable, monkeypatch
@@ -107,7 +114,7 @@ def test_both_clients_use_one_endpoint_identity_region_and_encryption(
     monkeypatch.setitem(fsspec.config.conf, "s3", options)
     busy("s3://bucket/folder").write("first", b"data")
 
-    assert [by_obstore(request) for request in recorder.requests[-2:]] == [False, True]
+    assert [by_obstore(request.headers) for request in recorder.requests[-2:]] == [False, True]
     for request in recorder.requests[-2:]:
         assert request.path == "/bucket/folder/first"
         assert re.search(r"Credential=other/\d+/eu-north-1/s3/", request.headers["Authorization"])
@@ -130,7 +137,7 @@ def test_a_server_that_refuses_obstore_is_seldom_asked_by_it(recorder):
     recorder.requests.clear()
     for _ in range(30):
         storage.write("file", b"data")
-    assert [by_obstore(request) for request in recorder.requests] == [True] + [False] * 30
+    assert [by_obstore(r.headers) for r in recorder.requests] == [True] + [False] * 30
 
 
 def test_renewed_credentials_are_taken_up(recorder, monkeypatch):
@@ -139,7 +146,7 @@ def test_renewed_credentials_are_taken_up(recorder, monkeypatch):
     for key in ("old", "new"):
         storage._fs.s3._get_credentials().access_key = key
         storage.write("file", b"data")
-        assert by_obstore(recorder.requests[-1])
+        assert by_obstore(recorder.requests[-1].headers)
         assert f"Credential={key}/" in recorder.requests[-1].headers["Authorization"]
 
 
@@ -164,5 +171,5 @@ def test_a_forked_child_uses_obstore_unless_its_parent_did(recorder):
     ran = python(FORKS)
     assert ran.code == 0, ran.err
     assert len(recorder.requests) == 121
-    paths = {request.path for request in recorder.requests if by_obstore(request)}
+    paths = {request.path for request in recorder.requests if by_obstore(request.headers)}
     assert paths == {"/bucket/early", "/bucket/parent"}

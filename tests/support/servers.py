@@ -56,7 +56,7 @@ def running(command, log, is_ready, env=None, cwd=None):
 
 
 @contextmanager
-def s3(folder):
+def s3(folder, *, moto=False):
     import s3fs
 
     port, master, grpc, volume, filer = free_ports(5)
@@ -69,7 +69,7 @@ def s3(folder):
             fs.mkdir(BUCKET)
         fs.pipe_file(f"{BUCKET}/ready", b"ready")
 
-    weed = shutil.which("weed")
+    weed = not moto and shutil.which("weed")
     with tempfile.TemporaryDirectory() as sockets:  # A socket's path must be short.
         if weed:
             command = [weed, "server", f"-dir={folder}", "-ip=127.0.0.1", "-ip.bind=127.0.0.1"]

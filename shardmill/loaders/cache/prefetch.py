@@ -9,6 +9,8 @@ from functools import cache, partial
 from queue import SimpleQueue
 from typing import Any, Generic, TypeVar
 
+from shardmill.storage.retries import is_worth_retrying
+
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")
 
@@ -44,6 +46,9 @@ class PrefetchCache(Generic[K, V]):
 
     Each value is loaded once, however many threads ask for it. In another process the cache
     starts empty, whether that process was forked or got a pickled copy.
+
+    A background load gives up early in an outage. The caller that needs the value then loads it
+    again, and so waits for as long as its own loader does.
     """
 
     def __init__(self, capacity: int) -> None:
@@ -60,6 +65,7 @@ class PrefetchCache(Generic[K, V]):
 
     def get(self, keys: Iterable[K], load: Callable[[K], V]) -> list[V]:
         """Return the values. The caller loads any that no other thread has started on."""
+        keys = list(keys)
         futures, mine = self._claim(keys)
         try:
             for key, future in mine:
@@ -68,14 +74,25 @@ class PrefetchCache(Generic[K, V]):
             for key, future in mine:  # After Ctrl-C, no later caller may wait for these.
                 if not future.done():
                     self._fail(key, future, InterruptedError("The read was interrupted."))
-        return [future.result() if future.loaded is None else future.loaded for future in futures]
+
+        def value(key: K, future: _Pending[V]) -> V:
+            if is_worth_retrying(future.exception()) and (key, future) not in mine:
+                return self.get([key], load)[0]
+            return future.result()
+
+        return [
+            value(key, future) if future.loaded is None else future.loaded
+            for key, future in zip(keys, futures, strict=True)
+        ]
 
     def take(self, key: K, load: Callable[[K], V]) -> V:
         """Return a value that is needed only once, and remove it from the cache."""
         lock, futures = self._state()
         with lock:
             future = futures.pop(key, None)
-        return future.result() if future else load(key)
+        return (
+            future.result() if future and not is_worth_retrying(future.exception()) else load(key)
+        )
 
     def forget(self, key: K) -> None:
         lock, futures = self._state()

@@ -34,7 +34,7 @@ class CLIPDataSource(Dataset):
 
     def __init__(self, csv_file: Location) -> None:
         storage, _ = open_file(csv_file)
-        self.csv_file = storage.root
+        self.csv_file, self._storage = storage.root, storage
         data = with_retries(lambda: storage.read(""))
         self._pairs = quoted_or_not(lambda quoting: [*_read_pairs(storage.root, data, quoting)])
         self._folder = storage.root.rpartition("/")[0]
@@ -51,7 +51,7 @@ class CLIPDataSource(Dataset):
         return f"CLIPDataSource({self.csv_file!r})"
 
     def _path(self, path: str) -> str:
-        return path if "://" in path else os.path.join(self._folder, path)
+        return self._storage.locate(path if "://" in path else os.path.join(self._folder, path))
 
     def read_samples(self, indices: Indices) -> Iterator[tuple[str, str]]:
         pairs = map(self._pairs.__getitem__, indices.tolist())

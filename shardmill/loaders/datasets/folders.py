@@ -60,7 +60,7 @@ class ImageFolderDataSource(Dataset):
         folders = [file.key.partition("/")[0] for file in self._files]
         self.classes, self.class_to_idx = _classes(storage, set(folders))
         self.samples = [
-            (storage.url(file.key), self.class_to_idx[folder])
+            (storage.locate(storage.url(file.key)), self.class_to_idx[folder])
             for file, folder in zip(self._files, folders, strict=True)
         ]
 
@@ -92,7 +92,7 @@ def _classes(storage: Storage, found: set[str]) -> tuple[list[str], dict[str, in
         # In a published tree a folder's name gives its label, even though S3 shows no empty
         # folders. A failed read must not be mistaken for a missing file: the labels would shift.
         with suppress(MissingFileError, ValueError, KeyError, TypeError):
-            parent = open_storage(storage.root.rpartition("/")[0] or "/")
+            parent = open_storage(storage.locate(storage.root.rpartition("/")[0] or "/"))
             metadata = json.loads(with_retries(lambda: parent.read(filenames.METADATA)))
             if metadata["format_version"] and "num_classes" in metadata:
                 digits = len(numbered[0]) - len("class_") if numbered else 3

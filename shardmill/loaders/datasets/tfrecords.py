@@ -23,6 +23,7 @@ from shardmill.storage.base import BLOCK_BYTES, FileInfo, PinnedFile, Storage
 from shardmill.storage.locations import Location, open_storage
 from shardmill.storage.names import is_hidden, natural_order
 from shardmill.storage.retries import with_retries
+from shardmill.storage.s3_settings import split_settings
 from shardmill.store.records import digest
 
 if TYPE_CHECKING:
@@ -201,12 +202,13 @@ def _damaged(file: _File, record: int, problem: str) -> SourceError:
 
 
 def _find(location: str) -> list[_File]:
-    storage = open_storage(location)
+    storage, location = open_storage(location), split_settings(location)[0]
     if (info := storage.stat("")) is not None:
         return [_File(storage, info)]
     found = [file for file in storage.walk() if _RECORD_FILE.search(file.key.rpartition("/")[2])]
     if not found and (wild := re.search(r"[^/]*[*?[]", location)):
-        storage, pattern = open_storage(location[: wild.start()] or "."), location[wild.start() :]
+        storage = open_storage(storage.locate(location[: wild.start()] or "."))
+        pattern = location[wild.start() :]
         depth = pattern.count("/")
         found = [
             file

@@ -95,8 +95,8 @@ class Encoder:
 
         A file that is there is replaced at once. The encoders that have it open keep the old one.
         """
-        folder, name = posixpath.split(open_storage(os.fspath(path)).root)
-        to_file(self._stored, storage := open_storage(folder), name)
+        folder, name = posixpath.split((file := open_storage(os.fspath(path))).root)
+        to_file(self._stored, storage := open_storage(file.locate(folder)), name)
         if storage.is_local:
             with suppress(OSError):  # Another writer is using it.
                 os.rmdir(storage.url(filenames.TEMPORARY))

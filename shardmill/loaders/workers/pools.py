@@ -12,6 +12,7 @@ from queue import SimpleQueue
 from typing import Any, Protocol
 
 from shardmill.loaders.timing import take_times
+from shardmill.storage.retries import retrying_until
 
 TimedBatch = tuple[Any, dict[str, float]]  # A batch, and its seconds by stage.
 
@@ -55,13 +56,18 @@ def finished(future: Future[TimedBatch], seconds: float | None) -> bool:
 class CallerPool:
     def __init__(self, maker: Maker, finish: Callable[[Any], Any]) -> None:
         self._maker, self._finish = maker, finish
+        self._closed = threading.Event()
 
     def submit(self, number: int, task: Any) -> Ticket:
         self._maker.read_ahead(task)
-        return lambda _: make_timed(self._maker, task, self._finish)
+        return lambda _: self._make(task)
 
     def close(self) -> None:
-        pass
+        self._closed.set()
+
+    def _make(self, task: Any) -> TimedBatch:
+        with retrying_until(self._closed):
+            return make_timed(self._maker, task, self._finish)
 
 
 class ThreadPool:
@@ -69,7 +75,7 @@ class ThreadPool:
 
     def __init__(self, maker: Maker, workers: int, finish: Callable[[Any], Any]) -> None:
         self._maker, self._finish = maker, finish
-        self._closed = False
+        self._closed = threading.Event()
         self._queue: SimpleQueue[tuple[Future[TimedBatch], Any] | None] = SimpleQueue()
         self._threads = [
             threading.Thread(target=self._work, name="shardmill-loader", daemon=True)
@@ -92,14 +98,15 @@ class ThreadPool:
         return lambda seconds: future.result() if finished(future, seconds) else None
 
     def close(self) -> None:
-        self._closed = True
+        self._closed.set()
         for _ in self._threads:
             self._queue.put(None)
 
     def _work(self) -> None:
-        while (item := self._queue.get()) is not None and not self._closed:
-            self._fulfil(*item)
-            del item  # Or an idle thread would keep its last batch in memory.
+        with retrying_until(self._closed):  # A timeout closes the pool.
+            while (item := self._queue.get()) is not None and not self._closed.is_set():
+                self._fulfil(*item)
+                del item  # Or an idle thread would keep its last batch in memory.
 
     def _fulfil(self, future: Future[TimedBatch], task: Any) -> None:
         try:

@@ -130,6 +130,7 @@ class Prefetcher:
             if perf_counter() >= deadline:
                 raise LoaderError(
                     f"The loader timed out after {self.timeout:g} seconds waiting for "
-                    f"{maker.describe(task)}. Look for a stuck read, or raise `timeout`."
+                    f"{maker.describe(task)}. Look for a stuck read or a logged storage error, "
+                    "or raise `timeout`."
                 )
         return made

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from shardmill._errors import LoaderError
 from shardmill.loaders.workers import channel
 from shardmill.loaders.workers.pools import Maker, make_timed
+from shardmill.storage.retries import retrying_until
 
 
 class Failure(NamedTuple):
@@ -41,6 +42,7 @@ def _portable(error: BaseException, worker: int) -> BaseException:
     return copy
 
 
+@retrying_until(threading.Event())  # For ever, since the trainer ends this process.
 def serve(connection: socket.socket, maker: Maker, worker: int, workers: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the trainer's to handle.
     signal.signal(signal.SIGTERM, signal.SIG_DFL)  # The trainer's might save a checkpoint.

@@ -34,7 +34,7 @@ from shardmill.tasks.pipeline.snapshot import SourceSnapshot
 class PlainTree:
     def __init__(self, storage: Storage) -> None:
         self.storage = storage
-        self.hidden = open_storage(storage.url(filenames.CONVERT))
+        self.hidden = open_storage(storage.locate(storage.url(filenames.CONVERT)))
         self.log = CommitLog(self.hidden, Ledger)
         self._identities: dict[str, str] = {}
 

@@ -43,10 +43,15 @@ def export_binaries(version: Version, target: Storage, advance: Callable[[int], 
         "dense_log": False,
         "hotness_per_table": metadata["hotness_per_table"],
     }
+    id_bytes = np.dtype(id_type).itemsize * sum(metadata["hotness_per_table"])
+    row_bytes = (4, 4 * CRITEO_DENSE, id_bytes)
     unlabelled = unlabelled_splits(version.build.partitions, version.build.split_map)
     for split, files in groupby(version.table(filenames.MANIFEST).to_pylist(), itemgetter("split")):
         with ExitStack() as stack:
-            writers = [stack.enter_context(target.writer(f"{split}/{n}")) for n in SPLIT_FILES]
+            writers = [
+                stack.enter_context(target.writer(f"{split}/{n}", version.entry.rows[split] * size))
+                for n, size in zip(SPLIT_FILES, row_bytes, strict=True)
+            ]
             for rows in (rows for file in files for rows in read_file(version, file, advance)):
                 _check_labels(version, split, rows, [UNLABELLED] if split in unlabelled else [])
                 arrays = rows.labels.astype("int32"), rows.dense, rows.ids.astype(id_type)

@@ -45,7 +45,7 @@ def export(
     def copy(file: tuple[str, str, int]) -> int:
         name, path, size = file
         with ExitStack() as stack:
-            sinks = [] if name in present else [stack.enter_context(target.writer(name))]
+            sinks = [] if name in present else [stack.enter_context(target.writer(name, size))]
             if indexer:
                 sinks.append(indexer(stack.enter_context(target.writer(_index_name(name)))))
             if sinks:

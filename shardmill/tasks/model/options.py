@@ -56,7 +56,7 @@ def _check_split_names(renamed: Mapping[str, str]) -> str | None:
 def absolute(location: str | os.PathLike[str]) -> str:
     from shardmill.storage.locations import open_storage
 
-    return open_storage(location).root
+    return open_storage(location).location
 
 
 def _read_suites(given: Any) -> tuple[dict[str, Any], ...]:

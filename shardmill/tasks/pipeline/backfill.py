@@ -9,6 +9,7 @@ from shardmill._spelling import option
 from shardmill._words import count
 from shardmill.storage.base import Storage
 from shardmill.storage.locations import Location, open_storage
+from shardmill.storage.s3_settings import split_settings
 from shardmill.tasks.model.progress import Progress
 from shardmill.tasks.options import Options
 from shardmill.tasks.pipeline.days import check_dated, on_day, options_on, runs_of
@@ -37,6 +38,7 @@ def backfill(
     options = unattended(options)
     in_test = days[-test_days:] if test_days else []
     storages = [open_storage(on_day(source, day)) for day in days]
+    source = split_settings(source)[0]  # For messages.
     missing: dict[date, NotArrivedError] = {}
 
     def gather(destination: Storage) -> list[tuple[FileListing, Options]]:

@@ -135,7 +135,9 @@ def check_unchanged(snapshot: SourceSnapshot, dataset: Storage) -> None:
     """Raise if a file was added, or was replaced after its last read. Reads check themselves."""
     before = snapshot.listing
     try:
-        now = list_source(open_storage(before.location), dataset, before.exclude)
+        now = list_source(
+            open_storage(before.storage.locate(before.location)), dataset, before.exclude
+        )
         added = {*snapshot.match.reader.claim(now, snapshot.options).keys} - before.files.keys()
         added -= {file.key for file in before.hidden}
     except SourceError as error:

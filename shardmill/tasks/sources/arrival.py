@@ -25,6 +25,10 @@ _UNFINISHED = re.compile(
 )
 _COPYING_SECONDS = 60  # A copy of a table may bring its marker before its files.
 
+# S3 dates a file that was uploaded in parts from when its upload began, and nothing tells its end.
+_MULTIPART_ETAG = re.compile(r'"?[0-9a-f]{32}-[0-9]+"?')
+_LONGEST_UPLOAD = timedelta(days=7).total_seconds()
+
 
 @dataclass(frozen=True)
 class Arrival:
@@ -61,7 +65,7 @@ class Arrival:
         if not any(waits):
             return found
         wait = timedelta(seconds=max(waits))
-        note(f"The source was written lately. Watching it for {duration_text(wait)}.")
+        note(f"The source may have been written lately. Watching it for {duration_text(wait)}.")
         time.sleep(wait.total_seconds())
         for index, before in enumerate(found):
             if waits[index] and isinstance(before, FileListing):
@@ -71,8 +75,10 @@ class Arrival:
         return found
 
     def _wait_for(self, source: FileListing) -> float:
-        # Capped, because the storage's clock may run ahead of ours.
-        age = max(time.time() - Usage.of(_every_file(source)).written_at, 0)
+        files = _every_file(source)
+        in_parts = Usage.of(file for file in files if _MULTIPART_ETAG.fullmatch(file.stamp))
+        written_at = max(Usage.of(files).written_at, in_parts.written_at + _LONGEST_UPLOAD)
+        age = max(time.time() - written_at, 0)  # Also, the storage's clock may run ahead of ours.
         return max(self.quiet.total_seconds() - age, 0)
 
     def _check_finished(self, source: FileListing) -> None:

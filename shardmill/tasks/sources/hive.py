@@ -35,7 +35,7 @@ def folders_above(storage: Storage) -> Iterator[Storage]:
     """If this folder is a `key=value` one, yield each folder above it up to its table's root."""
     above = storage.root.rstrip("/")
     while folder_columns(posixpath.basename(above)):
-        yield open_storage(above := posixpath.dirname(above))
+        yield open_storage(storage.locate(above := posixpath.dirname(above)))
 
 
 def find_above(storage: Storage, name: str) -> FileInfo | None:

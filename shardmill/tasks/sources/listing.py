@@ -16,6 +16,7 @@ from shardmill._errors import SourceError, UsageError
 from shardmill.storage.base import FileInfo, Storage
 from shardmill.storage.locations import key_inside, open_storage
 from shardmill.storage.names import is_hidden, natural_order
+from shardmill.storage.s3_settings import no_such_setting
 from shardmill.store import filenames
 from shardmill.store.log import RECORD_KEY
 from shardmill.store.versions import split_ref
@@ -81,15 +82,18 @@ def list_source(
     # A name may well hold brackets, so it is a pattern only if nothing has that very name.
     for marks in () if found else ("*?", "*?["):
         if not found and (split := _split_pattern(location, marks)):
-            storage, is_selection = open_storage(split[0]), True
+            storage, is_selection = open_storage(storage.locate(split[0])), True
             found = _outside(destination, storage, _matching(storage, split[1]))
     if exclude:
         found = [file for file in found if not is_excluded(file.key, exclude)]
     files = [file for file in found if not _is_hidden(file.key)]
     no_rows = empty_parts(storage, found) | _deleted(storage, found, is_selection, exclude)
     if not (files := [file for file in files if file.key not in no_rows]):
-        _refuse_version(location)
-        raise NotArrivedError(f"{location} does not exist or holds no files. Check the location.")
+        _refuse_version(storage.locate(location))
+        raise NotArrivedError(
+            f"{location} does not exist or holds no files.{no_such_setting(location)} "
+            "Check the location."
+        )
     for file in files:
         _check_name(storage.url(file.key))
         if storage.is_local and not os.path.exists(storage.url(file.key)):
@@ -187,7 +191,7 @@ def _check_name(url: str) -> None:
 
 def _single_file(storage: Storage) -> FileListing:
     folder, _, name = storage.root.rpartition("/")
-    parent = open_storage(folder or "/")
+    parent = open_storage(storage.locate(folder or "/"))
     file = parent.stat(name)
     if file is None:
         raise parent.changed_while_read(name)

@@ -35,7 +35,7 @@ def logs_above(storage: Storage, is_selection: bool) -> Iterator[tuple[Storage, 
     roots = [*[storage] * is_selection, *folders_above(storage)]
     outermost = (roots[-1] if roots else storage).root.rstrip("/")
     if outermost.endswith("/data"):  # Where Iceberg keeps its files.
-        roots.append(open_storage(posixpath.dirname(outermost)))
+        roots.append(open_storage(storage.locate(posixpath.dirname(outermost))))
     for root in roots:
         for folder in _LOG_FOLDERS:
             with suppress(StorageError):  # Reading a source takes no permission above it.
@@ -59,7 +59,7 @@ def not_in_their_table(
         if folder != "_delta_log":
             name = [*_LOGS][_LOG_FOLDERS.index(folder)]
             raise _unreadable(table, folder, f"is managed by {name}, whose log is not read")
-        live = {f"{table}/{path}" for path in _live_files(table, sorted({*entries}))}
+        live = {f"{table}/{path}" for path in _live_files(storage, table, sorted({*entries}))}
         dead |= {key for url, key in inside.items() if url not in live}
         for url in sorted(live - inside.keys()) if is_whole else ():
             if url.startswith(f"{storage.root.rstrip('/')}/"):
@@ -74,8 +74,8 @@ def _unreadable(table: str, folder: str, problem: str) -> SourceError:
     )
 
 
-def _live_files(table: str, entries: Sequence[str]) -> set[str]:
-    log = open_storage(f"{table}/_delta_log")
+def _live_files(storage: Storage, table: str, entries: Sequence[str]) -> set[str]:
+    log = open_storage(storage.locate(f"{table}/_delta_log"))
     live: dict[str, Any] = {}
     try:
         settings: dict[str, str] = {}

@@ -2,12 +2,14 @@
 
 import json
 import os
+import re
 from datetime import UTC, date, datetime, timedelta
 
 import pytest
 
 import shardmill
 from shardmill import QualityError, SourceError, UsageError, backfill, publish
+from shardmill.storage.locations import open_storage
 from shardmill.tasks.model.progress import Progress
 from shardmill.tasks.options import Options
 from shardmill.tasks.pipeline import unattended
@@ -200,6 +202,28 @@ def test_a_day_that_never_arrives_is_retried_and_then_fails_clearly(place, waits
     ):
         scheduled(place / "raw", place / "data")
     assert (waits.slept, place.names()) == ([300, 300], [])
+
+
+@pytest.mark.parametrize(
+    ("in_parts", "days_old", "slept"), [(True, 1, [60]), (False, 1, []), (True, 30, [])]
+)
+def test_a_slow_upload_is_watched_though_s3_dates_it_from_its_start(
+    s3, proxy, waits, in_parts, days_old, slept
+):
+    file, data = s3 / "raw" / train_name(0, 1), shard(image_rows(0))
+    if in_parts:
+        bucket, _, key = file.removeprefix("s3://").partition("/")
+        where = {"Bucket": bucket, "Key": key}
+        where["UploadId"] = s3.fs.call_s3("create_multipart_upload", **where)["UploadId"]
+        etag = s3.fs.call_s3("upload_part", PartNumber=1, Body=data, **where)["ETag"]
+        parts = {"Parts": [{"PartNumber": 1, "ETag": etag}]}
+        s3.fs.call_s3("complete_multipart_upload", MultipartUpload=parts, **where)
+    else:
+        file.write(data)
+    began = f"{datetime.now(UTC) - timedelta(days_old):%Y-%m-%dT%H:%M:%S}".encode()
+    proxy.rewrite = lambda _, body: re.sub(rb"(?<=<LastModified>).{19}", began, body)
+    found = arrival.Arrival.of(None, "1m").sources([open_storage(s3 / "raw")], None, (), print)
+    assert ([*found[0].files], waits.slept) == ([train_name(0, 1)], slept)
 
 
 def test_a_day_is_published_only_once_its_last_shard_is_whole(place, waits):
