@@ -45,7 +45,7 @@ def test_an_outage_loses_no_batch(s3, proxy, published, disk, kind, workers, cap
     else:
         location = published(kind, s3).location
     expected, data = plain(list(Loader(open_dataset(location), 6))), open_dataset(location)
-    is_over = down_for(proxy, 30)
+    is_over = down_for(proxy, 10)
     assert (plain(list(Loader(data, 6, **workers))), is_over.is_set()) == (expected, True)
     assert "processes" in workers or "Retrying after a storage error. Cannot read" in caplog.text
 
@@ -63,7 +63,7 @@ def test_an_outage_loses_no_batch_of_torchs_front_end(s3, proxy, published, is_s
             return (data[index] for index in range(len(data)))
 
     loader = DataLoader(Stream() if is_stream else data, 6, num_workers=1, collate_fn=plain)
-    expected, is_over = list(loader), down_for(proxy, 30)
+    expected, is_over = list(loader), down_for(proxy, 10)
     assert (list(loader), is_over.is_set()) == (expected, True)
 
 

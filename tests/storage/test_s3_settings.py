@@ -12,6 +12,7 @@ from shardmill.storage.locations import key_inside, open_storage
 from shardmill.store.versions import split_ref
 from tests.support import servers
 from tests.support.commands import cli
+from tests.support.logs import write_logs
 from tests.support.proxy import by_obstore, proxy_to, signer
 from tests.support.sources import picture, train_name, write_criteo, write_images
 
@@ -160,7 +161,7 @@ def test_a_delta_tables_log_is_read_through_the_profile(moto, other, proxy, disk
 
 
 def test_every_reader_reaches_its_files_through_the_locations_profile(moto, other, proxy):
-    write_criteo(moto / "raw/2026-01-01")
+    write_logs(moto / "raw/2026-01-01")
     days = ("2026-01-01", "2026-01-01")
     result = shardmill.backfill(other.at("raw/{date}"), other.at("data"), *days, min_count=1)
     frozen = {"vocabulary": other.at("data@1"), "partition": "a"}
@@ -170,7 +171,7 @@ def test_every_reader_reaches_its_files_through_the_locations_profile(moto, othe
         loaders.open_tfrecords(other.at("data/shards/**/*train*.tfrecord")),
     ):
         batches = loaders.Loader(pickle.loads(pickle.dumps(data)), 1, processes=1, collate_fn=len)
-        assert sum(batches) == 200
+        assert sum(batches) == 40
     loaders.open_encoder(other.at("data")).save(other.at("encoder"))
     loaders.open_encoder(other.at("encoder"))
 
