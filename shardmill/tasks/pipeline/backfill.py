@@ -10,6 +10,7 @@ from shardmill._words import count
 from shardmill.storage.base import Storage
 from shardmill.storage.locations import Location, open_storage
 from shardmill.tasks.model.gaps import Gaps, blamed, gaps_text, runs_of
+from shardmill.storage.s3_settings import split_settings
 from shardmill.tasks.model.progress import Progress
 from shardmill.tasks.options import Options
 from shardmill.tasks.pipeline.days import check_dated, on_day, options_on
@@ -126,9 +127,10 @@ class _Range:
     def _missing_text(self) -> str:
         missing, listed = self.gaps.missing, self._listed.values()
         unfinished = [str(error) for error in listed if isinstance(error, StillWrittenError)]
+        source, _ = split_settings(self.source)
         return " ".join(
             [
-                f"{self.source} is missing {count(len(missing), 'day')}: {runs_of(missing)}.",
+                f"{source} is missing {count(len(missing), 'day')}: {runs_of(missing)}.",
                 *unfinished[:_SHOWN_DAYS],
                 "Check the location, or backfill again when the data is there.",
             ]
