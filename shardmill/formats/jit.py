@@ -1,6 +1,7 @@
 """What the Numba kernels are built from: the compiler's settings, and unaligned words."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 import numba
@@ -11,6 +12,8 @@ from numba.core import cgutils
 from numba.cpython.unsafe.numbers import leading_zeros, trailing_zeros
 from numba.extending import intrinsic as numba_intrinsic
 from numpy.typing import NDArray
+
+from shardmill.formats.kernel_cache import KernelCache
 
 __all__ = [
     "Bytes",
@@ -39,10 +42,10 @@ _SETTINGS = {"nogil": True, "error_model": "numpy", "_nrt": False}
 
 def kernel(function: F) -> F:
     """Compile a function that Python calls. It releases the GIL and is cached on disk."""
-    try:
-        return cast(F, numba.njit(cache=True, **_SETTINGS)(function))
-    except RuntimeError:  # Neither the install folder nor the user's cache is writable.
-        return cast(F, numba.njit(**_SETTINGS)(function))
+    compiled = numba.njit(**_SETTINGS)(function)
+    with suppress(RuntimeError, OSError):  # No folder for a cache, or no source to name it by.
+        compiled._cache = KernelCache(function)  # In place of the one that `cache=True` sets.
+    return cast(F, compiled)
 
 
 def inline(function: F) -> F:
