@@ -131,7 +131,7 @@ def row_ranges(table: pa.Table, *keys: str) -> dict[tuple[str, ...], tuple[int, 
     groups = (
         table.select(keys)
         .append_column("at", pa.array(np.arange(len(table))))
-        .group_by(keys)
+        .group_by(keys, use_threads=False)
         .aggregate([("at", "min"), ("at", "count")])
         .sort_by("at_min")
     )

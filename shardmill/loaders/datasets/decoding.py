@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardmill._errors import UsageError
+from shardmill._threads import usable_memory
 from shardmill.loaders.cache.sizes import bytes_in, parse_size
 from shardmill.loaders.timing import Stage
 from shardmill.storage.locations import cache_folder
@@ -118,7 +119,7 @@ def open_decoded_cache(asked: Any) -> "DecodedCache | None":
     from shardmill.loaders.cache.decoded import LEAST_LIMIT, DecodedCache
 
     folder = cache_folder("decoded")
-    limit: Any = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
+    limit: Any = usable_memory() // 2
     match asked:
         case True:
             pass

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 import pyarrow as pa
 
+from shardmill._threads import usable_memory
 from shardmill.tasks.clicks.readers.base import ClickShard
 
 
@@ -38,7 +39,7 @@ class Budget:
         return fits
 
 
-BUDGET = Budget(10**9)  # About 6 million of Criteo's rows.
+BUDGET = Budget(min(10**9, usable_memory() // 4))  # 1 GB is about 6 million of Criteo's rows.
 
 
 class _Range:

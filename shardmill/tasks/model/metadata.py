@@ -35,7 +35,7 @@ def row_counts(rows: Mapping[str, int]) -> dict[str, Any]:
 
 def totals(table: pa.Table, column: str, *keys: str) -> Counter[tuple[Any, ...]]:
     """Sum `column` for each combination of `keys`."""
-    sums = table.group_by(list(keys)).aggregate([(column, "sum")]).to_pydict()
+    sums = table.group_by(list(keys), use_threads=False).aggregate([(column, "sum")]).to_pydict()
     groups = zip(*(sums[key] for key in keys), strict=True)
     return Counter(dict(zip(groups, sums[f"{column}_sum"], strict=True)))
 

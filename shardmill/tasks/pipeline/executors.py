@@ -7,7 +7,7 @@ from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any, Protocol, TypeVar
 
-from shardmill._threads import thread_pool, usable_cores
+from shardmill._threads import thread_pool, usable_cores, within_memory
 from shardmill.storage.retries import with_retries
 from shardmill.tasks.model.parts import Task
 from shardmill.tasks.model.progress import Progress
@@ -33,7 +33,7 @@ class Pending(Protocol):
 
 def default_workers() -> int:
     # More than the cores, since each part also waits for storage.
-    return usable_cores() + min(usable_cores(), 8)
+    return within_memory(usable_cores() + min(usable_cores(), 8))
 
 
 def run_bounded(

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from shardmill._errors import StorageError
+from shardmill._threads import usable_memory
 from shardmill.loaders.cache.prefetch import PrefetchCache
 from shardmill.loaders.cache.ring import BlockRing
 from shardmill.loaders.datasets.published.image_index import ImageIndex
@@ -59,7 +60,9 @@ class RemotePacks:
 
     def __init__(self, storage: Storage, index: ImageIndex, bounds: Indices) -> None:
         self._storage, self._index, self._bounds = storage, index, bounds
-        self._ring = BlockRing(len(bounds) - 1, _HOST_BYTES // ranks_on_this_host() + _RANK_BYTES)
+        ranks = ranks_on_this_host()
+        limit = min(_HOST_BYTES + ranks * _RANK_BYTES, usable_memory() // 2) // ranks
+        self._ring = BlockRing(len(bounds) - 1, limit)
         self._fetches: PrefetchCache[int, None] = PrefetchCache(_MOST_BLOCKS_AHEAD)
         self._by_process: dict[int, dict[int, bool]] = {}
 
