@@ -63,6 +63,7 @@ class Storage(ABC):
     """
 
     is_local = False
+    has_atomic_create = True  # If not, racing callers of `create` can all win.
     concurrency = 32  # How many small requests are worth having in flight.
 
     def __init__(self, root: str) -> None:
@@ -164,6 +165,10 @@ class Storage(ABC):
 
     def sync(self) -> None:  # noqa: B027
         """Make earlier writes survive a power cut."""
+
+    def is_unchanged(self, before: FileInfo, now: FileInfo | None) -> bool:
+        """Whether two descriptions of one key are of the same content."""
+        return now == before
 
     def changed_while_read(self, key: str) -> SourceError:
         return SourceError(

@@ -22,6 +22,7 @@ from shardmill.storage.base import (
     Storage,
     Usage,
 )
+from shardmill.storage.rewrites import RewriteCheck, describe
 
 T = TypeVar("T")
 
@@ -45,6 +46,7 @@ class LocalStorage(Storage):
     def __init__(self, root: str, *, read_only_files: bool = False) -> None:
         super().__init__(os.path.abspath(os.path.expanduser(root)))
         self._file_mode = 0o444 if read_only_files else 0o666
+        self.rewrites = RewriteCheck()
 
     def stat(self, key: str) -> FileInfo | None:
         with self._explained("read", key):
@@ -52,7 +54,7 @@ class LocalStorage(Storage):
                 status = os.stat(self.url(key))
             except (FileNotFoundError, NotADirectoryError):
                 return None
-        return _info(key, status) if stat.S_ISREG(status.st_mode) else None
+        return describe(key, status) if stat.S_ISREG(status.st_mode) else None
 
     def walk(self, folder: str = "") -> Iterator[FileInfo]:
         return self._walk(folder, frozenset())
@@ -77,7 +79,7 @@ class LocalStorage(Storage):
                     continue
                 # A dangling link is listed, so that a shard behind one is an error, not a gap.
                 with suppress(FileNotFoundError):
-                    yield _info(key, entry.stat(follow_symlinks=entry.is_file()))
+                    yield describe(key, entry.stat(follow_symlinks=entry.is_file()))
 
     def read(self, key: str) -> bytes:
         with self._explained("read", key), open(self.url(key), "rb", buffering=0) as file:
@@ -87,16 +89,26 @@ class LocalStorage(Storage):
         with self._explained("read", key), open(self.url(key), "rb") as file:
             file.seek(start)
             data = file.read(stop - start)
-            if stamp is not None and _info(key, os.fstat(file.fileno())).stamp != stamp:
-                raise self.changed_while_read(key)
+            if stamp is not None:
+                now = describe(key, os.fstat(file.fileno()))
+                if not self.rewrites.is_unchanged(stamp, now, file.fileno()):
+                    raise self.changed_while_read(key)
+                if len(data) < now.size:
+                    self.rewrites.take_sample(stamp, file.fileno())
             return data
+
+    def is_unchanged(self, before: FileInfo, now: FileInfo | None) -> bool:
+        if now is None or now == before:
+            return now == before
+        with self._explained("read", now.key), _opened(self.url(now.key)) as descriptor:
+            return self.rewrites.is_unchanged(before.stamp, now, descriptor)
 
     def write(self, key: str, data: Data) -> None:
         with self._explained("write", key), self._temporary(key, os.replace) as descriptor:
             _write_all(descriptor, data)
 
     @contextmanager
-    def writer(self, key: str) -> Iterator[Append]:
+    def writer(self, key: str, size: int | None = None) -> Iterator[Append]:
         with self._explained("write", key), self._temporary(key, os.replace) as descriptor:
             yield partial(_write_all, descriptor)
 
@@ -211,12 +223,6 @@ class LocalStorage(Storage):
             ) from error
 
 
-def _info(key: str, status: os.stat_result) -> FileInfo:
-    # Tools such as `cp -p` restore mtime, but nothing restores ctime.
-    stamp = f"{status.st_ino}:{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
-    return FileInfo(key, status.st_size, stamp, changed_at=status.st_ctime)
-
-
 def _in_folder(path: str, action: Callable[[], T]) -> T:
     try:
         return action()
@@ -231,8 +237,8 @@ def _link_and_unlink(path: str, target: str) -> None:
 
 
 @contextmanager
-def _opened(folder: str) -> Iterator[int]:
-    descriptor = os.open(folder, os.O_RDONLY)
+def _opened(path: str) -> Iterator[int]:
+    descriptor = os.open(path, os.O_RDONLY)
     try:
         yield descriptor
     finally:

@@ -38,9 +38,9 @@ def open_storage(location: Location, *, read_only_files: bool = False) -> Storag
         from shardmill.storage.s3 import S3Storage
 
         return S3Storage(text)
-    from shardmill.storage.remote import FsspecStorage
+    from shardmill.storage.protocols import open_remote
 
-    return FsspecStorage(text)
+    return open_remote(text)
 
 
 def open_file(location: Location) -> tuple[Storage, FileInfo]:

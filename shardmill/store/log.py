@@ -1,5 +1,6 @@
 """A commit log: numbered records, each made visible by one create-if-absent write."""
 
+import logging
 import random
 import re
 import secrets
@@ -79,6 +80,23 @@ class CommitLog(Generic[R]):
     def _read(self, number: int) -> R:
         key = _key(number)
         return decode(self._model, self._storage.read(key), self._storage.url(key))
+
+
+def single_writer_warnings(storage: Storage) -> tuple[str, ...]:
+    """What each write to a dataset must warn of, where two runs could both win a commit."""
+    if storage.has_atomic_create:
+        return ()
+    return (
+        f"Only one run at a time may write to {storage.root}: this storage cannot create a file "
+        "atomically, so of two runs that overlap, one's work may be lost without an error. "
+        "Keep its runs apart, or move the dataset to a local disk, s3://, gs:// or az://.",
+    )
+
+
+def log_single_writer_warnings(storage: Storage) -> None:
+    """For the writes whose result has no warnings."""
+    for warning in single_writer_warnings(storage):
+        logging.getLogger("shardmill").warning("%s", warning)
 
 
 def races(storage: Storage) -> Iterator[None]:

@@ -8,7 +8,7 @@ from shardmill._errors import DatasetError, UsageError
 from shardmill.storage.locations import Location
 from shardmill.storage.retries import with_retries
 from shardmill.store import filenames
-from shardmill.store.log import CommitLog
+from shardmill.store.log import CommitLog, log_single_writer_warnings
 from shardmill.store.records import ROLLBACK, DatasetState, Hold, Partition, now
 from shardmill.store.versions import (
     Version,
@@ -96,6 +96,7 @@ def rollback(dataset: Location) -> RollbackResult:
         return state.model_copy(update={"versions": [*state.versions, entry], "holds": holds})
 
     CommitLog(storage, DatasetState).amend(edit)
+    log_single_writer_warnings(storage)
     return results[-1]
 
 

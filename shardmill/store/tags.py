@@ -5,7 +5,7 @@ import re
 from shardmill._errors import DatasetError, UsageError
 from shardmill._spelling import option
 from shardmill.storage.locations import Location
-from shardmill.store.log import CommitLog
+from shardmill.store.log import CommitLog, log_single_writer_warnings
 from shardmill.store.records import DatasetState
 from shardmill.store.versions import find_kept_version, open_for_writing, published, split_ref
 
@@ -54,6 +54,7 @@ def tag(dataset: Location, name: str, *, force: bool = False) -> int:
         return state.model_copy(update={"tags": state.tags | {name: number}})
 
     CommitLog(storage, DatasetState).amend(edit)
+    log_single_writer_warnings(storage)
     return number
 
 
@@ -88,4 +89,5 @@ def untag(dataset: Location, name: str) -> int:
         return state.model_copy(update={"tags": tags})
 
     CommitLog(storage, DatasetState).amend(edit)
+    log_single_writer_warnings(storage)
     return number

@@ -30,7 +30,7 @@ from shardmill.storage.locations import Location
 from shardmill.storage.retries import with_retries
 from shardmill.store import filenames
 from shardmill.store.durations import Duration, parse_duration
-from shardmill.store.log import CommitLog
+from shardmill.store.log import CommitLog, single_writer_warnings
 from shardmill.store.records import DatasetState, VersionEntry, now
 from shardmill.store.sweeps import sweeping
 from shardmill.store.versions import Version, open_for_writing, published
@@ -77,7 +77,8 @@ def vacuum(
 ) -> VacuumResult:
     """Expire old versions, and delete the files that no version needs.
 
-    It is safe to run while others publish to the dataset.
+    It is safe to run while others publish to the dataset, on a local disk, S3, Google Cloud
+    Storage or Azure. On other storage it warns that it must be the only writer.
 
     Args:
         dataset: The dataset's path or URL.
@@ -324,7 +325,7 @@ class _Vacuum:
             uploads=len(sweep.uploads),
             files=len(sweep.files) + sum(usage.files for usage in usages),
             bytes=sum(sizes),
-            warnings=tuple(sweep.warnings),
+            warnings=(*sweep.warnings, *single_writer_warnings(self._storage)),
         )
 
 

@@ -13,9 +13,10 @@ from shardmill.storage.base import MissingFileError
 from shardmill.storage.local import LocalStorage
 from shardmill.storage.locations import open_storage
 from shardmill.tasks.sources.fingerprints import fingerprints
+from tests.support.stores import slow
 
 
-@pytest.fixture(params=["disk", "s3", "memory"])
+@pytest.fixture(params=["disk", "s3", "memory", *slow("azure", "gcs", "ftp")])
 def storage(request):
     if request.param == "memory":
         return open_storage(f"memory://{uuid.uuid4().hex}")
@@ -63,7 +64,9 @@ def test_a_pinned_read_notices_a_replaced_file(storage):
     storage.write("file", b"first")
     stamp = storage.stat("file").stamp
     assert storage.read_range("file", 0, 5, stamp) == b"first"
-    storage.write("file", b"other")
+    # FTP gives a file's time in whole seconds.
+    while storage.stat("file").stamp == stamp:
+        storage.write("file", b"other")
     with pytest.raises(SourceError, match="changed while it was being read"):
         storage.read_range("file", 0, 5, stamp)
 
@@ -93,8 +96,9 @@ def test_create_never_replaces(storage):
     assert storage.read("key") == b"first"
 
 
-def test_of_racing_creates_exactly_one_wins(racing_place):
-    storage, start = open_storage(racing_place), threading.Barrier(8)
+@pytest.mark.parametrize("store", ["disk", "seaweed", *slow("azure", "gcs")])
+def test_of_racing_creates_exactly_one_wins(request, store):
+    storage, start = open_storage(request.getfixturevalue(store)), threading.Barrier(8)
 
     def race(key, racer):
         start.wait()
@@ -102,7 +106,7 @@ def test_of_racing_creates_exactly_one_wins(racing_place):
 
     with ThreadPoolExecutor(8) as pool:
         # SeaweedFS makes each loser wait two seconds for its lock.
-        for number in range(100 if racing_place.is_local else 2):
+        for number in range({"disk": 100, "seaweed": 2}.get(store, 10)):
             won = list(pool.map(race, [f"log/{number}"] * 8, range(8)))
             assert won.count(True) == 1
             assert storage.read(f"log/{number}") == bytes([won.index(True)])

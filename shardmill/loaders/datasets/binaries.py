@@ -77,6 +77,9 @@ class BinaryDataset:
                 f"The last {self._rest} rows are dropped: {global_size} ranks cannot share them.",
                 stacklevel=2,
             )
+        for storage, file in self._files:  # The first read lets later ones notice any rewrite.
+            if storage.is_local:
+                storage.read_range(file.key, 0, min(file.size, 1), file.stamp)
         self._steps = self._whole_steps + (not drop_last and self._rest >= global_size)
 
     def __len__(self) -> int:

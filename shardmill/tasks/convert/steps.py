@@ -8,6 +8,8 @@ from shardmill._errors import QualityError, UsageError
 from shardmill._spelling import option
 from shardmill._words import some
 from shardmill.storage.locations import Location, open_storage
+from shardmill.storage.revisions import pinned_revisions
+from shardmill.store.log import single_writer_warnings
 from shardmill.tasks.convert.ledger import Ledger
 from shardmill.tasks.convert.selection import select
 from shardmill.tasks.convert.target import PlainTree
@@ -32,6 +34,7 @@ from shardmill.tasks.sources.listing import list_source
 _IMAGES = Images()
 
 
+@pinned_revisions()
 def convert(
     parquet_dir: Location,
     output_dir: Location,
@@ -71,7 +74,11 @@ def convert(
         rejected=rejected,
         report=report,
         split_files=files,
-        warnings=tuple(warnings + _empty_class_warnings(ledger)),
+        warnings=(
+            *warnings,
+            *_empty_class_warnings(ledger),
+            *single_writer_warnings(target.storage),
+        ),
         seconds=round(time.monotonic() - started, 3),
     )
 

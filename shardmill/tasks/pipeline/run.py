@@ -16,8 +16,9 @@ from shardmill._threads import for_each, ordered_map
 from shardmill._words import some
 from shardmill.storage.base import Storage
 from shardmill.storage.locations import Location, open_storage
+from shardmill.storage.revisions import pinned_revisions
 from shardmill.store import filenames
-from shardmill.store.log import CommitLog, races
+from shardmill.store.log import CommitLog, races, single_writer_warnings
 from shardmill.store.records import DatasetState
 from shardmill.store.sweeps import last_sweep
 from shardmill.store.versions import Version, open_for_writing, published
@@ -138,6 +139,7 @@ class Run:
         check_one_kind(found)
         return found
 
+    @pinned_revisions()
     def finish(self) -> PublishResult:
         try:
             return self._race()
@@ -362,7 +364,7 @@ class Run:
     def _common(self, warnings: list[str]) -> dict[str, Any]:
         taken = {snapshot.name: snapshot for snapshot in (*self._current, *self.fresh)}
         shards = sum(len(snapshot.shards) for snapshot in taken.values())
-        warnings = [*warnings, *self._window.warnings]
+        warnings = [*warnings, *self._window.warnings, *single_writer_warnings(self._dataset)]
         return {
             "converted": len(self._converted),
             "reused": max(shards - len(self._converted), 0),

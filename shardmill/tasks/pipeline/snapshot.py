@@ -144,7 +144,8 @@ def check_unchanged(snapshot: SourceSnapshot, dataset: Storage) -> None:
     # Only a file that a selection's listing lacks takes a request.
     threads = now.storage.concurrency * any(file.key not in now.files for file in files)
     found = ordered_map(lambda file: now.find(file.key), files, threads)
-    changed = [file.key for file, other in zip(files, found, strict=True) if file != other]
+    pairs = zip(files, found, strict=True)
+    changed = [file.key for file, other in pairs if not before.storage.is_unchanged(file, other)]
     for key in (*changed, *sorted(added)):
         raise before.storage.changed_while_read(key)
 

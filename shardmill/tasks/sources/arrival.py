@@ -10,6 +10,7 @@ from shardmill._errors import StorageError, UsageError
 from shardmill._spelling import option
 from shardmill._threads import ordered_map
 from shardmill.storage.base import FileInfo, Storage, Usage
+from shardmill.storage.revisions import forget_revisions
 from shardmill.store.durations import Duration, duration_text, parse_duration
 from shardmill.tasks.sources.hive import SPARK_AT_WORK, find_above
 from shardmill.tasks.sources.listing import (
@@ -63,6 +64,7 @@ class Arrival:
         wait = timedelta(seconds=max(waits))
         note(f"The source was written lately. Watching it for {duration_text(wait)}.")
         time.sleep(wait.total_seconds())
+        forget_revisions()
         for index, before in enumerate(found):
             if waits[index] and isinstance(before, FileListing):
                 found[index] = after = look(storages[index])

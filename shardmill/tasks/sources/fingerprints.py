@@ -20,7 +20,7 @@ _SETTLED_SECONDS = 2
 
 def fingerprints(storage: Storage, files: Sequence[FileInfo]) -> dict[str, str]:
     """By key: the ETag where the storage gives one, else a hash of the content."""
-    if not storage.is_local:
+    if not isinstance(storage, LocalStorage):
         tagged = {f.key: f"etag:{f.size}:" + f.stamp.strip('"') for f in files if f.is_etag}
         return tagged | _hashes(storage, [file for file in files if not file.is_etag])
 
@@ -35,7 +35,15 @@ def fingerprints(storage: Storage, files: Sequence[FileInfo]) -> dict[str, str]:
             if file.key in fresh and is_settled(file, started)
         }
     )
-    return known | fresh
+    hashes = known | fresh
+    # Through another storage, whose reads do not ask for this check in their turn.
+    storage.rewrites.use_hashes(
+        lambda now: (
+            now.key not in hashes
+            or _hashes(LocalStorage(storage.root), [now])[now.key] == hashes[now.key]
+        )
+    )
+    return hashes
 
 
 def is_settled(file: FileInfo, read_at: float) -> bool:

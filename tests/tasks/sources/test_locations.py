@@ -1,20 +1,14 @@
-"""Where shards lie: Hub layouts, patterns, odd names and hf:// URLs."""
+"""Where shards lie: Hub layouts, patterns and odd names."""
 
 import hashlib
-import json
 import os
-import re
-import threading
 import uuid
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import unquote, urlsplit
 
 import fsspec
 import pyarrow as pa
 import pytest
 
 from shardmill import SourceError, publish
-from tests.support.commands import cli_process
 from tests.support.places import Place
 from tests.support.reading import images, warned
 from tests.support.sources import (
@@ -117,87 +111,6 @@ def test_a_pattern_may_match_folders_or_nothing(place):
     assert publish(place / "raw/day_?", place / "data").rows == {"train": 400}
     with pytest.raises(SourceError, match=r"raw/night_\* does not exist"):
         publish(place / "raw/night_*", place / "data")
-
-
-class Hub(BaseHTTPRequestHandler):
-    """As much of the Hub's API as its own filesystem client asks for."""
-
-    def log_message(self, *_):
-        pass
-
-    def entries(self, folder):
-        files = self.server.files
-        found = [{"type": "directory", "path": "data", "oid": "0", "size": 0}] if not folder else []
-        return found + [
-            {"type": "file", "path": name, "size": len(data), "oid": hashlib.sha1(data).hexdigest()}
-            for name, data in files.items()
-            if name.startswith(folder)
-            and ("recursive=true" in self.path.lower() or "/" not in name[len(folder) + 1 :])
-        ]
-
-    def send(self, data, status=200):
-        self.send_response(status)
-        self.send_header("Content-Length", str(len(data)))
-        self.end_headers()
-        self.wfile.write(data)
-
-    def do_GET(self):
-        path = unquote(urlsplit(self.path).path)
-        if "/resolve/" in path:
-            data = self.server.files[path.split("/resolve/main/")[1]]
-            wanted = re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))
-            return (
-                self.send(data[int(wanted[1]) : int(wanted[2]) + 1], 206)
-                if wanted
-                else self.send(data)
-            )
-        if "/tree/" in path:
-            return self.send(
-                json.dumps(self.entries(path.partition("/tree/main")[2].strip("/"))).encode()
-            )
-        return self.send(json.dumps({"id": "team/pets", "sha": "0" * 40}).encode())
-
-    def do_POST(self):
-        asked = unquote(self.rfile.read(int(self.headers["Content-Length"])).decode())
-        self.path += "?recursive=true"
-        self.send(
-            json.dumps(
-                [e for e in self.entries("") if f"paths={e['path']}&" in f"{asked}&"]
-            ).encode()
-        )
-
-
-@pytest.mark.slow
-def test_an_hf_url_through_the_real_client(tmp_path):
-    disk = Place(str(tmp_path))
-    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as hub:
-        hub.files = {"README.md": b"Pets", **dict(zip(LAYOUTS[0], SHARDS, strict=True))}
-        threading.Thread(target=hub.serve_forever, daemon=True).start()
-        environment = {
-            name: value for name, value in os.environ.items() if not name.startswith("HF_")
-        }
-        environment |= {
-            "HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}",
-            "HF_HOME": disk / "hf",
-        }
-        environment |= {
-            "HF_HUB_DISABLE_TELEMETRY": "1",
-            "HF_HUB_DISABLE_XET": "1",
-            "NO_PROXY": "127.0.0.1",
-        }
-        runs = [
-            cli_process(
-                "publish", "hf://datasets/team/pets", disk / "data", "--json", env=environment
-            )
-            for _ in range(2)
-        ]
-        hub.shutdown()
-    assert runs[0].code == 0, runs[0].err
-    first, second = (json.loads(run.out) for run in runs)
-    assert (disk.at(first["path"]).contents(".jpg"), second["changed"]) == (
-        expected_tree(ROWS),
-        False,
-    )
 
 
 def test_a_filesystem_that_lists_times_in_another_form_is_not_taken_for_changing():

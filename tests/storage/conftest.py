@@ -1,0 +1,50 @@
+import os
+import shutil
+import uuid
+
+import fsspec
+import pytest
+
+from tests.support import stores
+from tests.support.servers import BUCKET
+
+
+@pytest.fixture(scope="session")
+def azure_server(tmp_path_factory):
+    if not shutil.which("azurite-blob"):
+        pytest.skip("needs Azurite")
+    with stores.azurite(tmp_path_factory.mktemp("azurite"), os.environ) as connection:
+        fs = fsspec.filesystem("az", connection_string=connection, use_listings_cache=False)
+        fs.mkdir(BUCKET)
+        yield fs
+
+
+@pytest.fixture
+def azure(azure_server, monkeypatch):
+    monkeypatch.setenv("AZURE_STORAGE_CONNECTION_STRING", azure_server.connection_string)
+    return f"az://{BUCKET}/{uuid.uuid4().hex}"
+
+
+@pytest.fixture(scope="session")
+def gcs_server(tmp_path_factory):
+    with stores.fake_gcs(tmp_path_factory.mktemp("gcs")) as url:
+        settings = {"token": "anon", "endpoint_url": url, "project": "tests"}
+        fsspec.filesystem("gs", **settings).mkdir(BUCKET)
+        yield settings
+
+
+@pytest.fixture
+def gcs(gcs_server, monkeypatch):
+    monkeypatch.setitem(fsspec.config.conf, "gs", gcs_server)
+    return f"gs://{BUCKET}/{uuid.uuid4().hex}"
+
+
+@pytest.fixture(scope="session")
+def ftp_server(tmp_path_factory):
+    with stores.ftp(folder := tmp_path_factory.mktemp("ftp")) as url:
+        yield url, folder / "files"
+
+
+@pytest.fixture
+def ftp(ftp_server):
+    return f"{ftp_server[0]}/{uuid.uuid4().hex}"
