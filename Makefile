@@ -9,7 +9,7 @@ PYTEST := $(BIN)/python -m pytest --numprocesses logical --maxprocesses 4 \
 # Without cached bytecode, each process that a test starts would compile its imports again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test quick lint format bench install-check
+.PHONY: demo test quick lint format bench install-check check-pins
 
 demo: $(VENV)/.base
 	$(BIN)/shardmill demo
@@ -41,6 +41,9 @@ bench: $(VENV)/.bench
 
 install-check: $(VENV)/.dev
 	bash .ci/install-check $(BIN)
+
+check-pins: $(VENV)/.dev
+	bash .ci/check-pins $(BIN)
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "shardmill needs Python 3.11 or later: make PYTHON=python3.11")'

@@ -50,7 +50,18 @@ services:
   s3:
     image: chrislusf/seaweedfs:4.18
     restart: unless-stopped
-    command: [server, -s3, -ip=s3, -ip.bind=0.0.0.0, -master.telemetry=false, -master.volumeSizeLimitMB=1024, -volume.max=0]
+    command:
+      - server
+      - -s3
+      - -ip=s3
+      - -ip.bind=0.0.0.0
+      - -master.telemetry=false
+      - -master.volumeSizeLimitMB=1024
+      - -volume.max=0
+      # The image turns this on, and each bucket's first object then takes 7 GB of disk.
+      - -master.volumePreallocate=false
+      # With the default port, 4.12 to 4.20 may reconnect to their own master for ever.
+      - -master.port.grpc=19334
     environment: *keys
     ports: ["127.0.0.1:8333:8333"]
     volumes: ["s3:/data"]

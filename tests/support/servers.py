@@ -56,7 +56,7 @@ def running(command, log, is_ready, env=None, cwd=None):
 
 
 @contextmanager
-def s3(folder):
+def s3(folder, weed_flags=()):
     import s3fs
 
     port, master, grpc, volume, filer = free_ports(5)
@@ -80,6 +80,7 @@ def s3(folder):
             command += [f"-volume.port={volume}", f"-filer.port={filer}", f"-s3.port={port}", "-s3"]
             command += ["-s3.port.iceberg=0", "-master.volumeSizeLimitMB=1024", "-volume.max=1000"]
             command += [f"-filer.localSocket={sockets}/f", f"-s3.localSocket={sockets}/s"]
+            command += weed_flags
         else:
             command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)]
         with running(command, folder / "log", is_ready):
