@@ -16,8 +16,7 @@ from tests.support.steps import SMALL_PARTS, Steps
 
 # These libraries read them on import, which is before any fixture.
 os.environ.update(TF_CPP_MIN_LOG_LEVEL="3", NO_ALBUMENTATIONS_UPDATE="1", HF_HUB_OFFLINE="1")
-# Or gcsfs would look for Google's metadata server, and ask Google what sort a bucket is.
-os.environ.update(NO_GCE_CHECK="true", GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT="false")
+os.environ.update(NO_GCE_CHECK="true")  # Or gcsfs might look for Google's metadata server.
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -23,8 +23,11 @@ class FsspecStorage(Storage):
 
     def __init__(self, url: str) -> None:
         super().__init__(url.rstrip("/"))
+        # SFTP has no such cache, and would pass the option on to its client, which refuses it.
+        is_sftp = url.startswith(("sftp://", "ssh://"))
+        self._options = {} if is_sftp else {"use_listings_cache": False}
         try:
-            self._path: str = fsspec.core.url_to_fs(self.root, use_listings_cache=False)[1]
+            self._path: str = fsspec.core.url_to_fs(self.root, **self._options)[1]
         except (ImportError, ValueError) as error:
             raise UsageError(
                 f"Cannot open {url}: {error}. Use a path, s3:// or another fsspec URL."
@@ -35,7 +38,7 @@ class FsspecStorage(Storage):
     @property
     def _fs(self) -> Any:
         # fsspec keeps one for each process: an instance does not survive a fork.
-        return fsspec.core.url_to_fs(self.root, use_listings_cache=False)[0]
+        return fsspec.core.url_to_fs(self.root, **self._options)[0]
 
     def stat(self, key: str) -> FileInfo | None:
         with suppress(MissingFileError), self._explained("read", key):

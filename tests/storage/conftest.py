@@ -48,3 +48,18 @@ def ftp_server(tmp_path_factory):
 @pytest.fixture
 def ftp(ftp_server):
     return f"{ftp_server[0]}/{uuid.uuid4().hex}"
+
+
+@pytest.fixture(scope="session")
+def sftp_server(tmp_path_factory):
+    with stores.sftp(tmp_path_factory.mktemp("sftp")) as url:
+        yield url
+
+
+@pytest.fixture
+def sftp(sftp_server, monkeypatch):
+    from paramiko import AutoAddPolicy
+
+    login = {"password": "any", "look_for_keys": False, "allow_agent": False}
+    monkeypatch.setitem(fsspec.config.conf, "sftp", login | {"host_key_policy": AutoAddPolicy()})
+    return f"{sftp_server}/{uuid.uuid4().hex}"

@@ -1,4 +1,4 @@
-"""A dataset's whole life on Azure, Google Cloud Storage and FTP."""
+"""A dataset's whole life on Azure, Google Cloud Storage, FTP and SFTP."""
 
 import gc
 import hashlib
@@ -24,7 +24,7 @@ ONLY_ONE = "Only one run at a time may write"
 MEGABYTE = 2**20
 
 
-@pytest.fixture(params=["azure", "gcs", "ftp"])
+@pytest.fixture(params=["azure", "gcs", "ftp", "sftp"])
 def store(request):
     return request.getfixturevalue(request.param)
 
@@ -52,7 +52,7 @@ def test_publish_load_verify_and_vacuum(store, disk, layout):
         result = publish(f"{source}/{day}", data, partition=f"{day}", layout=layout)
         publish(disk / f"{day}", disk / "data", partition=f"{day}")
     assert (result.version, result.rows["train"]) == (2, 12)
-    assert (ONLY_ONE in str(result.warnings)) == store.startswith("ftp")
+    assert (ONLY_ONE in str(result.warnings)) == ("ftp://" in store)
     assert not publish(f"{source}/2", data, partition="2").changed
 
     assert shardmill.vacuum(data, keep=1, grace="0").deleted == (1,)

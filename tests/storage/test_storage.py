@@ -16,7 +16,7 @@ from shardmill.tasks.sources.fingerprints import fingerprints
 from tests.support.stores import slow
 
 
-@pytest.fixture(params=["disk", "s3", "memory", *slow("azure", "gcs", "ftp")])
+@pytest.fixture(params=["disk", "s3", "memory", *slow("azure", "gcs", "ftp", "sftp")])
 def storage(request):
     if request.param == "memory":
         return open_storage(f"memory://{uuid.uuid4().hex}")
@@ -64,7 +64,7 @@ def test_a_pinned_read_notices_a_replaced_file(storage):
     storage.write("file", b"first")
     stamp = storage.stat("file").stamp
     assert storage.read_range("file", 0, 5, stamp) == b"first"
-    # FTP gives a file's time in whole seconds.
+    # FTP and SFTP give a file's time in whole seconds.
     while storage.stat("file").stamp == stamp:
         storage.write("file", b"other")
     with pytest.raises(SourceError, match="changed while it was being read"):

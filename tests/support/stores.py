@@ -1,4 +1,4 @@
-"""Stores other than S3, on loopback: two emulators and a real FTP server."""
+"""Stores other than S3, on loopback: two emulators and real FTP and SFTP servers."""
 
 import base64
 import socket
@@ -10,6 +10,20 @@ import pytest
 from tests.support.servers import free_ports, running
 
 _ACCOUNT, _KEY = "tests", base64.b64encode(b"a key for the tests").decode()
+_SFTP_SERVER = """
+import asyncio, asyncssh, sys
+
+class Open(asyncssh.SSHServer):
+    password_auth_supported = validate_password = lambda *_: True
+
+async def serve():
+    key = asyncssh.generate_private_key("ssh-ed25519")
+    files = lambda channel: asyncssh.SFTPServer(channel, chroot=b".")
+    options = dict(server_factory=Open, server_host_keys=[key], sftp_factory=files)
+    await (await asyncssh.listen("127.0.0.1", int(sys.argv[1]), **options)).wait_closed()
+
+asyncio.run(serve())
+"""
 
 
 def slow(*fixtures):
@@ -59,3 +73,11 @@ def ftp(folder):
     command = [sys.executable, "-m", "pyftpdlib", "--interface", "127.0.0.1", "--port", str(port)]
     with _listening([*command, "--write", "--directory", "files"], folder, port):
         yield f"ftp://127.0.0.1:{port}"
+
+
+@contextmanager
+def sftp(folder):
+    """Serve `folder` to any password, and yield its URL."""
+    [port] = free_ports(1)
+    with _listening([sys.executable, "-c", _SFTP_SERVER, str(port)], folder, port):
+        yield f"sftp://tests@127.0.0.1:{port}"
