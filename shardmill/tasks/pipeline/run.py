@@ -18,8 +18,9 @@ from shardmill._words import some
 from shardmill.storage.base import Storage
 from shardmill.storage.locations import Location, open_storage
 from shardmill.storage.names import natural_order
+from shardmill.storage.revisions import pinned_revisions
 from shardmill.store import filenames
-from shardmill.store.log import CommitLog, races
+from shardmill.store.log import CommitLog, races, single_writer_warnings
 from shardmill.store.records import DatasetState
 from shardmill.store.sweeps import last_sweep
 from shardmill.store.versions import Version, open_for_writing, published
@@ -150,6 +151,7 @@ class Run:
         """Make the next `finish` call `gather` again."""
         vars(self).pop("snapshots", None)
 
+    @pinned_revisions()
     def finish(self) -> PublishResult:
         try:
             return self._race()
@@ -396,7 +398,7 @@ class Run:
         shards = sum(len(snapshot.shards) for snapshot in taken.values())
         # A backfill words its own gaps, and an earlier backfill's are not this run's.
         warnings = [w for w in warnings if not w.startswith(f"{RANGE_IS_COMPLETE}:")]
-        warnings += self._window.warnings
+        warnings += [*self._window.warnings, *single_writer_warnings(self._dataset)]
         return {
             "partitions": tuple(name for name in sorted(taken, key=natural_order) if name),
             "converted": len(self.converted),
