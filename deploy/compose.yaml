@@ -55,21 +55,25 @@ services:
     ports: ["127.0.0.1:8333:8333"]
     volumes: ["s3:/data"]
 
-  # Runs until it has made the bucket, the work pool and the deployments.
+  # Runs until it has made the bucket, the deployments and their automations.
+  # The worker makes the pool: `prefect work-pool create` would send the server to the internet.
   setup:
     <<: *image
     restart: on-failure:20
-    environment: *client
+    environment:
+      <<: *client
+      NOTIFY: ${SHARDMILL_NOTIFY:-} # A notification block, such as slack-webhook/data-team.
     command:
       - sh
       - -ec
       - |
         python -c "import s3fs; fs = s3fs.S3FileSystem(); fs.exists('shardmill') or fs.mkdir('shardmill')"
-        prefect work-pool create shardmill --type process --overwrite
         prefect --no-prompt deploy --all
+        shardmill alerts clicks $${NOTIFY:+--notify "$$NOTIFY"}
     depends_on:
       prefect: { condition: service_healthy }
       s3: { condition: service_started }
+      worker: { condition: service_started }
 
   worker:
     <<: *image

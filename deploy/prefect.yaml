@@ -1,15 +1,22 @@
 # The flows on a work pool. From this folder, with PREFECT_API_URL set:
 #
-#   prefect work-pool create shardmill --type process
-#   prefect --no-prompt deploy --all
-#   prefect worker start --pool shardmill --limit 4
+#   prefect worker start --pool shardmill --type process --limit 4
 #
+# The worker makes the pool, from its own template. Once it has, in another terminal:
+#
+#   prefect --no-prompt deploy --all
+#   shardmill alerts clicks
+#
+# Add `--notify TYPE/NAME` to the last command to hear of failures: see docs/guides/alerts.md.
 # The worker needs shardmill installed, and the AWS variables in its own environment.
 name: shardmill
 
 definitions:
   pool: &pool
     name: shardmill
+    job_variables:
+      env:
+        PREFECT_FLOWS_HEARTBEAT_FREQUENCY: "30"
   clicks: &clicks
     source: s3://shardmill/raw/clicks/{date}
     dataset: s3://shardmill/datasets/clicks

@@ -2,6 +2,10 @@
 # Credentials come from the environment, never from this file.
 format_version: 1
 
+alerts:
+  # notify: slack-webhook/data-team # A notification block on the Prefect server.
+  late_after: 2h
+
 datasets:
   clicks:
     source: s3://shardmill/raw/clicks/{date}

@@ -16,11 +16,11 @@ from shardmill._errors import UsageError
 from shardmill._signatures import documented, takes
 from shardmill._spelling import option
 from shardmill.flows._no_telemetry import no_telemetry
+from shardmill.flows.changes import DROPPED, RELABELLED, REMOVED, announced, rollback, tag, untag
 from shardmill.flows.configured import server_is_configured
 from shardmill.storage.locations import Location, open_storage
 from shardmill.store.diff import Difference, diff
-from shardmill.store.rollback import RollbackResult, rollback
-from shardmill.store.tags import tag, untag
+from shardmill.store.rollback import RollbackResult
 from shardmill.store.vacuum import VacuumResult, vacuum
 from shardmill.tasks.clicks.drafting.draft import draft_schema
 from shardmill.tasks.convert import steps as convert_steps
@@ -165,9 +165,10 @@ def drop(
         shardmill.drop("s3://bucket/clicks", "2026-01-01", "2026-01-02")
     """
     options = Options(workers=workers, dask=dask, dry_run=dry_run)
-    return publish_steps.drop(
+    result = publish_steps.drop(
         dataset, partitions, options, _engine(options), current_progress(), erase_keys=erase_keys
     )
+    return announced(DROPPED, dataset, result, erase_keys=erase_keys)
 
 
 @documented(CorrectionArguments)
@@ -235,11 +236,12 @@ def remove(
 
 def _correct(given: Any, arguments: Mapping[str, Any], *, removes: bool) -> CorrectionResult:
     options = CorrectionArguments.among(arguments).only(Options)
-    return correct_steps.correct(
-        *(arguments["dataset"], given, options, _engine(options), current_progress()),
-        removes=removes,
-        undo=arguments["undo"],
+    dataset, undo = arguments["dataset"], arguments["undo"]
+    result = correct_steps.correct(
+        dataset, given, options, _engine(options), current_progress(), removes=removes, undo=undo
     )
+    event = REMOVED if removes else RELABELLED
+    return announced(event, dataset, result, images=len(result.ids), undo=undo)
 
 
 @takes(ConvertArguments)

@@ -22,6 +22,7 @@ COMMANDS = {
     "backfill": ("write", "Publish a range of days as one version."),
     "schema": ("schema", "Draft a schema for a click log that has columns of its own."),
     "serve": ("serve", "Run scheduled publishes, backfills and vacuums in Prefect."),
+    "alerts": ("serve", "Rerun a work pool's crashed runs, and notify of its failures."),
     "convert": ("write", "Write a plain tree of images, with no versions."),
     "versions": ("read", "List a dataset's versions."),
     "show": ("read", "Describe a version."),

@@ -22,12 +22,12 @@ def tag(
     delete: Annotated[bool, Option("--delete", help="Remove the tag.")] = False,
 ) -> None:
     """Name a version. A tagged version is never vacuumed."""
-    from shardmill.store import tags
+    from shardmill.flows import changes
 
     if delete:
-        print(one_line(f"Removed the tag {name} from version {tags.untag(dataset, name)}."))
+        print(one_line(f"Removed the tag {name} from version {changes.untag(dataset, name)}."))
     else:
-        print(one_line(f"Version {tags.tag(dataset, name, force=force)} has the tag {name}."))
+        print(one_line(f"Version {changes.tag(dataset, name, force=force)} has the tag {name}."))
 
 
 def rollback(
@@ -35,9 +35,9 @@ def rollback(
     as_json: o.AsJson = False,
 ) -> None:
     """Make a new version with an earlier one's content."""
-    from shardmill.store.rollback import rollback as roll_back
+    from shardmill.flows import changes
 
-    result = roll_back(dataset)
+    result = changes.rollback(dataset)
     title = f"{'' if result.changed else 'Nothing changed: '}version {result.version}"
     fields = {"path": result.path}
     if result.held:

@@ -17,8 +17,10 @@ from pydantic import ValidationError
 
 from shardmill._errors import SourceError, UsageError
 from shardmill._spelling import as_key, spelled
+from shardmill.flows.alert_options import AlertOptions
 from shardmill.flows.config_sections import (
     CONFIG_FORMAT_VERSION,
+    Alerts,
     Config,
     DatasetConfig,
     Publish,
@@ -84,6 +86,10 @@ def load_config(path: str) -> Config:
         with suppress(ValidationError):  # Reported above.
             datasets[name] = _checked(name, DatasetConfig.model_validate(section), folder, mistakes)
     mistakes += _collisions(datasets)
+    with suppress(ValidationError):  # Reported above.
+        for name, value in Alerts.model_validate(tree.get("alerts", {})):
+            with mistakes.at(f"alerts.{name}"):
+                AlertOptions(**{name: value})
     if config is None or mistakes:
         raise UsageError("\n  ".join([f"{path} cannot be served:", *mistakes]))
     return config.model_copy(update={"datasets": datasets})
@@ -265,10 +271,13 @@ def _explained(problem: Any) -> str:
 def _suggestion(parents: list[str], unknown: str) -> str:
     sections: dict[str, Any] = {"arrival": Waiting, "publish": Publish, "retention": Retention}
     section = sections[parents[2]] if parents[2:] else DatasetConfig if parents else Config
+    section = Alerts if parents == ["alerts"] else section
     if re.search("(?i)secret|password|token|access.?key|credential", unknown):
         return "Credentials come from the environment, never from this file."
+    if unknown == "alerts" or unknown in Alerts.model_fields:
+        return "Alerts are set for all datasets, under alerts at the top of the file."
     for name, inner in {"": DatasetConfig, **sections}.items():
-        if section is not Config and unknown in inner.model_fields:
+        if section not in (Config, Alerts) and unknown in inner.model_fields:
             return f"It belongs {f'under {name}' if name else 'directly under the dataset'}."
     known = list(section.model_fields)
     close = get_close_matches(_OTHER_WORDS.get(unknown, unknown.lower()), known, n=1)

@@ -8,7 +8,14 @@ from typing import Annotated, Any
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, create_model
 
 import shardmill.flows.parameters  # noqa: F401  It silences pydantic's warning about `validate`.
-from shardmill._arguments import NOT_IN_CONFIG, ScheduleOptions, VacuumArguments, WaitingOptions
+from shardmill._arguments import (
+    NOT_IN_BACKFILL,
+    NOT_IN_CONFIG,
+    ScheduleOptions,
+    VacuumArguments,
+    WaitingOptions,
+)
+from shardmill.flows.alert_options import AlertOptions
 from shardmill.tasks.model.declarations import Declaration, Declared, declarations
 from shardmill.tasks.options import Options
 
@@ -79,13 +86,25 @@ class DatasetConfig(_section_of(ScheduleOptions)):  # type: ignore[misc]
         """The retention, if it asks for a vacuum."""
         return self.retention if self.retention and self.retention.keep else None
 
+    @property
+    def not_for_backfill(self) -> list[str]:
+        """The options that pick the splits, without which a backfill would publish other data."""
+        given = self.publish.arguments()
+        return [name for name in NOT_IN_BACKFILL if name in given and name != "partition"]
+
     def publish_arguments(self) -> dict[str, Any]:
         """Return the options for each publish and backfill, with the retention's window."""
         size = self.retention and self.retention.partitions
         return self.publish.arguments() | ({"keep_partitions": size} if size else {})
 
 
+class Alerts(_section_of(AlertOptions)):  # type: ignore[misc]
+    def options(self) -> AlertOptions:
+        return AlertOptions(**self.model_dump())
+
+
 class Config(_Section):
     format_version: Annotated[int, Field(ge=1)] = CONFIG_FORMAT_VERSION
     concurrent_runs: Annotated[int, Field(ge=1)] = 4
+    alerts: Alerts = Alerts()
     datasets: Annotated[dict[str, DatasetConfig], Field(min_length=1)]

@@ -12,6 +12,10 @@ from prefect.client.schemas.sorting import FlowRunSort
 from prefect.logging import get_logger
 from prefect.states import Crashed, Scheduled
 
+from shardmill.flows.automation_rules import RESUMING
+from shardmill.flows.ownership import destination_in
+from shardmill.storage.locations import open_storage
+
 _MOST_STARTS = 5  # The run itself may be what takes the machine down.
 
 
@@ -23,9 +27,17 @@ def resume_cut_off(served: list[UUID], stopped_at: datetime) -> None:
     _resume(served, ended, lambda run: bool(run.state and run.state.timestamp > since))
 
 
-def resume_orphans(served: list[UUID]) -> None:
-    """Resume the runs of a `serve` that was killed, which would show as running for ever."""
-    _resume(served, [StateType.RUNNING, StateType.PENDING], lambda run: not run.work_pool_name)
+def resume_orphans(served: list[UUID], destinations: list[str] | None) -> None:
+    """Resume the runs of a `serve` that was killed, which would show as running for ever.
+
+    With `destinations`, a run that writes elsewhere is left alone: it may be another team's.
+    """
+    roots = {open_storage(destination).root for destination in destinations or ()}
+
+    def is_ours(run: FlowRun) -> bool:
+        return destinations is None or destination_in(run.parameters) in roots
+
+    _resume(served, [StateType.RUNNING, StateType.PENDING], is_ours)
 
 
 def _resume(served: list[UUID], types: list[StateType], wanted: Callable[[FlowRun], bool]) -> None:
@@ -36,9 +48,9 @@ def _resume(served: list[UUID], types: list[StateType], wanted: Callable[[FlowRu
             flow_run_filter=filters.FlowRunFilter(state=in_state),
             sort=FlowRunSort.START_TIME_DESC,
         )
-        for run in filter(wanted, runs):
+        for run in [run for run in runs if wanted(run) and not run.work_pool_name]:
             state: Any = (
-                Scheduled(name="Resuming", message="It was cut off, and starts again.")
+                Scheduled(name=RESUMING, message="It was cut off, and starts again.")
                 if run.run_count < _MOST_STARTS
                 else Crashed(message=f"It was cut off {run.run_count} times. Retry it by hand.")
             )

@@ -2,7 +2,7 @@
 
 import asyncio
 import signal
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, nullcontext, suppress
 from datetime import datetime
 from typing import Any, cast
@@ -19,9 +19,12 @@ from prefect.types.entrypoint import EntrypointType
 from shardmill._arguments import ArrivalOptions
 from shardmill._errors import ShardmillError
 from shardmill._version import __version__
+from shardmill.flows import automations
+from shardmill.flows.alert_options import HEARTBEAT_SECONDS
 from shardmill.flows.backfill import backfill_flow
 from shardmill.flows.config import schedule_of
 from shardmill.flows.config_sections import Config, DatasetConfig
+from shardmill.flows.ownership import claim
 from shardmill.flows.publish import publish_flow
 from shardmill.flows.resuming import resume_cut_off, resume_orphans
 from shardmill.flows.server import check_answers, shown_url, standing_server
@@ -48,29 +51,54 @@ def deployments(name: str, dataset: DatasetConfig) -> Iterator[RunnerDeployment]
     yield deployment(publish_flow, dataset.schedule, **shared, **arrival, **day)
     shared.pop("partition", None)
     whole = {key: arrival[key] for key in declarations(ArrivalOptions) if key in arrival}
-    yield deployment(backfill_flow, None, **shared, **whole)
+    if not dataset.not_for_backfill:
+        yield deployment(backfill_flow, None, **shared, **whole)
     policy = {"keep": vacuum.keep, "grace": vacuum.grace} if vacuum else {}
     yield deployment(vacuum_flow, vacuum.schedule if vacuum else None, **policy)
 
 
-def serve(config: Config, port: int | None, started: Callable[[str], None]) -> None:
+def serve(
+    config: Config, port: int | None, started: Callable[[str], None], move: Collection[str] = ()
+) -> None:
     """Serve until Ctrl-C or SIGTERM. `started` gets the UI's address once serving begins."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    is_shared = bool(get_current_settings().api.url)
     with suppress(KeyboardInterrupt), _server(port) as (ui, is_alive):
         # Paused schedules would skip the nights when this is down; late runs catch up instead.
-        runner = Runner("shardmill", pause_on_shutdown=False, limit=config.concurrent_runs)
-        # Without this, a schedule that was taken out of the config would go on firing.
-        with temporary_settings({"deployments.clear_schedules_on_empty": True}):
-            served = [
-                cast(UUID, runner.add_deployment(_still_paused(deployment)))
-                for name, dataset in config.datasets.items()
-                for deployment in deployments(name, dataset)
-            ]
-        resume_orphans(served)
+        runner = Runner(
+            "shardmill",
+            pause_on_shutdown=False,
+            limit=config.concurrent_runs,
+            heartbeat_seconds=HEARTBEAT_SECONDS,
+        )
+        served = register(config, runner, move=move, is_shared=is_shared)
+        destinations = [dataset.destination for dataset in config.datasets.values()]
+        resume_orphans(served, destinations if is_shared else None)
         stopped_at = asyncio.run(_run(runner, is_alive, lambda: started(ui)))
         if stopped_at is None:
             raise ShardmillError("The Prefect server stopped. Its log is above. Start again.")
         resume_cut_off(served, stopped_at)
+
+
+def register(
+    config: Config, runner: Runner, *, move: Collection[str] = (), is_shared: bool = True
+) -> list[UUID]:
+    """Put the config's deployments and automations on the server, and return the deployments."""
+    alerts = config.alerts.options()
+    block = automations.find_block(alerts)
+    claim(config, move)  # Nothing is changed before this, the last that may refuse.
+    # Without this, a schedule that was taken out of the config would go on firing.
+    with temporary_settings({"deployments.clear_schedules_on_empty": True}):
+        served = {
+            name: [
+                cast(UUID, runner.add_deployment(_still_paused(deployment)))
+                for deployment in deployments(name, dataset)
+            ]
+            for name, dataset in config.datasets.items()
+        }
+    # A server that stopped with the last `serve` has timers that ran out while it was down.
+    automations.keep_for_config(served, alerts, block, restart_timers=not is_shared)
+    return [each for ids in served.values() for each in ids]
 
 
 def _still_paused(deployment: RunnerDeployment) -> RunnerDeployment:

@@ -41,25 +41,7 @@ class RollbackResult:
 
 
 def rollback(dataset: Location) -> RollbackResult:
-    """Make a new version with the content of an earlier one. No data is copied.
-
-    Each shard that the rollback removes is held: later publishes leave it out, with a warning,
-    until its bytes or its settings change.
-
-    Args:
-        dataset: `DATASET@REF`, where REF is the number or tag of the version to go back to.
-
-    Returns:
-        The newest version, and the partitions that are now held.
-
-    Raises:
-        UsageError: `dataset` names no version.
-        DatasetError: The version does not exist, has expired or is damaged.
-
-    Example:
-        >>> shardmill.rollback("s3://bucket/photos@3").restored
-        3
-    """
+    """Make `DATASET@REF` the newest version again, and hold each shard that this removes."""
     location, ref = split_ref(dataset)
     storage = open_for_writing(location)
     if ref is None:

@@ -4,6 +4,21 @@ import pytest
 
 
 @pytest.fixture
+def registered(server, flows, disk):
+    """Give it a config. It does all that `serve` does before it waits for runs."""
+    from prefect.runner import Runner
+
+    from shardmill.flows.config import load_config
+    from shardmill.flows.serve import register
+
+    def registered(text, **options):
+        config = load_config((disk / "config.yaml").write(text.encode()))
+        return register(config, Runner(), **options)
+
+    return registered
+
+
+@pytest.fixture
 def deployed(server, flows, disk):
     """Give it a config of one dataset. It returns a function that runs a deployment here."""
     from prefect import get_client

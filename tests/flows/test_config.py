@@ -1,5 +1,6 @@
 """The file that `shardmill serve` reads."""
 
+import warnings
 from importlib import import_module
 from pathlib import Path
 
@@ -138,6 +139,20 @@ def test_both_formats_give_the_same_deployments(disk, load, name, text, encoding
         ("  clicks:", "  a/b:", "datasets.a/b: Name a dataset"),
         ("datasets:", "format_version: 2\ndatasets:", "has format version 2"),
         (YAML, "", "holds no keys"),
+        *(
+            ("datasets:", f"alerts: {section}\ndatasets:", message)
+            for section, message in {
+                "{notify: 'https://hooks.test/hunter2'}": "alerts.notify: notify must name a",
+                "{notfy: a/b}": "alerts.notfy: There is no such key. Did you mean notify?",
+                "{crash_after: 45s}": "alerts.crash_after: crash_after is 45s, but runs send",
+                "{late_after: 5}": "alerts.late_after: late_after is '5'. Give a time",
+                "{late_after: 5s}": "alerts.late_after: late_after is too short",
+                "{reruns: -1}": "alerts.reruns: It should be greater than or equal to 0",
+                "{reruns: 21}": "alerts.reruns: reruns is 21. Give 20 or fewer",
+                "yes": "alerts: It must hold keys and values",
+            }.items()
+        ),
+        ("timezone: Europe/Berlin", "notify: a/b", "under alerts at the top of the file"),
     ],
 )
 def test_a_mistake_is_named_with_its_key_before_anything_starts(disk, old, new, message):
@@ -158,6 +173,39 @@ def test_a_window_reaches_both_deployments_and_only_keep_schedules_a_vacuum(
     assert len(vacuum.schedules or []) == vacuums
     printed = cli("serve", file, "--check").out
     assert ("the newest 30 partitions" in printed, printed.count("grace")) == (True, vacuums)
+
+
+def test_serve_passes_a_flow_only_parameters_that_it_takes(disk, load):
+    from inspect import signature
+
+    from shardmill import flows
+    from shardmill.flows.config_sections import Publish, Waiting
+    from shardmill.flows.serve import deployments
+
+    dataset = load((disk / "a.yaml").write(YAML.encode())).datasets["clicks"]
+    arrival = Waiting.model_construct(**dict.fromkeys(Waiting.model_fields, "set"))
+    backfilled = set()
+    for key in Publish.model_fields:
+        update = {"publish": Publish.model_construct(**{key: "set"}), "arrival": arrival}
+        with warnings.catch_warnings(action="ignore"):  # "set" is not of each key's type.
+            made = list(deployments("clicks", dataset.model_copy(update=update)))
+        assert made[0].parameters[key] == "set"
+        for deployment in made:
+            flow = getattr(flows, deployment.flow_name.removeprefix("shardmill-") + "_flow")
+            assert deployment.parameters.keys() <= signature(flow.fn).parameters.keys()
+            backfilled |= {key} if flow is flows.backfill_flow else set()
+    assert Publish.model_fields.keys() - backfilled == {"train", "test"}
+
+
+def test_a_config_that_picks_days_for_splits_is_told_that_it_has_no_backfill(disk):
+    file = (disk / "a.yaml").write(YAML.replace("label_column: no", "test: 3").encode())
+    ran = cli("serve", file, "--check")
+    assert (ran.code, "none, since it cannot take publish.test" in ran.out) == (0, True)
+
+
+def test_only_a_dataset_of_the_config_can_be_moved(disk):
+    ran = cli("serve", (disk / "a.yaml").write(YAML.encode()), "--move", "clocks")
+    assert (ran.code, "--move names 'clocks'" in ran.err) == (2, True)
 
 
 def test_the_example_config_is_valid():

@@ -23,7 +23,8 @@ def test_a_run_shows_progress_a_summary_the_gate_and_the_rejected_rows(server, f
     result = flows.publish_flow(*one_bad_row, max_rejected=1)
     run = server.newest_run()
     shown = server.artifacts(run)
-    assert (run["name"], shown["my-photos-progress"]) == ("publish My Photos", 100)
+    assert run["name"] == f"publish My Photos in {os.path.dirname(one_bad_row[1])}"
+    assert shown["my-photos-progress"] == 100
     assert shown["my-photos-summary"].startswith("### Published version 1\n")
     assert "- **rows:** train 6 (1 rejected)\n" in shown["my-photos-summary"]
     stored = json.loads(open(f"{result.path}/quality.json").read())["results"]  # noqa: SIM115
@@ -77,7 +78,7 @@ def test_a_day_that_does_not_arrive_fails_its_run_after_the_retries(server, flow
         )
     run = server.newest_run()
     assert (run["name"], run["state_type"], disk.names()) == (
-        "publish data 2026-01-31",
+        f"publish data 2026-01-31 in {disk}",
         "FAILED",
         [],
     )

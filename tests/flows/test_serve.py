@@ -97,7 +97,8 @@ def test_a_schedule_fires_and_publishes_its_day(served, s3):
     scheduled = datetime.fromisoformat(run["expected_start_time"]).astimezone(ZoneInfo(ZONE))
     day = str(scheduled.date() - timedelta(3))
     assert (run["auto_scheduled"], run["state_type"]) == (True, "COMPLETED")
-    assert (run["name"], day in partitions(root / "ticking")) == (f"publish ticking {day}", True)
+    assert run["name"] == f"publish ticking {day} in {root}"
+    assert day in partitions(root / "ticking")
 
 
 def test_a_late_run_takes_its_day_from_the_scheduled_time(served, s3):
@@ -134,14 +135,19 @@ def test_a_backfill_from_the_form_in_the_browser_ends_completed(served, s3):
         run = api.first_finished(deployment)
         assert (run["state_type"], len(api.tasks(run, 13))) == ("COMPLETED", 13)
 
+        shown = api.by_key(run)
         page.goto(f"{ui}/v2/runs/flow-run/{run['id']}?tab=Artifacts")
-        for text in ("Completed", "photos-gate", "1 rejected row", "Published version 1"):
+        for text in (
+            "Completed",
+            shown["photos-gate"]["key"],
+            "1 rejected row",
+            "Published version 1",
+        ):
             page.get_by_text(text, exact=True).first.wait_for()
 
-        ids = {artifact["key"]: artifact["id"] for artifact in api.of_run("artifacts", run)}
         for key in ("photos-summary", "photos-rejected"):
             for version in ("/v2", ""):
-                page.goto(f"{ui}{version}/artifacts/artifact/{ids[key]}")
+                page.goto(f"{ui}{version}/artifacts/artifact/{shown[key]['id']}")
                 page.get_by_text(markup).first.wait_for()
                 assert page.locator("img[src=y], img[src=z]").count() == 0
     assert partitions(root / "datasets/photos") == ["2026-01-01", "2026-01-02", "2026-01-04"]

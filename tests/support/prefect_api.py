@@ -26,6 +26,9 @@ class Api(str):
     def post(self, path, body):
         return self._request("POST", path, body)
 
+    def patch(self, path, body):
+        return self._request("PATCH", path, body)
+
     def _request(self, method, path, body):
         with urllib3.PoolManager(retries=_RETRIES) as connections:
             reply = connections.request(method, self + path, json=body)
@@ -49,8 +52,12 @@ class Api(str):
 
         return {task["name"]: task for task in eventually(finished)}
 
+    def by_key(self, run):
+        """The artifacts, by their keys without the part that names the dataset's place."""
+        return {item["key"].partition("--")[0]: item for item in self.of_run("artifacts", run)}
+
     def artifacts(self, run):
-        found = {item["key"]: item for item in self.of_run("artifacts", run)}
+        found = self.by_key(run)
         return {
             key: json.loads(item["data"]) if item["type"] == "table" else item["data"]
             for key, item in found.items()
@@ -69,6 +76,20 @@ class Api(str):
 
     def start(self, deployment, **body):
         return self.post(f"/deployments/{deployment['id']}/create_flow_run", body)
+
+    def set_state(self, run, type, **state):
+        body = {"state": {"type": type, **state}, "force": True}
+        self.post(f"/flow_runs/{run['id']}/set_state", body)
+
+    def states(self, run):
+        """The names of the states that it has been in, oldest first."""
+        found = self.get(f"/flow_run_states/?flow_run_id={run['id']}")
+        return [state["name"] for state in sorted(found, key=lambda state: state["timestamp"])]
+
+    def automations(self, name):
+        """A dataset's automations, as pairs of the end of the name and the whole record."""
+        named = [(a["name"].partition(": "), a) for a in self.post("/automations/filter", {})]
+        return [(parts[2], item) for parts, item in named if parts[0] == f"shardmill/{name}"]
 
     def first_finished(self, deployment):
         which = {

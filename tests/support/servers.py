@@ -91,7 +91,7 @@ def prefect(folder, env):
     [port] = free_ports(1)
     url = f"http://127.0.0.1:{port}/api"
     command = [sys.executable, "-m", "prefect", "server", "start", "--analytics-off", "--no-ui"]
-    command += ["--host", "127.0.0.1", "--port", str(port)]
+    command += ["--host", "127.0.0.1", "--port", str(port), "--log-level", "INFO"]  # Each request.
     with running(
         command,
         folder / "log",
