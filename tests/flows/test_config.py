@@ -175,26 +175,26 @@ def test_a_window_reaches_both_deployments_and_only_keep_schedules_a_vacuum(
     assert ("the newest 30 partitions" in printed, printed.count("grace")) == (True, vacuums)
 
 
-def test_serve_passes_a_flow_only_parameters_that_it_takes(disk, load):
+@pytest.mark.parametrize("unset", [(), ("train",), ("test",), ("train", "test")])
+def test_serve_passes_a_flow_only_parameters_that_it_takes(disk, load, unset):
     from inspect import signature
 
     from shardmill import flows
     from shardmill.flows.config_sections import Publish, Waiting
     from shardmill.flows.serve import deployments
 
+    def filled(section):
+        return section.model_construct(**dict.fromkeys(section.model_fields.keys() - unset, "set"))
+
     dataset = load((disk / "a.yaml").write(YAML.encode())).datasets["clicks"]
-    arrival = Waiting.model_construct(**dict.fromkeys(Waiting.model_fields, "set"))
-    backfilled = set()
-    for key in Publish.model_fields:
-        update = {"publish": Publish.model_construct(**{key: "set"}), "arrival": arrival}
-        with warnings.catch_warnings(action="ignore"):  # "set" is not of each key's type.
-            made = list(deployments("clicks", dataset.model_copy(update=update)))
-        assert made[0].parameters[key] == "set"
-        for deployment in made:
-            flow = getattr(flows, deployment.flow_name.removeprefix("shardmill-") + "_flow")
-            assert deployment.parameters.keys() <= signature(flow.fn).parameters.keys()
-            backfilled |= {key} if flow is flows.backfill_flow else set()
-    assert Publish.model_fields.keys() - backfilled == {"train", "test"}
+    dataset = dataset.model_copy(update={"publish": filled(Publish), "arrival": filled(Waiting)})
+    with warnings.catch_warnings(action="ignore"):  # "set" is not of each key's type.
+        made = {d.flow_name.removeprefix("shardmill-"): d for d in deployments("a", dataset)}
+    for name, deployment in made.items():
+        taken = signature(getattr(flows, f"{name}_flow").fn).parameters
+        assert deployment.parameters.keys() <= taken.keys()
+    assert made["publish"].parameters.keys() >= Publish.model_fields.keys() - unset
+    assert ("backfill" in made) == (len(unset) == 2)
 
 
 def test_a_config_that_picks_days_for_splits_is_told_that_it_has_no_backfill(disk):

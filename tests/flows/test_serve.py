@@ -191,7 +191,7 @@ def test_a_supervisors_stop_and_then_a_kill_cost_no_day_and_leave_no_server(tmp_
     assert partitions(tmp_path / "out") == ["2025-03-01"]
 
 
-def test_on_a_configured_server_schedules_and_an_interrupted_run_outlive_a_restart(
+def test_on_a_configured_server_a_run_outlives_a_kill_and_schedules_outlive_a_restart(
     server, tmp_path
 ):
     with serving(tmp_path, WAITING, PREFECT_API_URL=server) as (ui, process):
@@ -199,6 +199,10 @@ def test_on_a_configured_server_schedules_and_an_interrupted_run_outlive_a_resta
         scheduled = {"type": "SCHEDULED", "state_details": {"scheduled_time": "2025-03-01T02:00Z"}}
         run = server.start(server.deployment("publish", "kept"), state=scheduled)
         eventually(lambda: "Try 1 of 13" in (tmp_path / "log").read_text())
+        for child in process.children(recursive=True):  # As the kernel does when memory runs out.
+            child.kill()
+        eventually(lambda: (tmp_path / "log").read_text().count("Try 1 of 13") == 2)
+        assert {"Crashed", "Resuming"} <= {*server.states(run)}
         process.terminate()
         assert process.wait(90) == 0
     deployment = server.deployment("publish", "kept")
