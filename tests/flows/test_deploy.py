@@ -4,9 +4,11 @@ import json
 import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from itertools import product
 from pathlib import Path
 
 import psutil
@@ -27,6 +29,13 @@ def documented_commands():
     """The commands in the header of prefect.yaml, as modules of this Python."""
     lines = re.findall("^#   (.*)", (ROOT / "deploy/prefect.yaml").read_text(), re.MULTILINE)
     return [[sys.executable, "-m", *line.split()] for line in lines]
+
+
+def kill(processes):
+    """All are stopped first, so that none can report another's end."""
+    for number, process in product((signal.SIGSTOP, signal.SIGKILL), processes):
+        with suppress(psutil.NoSuchProcess):
+            process.send_signal(number)
 
 
 def test_a_work_pool_runs_all_three_flows_and_outlives_a_killed_worker(
@@ -58,17 +67,17 @@ def test_a_work_pool_runs_all_three_flows_and_outlives_a_killed_worker(
         for command in (deploy, [*alerts, "--crash-after", "1m"]):
             subprocess.run(command, cwd=tmp_path, env=environment, check=True)
         patient, survivors = waiting(parameters={"date": "2026-01-09"})
-        for process in survivors:
-            stack.callback(process.kill)
+        stack.callback(kill, survivors)
         at_night = {"scheduled_time": "2026-01-04T01:00Z"}
         killed, processes = waiting(state={"type": "SCHEDULED", "state_details": at_night})
-        for process in (first, *processes):
-            process.kill()
+        kill([first, *processes])
         for day in (1, 2, 3):
             arrive(day)
 
         stack.enter_context(worker(tmp_path / "second"))
-        eventually(lambda: "Crashed" in server.states(killed))
+        resource = f"prefect.flow-run.{killed['id']}"
+        [crash] = eventually(lambda: server.events("prefect.flow-run.Crashed", resource))
+        assert "no heartbeat for 1m" in crash["resource"]["prefect.state-message"]
         eventually(lambda: server.states(killed)[-1] == "Completed")
         rerun = server.get(f"/flow_runs/{killed['id']}")
         assert (rerun["name"].split()[2], rerun["run_count"]) == ("2026-01-03", 2)

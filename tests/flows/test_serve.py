@@ -200,6 +200,7 @@ def test_on_a_configured_server_a_run_outlives_a_kill_and_schedules_outlive_a_re
         run = server.start(server.deployment("publish", "kept"), state=scheduled)
         eventually(lambda: "Try 1 of 13" in (tmp_path / "log").read_text())
         for child in process.children(recursive=True):  # As the kernel does when memory runs out.
+            assert child.environ()["PREFECT_FLOWS_HEARTBEAT_FREQUENCY"] == "30"
             child.kill()
         eventually(lambda: (tmp_path / "log").read_text().count("Try 1 of 13") == 2)
         assert {"Crashed", "Resuming"} <= {*server.states(run)}
