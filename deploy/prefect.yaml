@@ -1,15 +1,22 @@
 # The flows on a work pool. From this folder, with PREFECT_API_URL set:
 #
-#   prefect work-pool create shardmill --type process
-#   prefect --no-prompt deploy --all
-#   prefect worker start --pool shardmill --limit 4
+#   prefect worker start --pool shardmill --type process --limit 4
 #
+# The worker makes the pool, from its own template. Once it has, in another terminal:
+#
+#   prefect --no-prompt deploy --all
+#   shardmill alerts clicks
+#
+# Add `--notify TYPE/NAME` to the last command to hear of failures: see docs/guides/alerts.md.
 # The worker needs shardmill installed, and the AWS variables in its own environment.
 name: shardmill
 
 definitions:
   pool: &pool
     name: shardmill
+    job_variables:
+      env:
+        PREFECT_FLOWS_HEARTBEAT_FREQUENCY: "30"
   clicks: &clicks
     source: s3://shardmill/raw/clicks/{date}
     dataset: s3://shardmill/datasets/clicks
@@ -23,7 +30,7 @@ pull:
 
 deployments:
   - name: clicks
-    entrypoint: shardmill.flows.publish.publish_flow
+    entrypoint: shardmill.flows.forms.nightly_flow
     work_pool: *pool
     schedules:
       - cron: "0 2 * * *"
@@ -36,12 +43,12 @@ deployments:
       retry_delay: 10m
 
   - name: clicks
-    entrypoint: shardmill.flows.backfill.backfill_flow
+    entrypoint: shardmill.flows.forms.backfill_flow
     work_pool: *pool
     parameters: *clicks
 
   - name: clicks
-    entrypoint: shardmill.flows.vacuum.vacuum_flow
+    entrypoint: shardmill.flows.forms.vacuum_flow
     work_pool: *pool
     schedules:
       - cron: "30 12 * * *"

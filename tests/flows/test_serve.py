@@ -108,7 +108,8 @@ def test_a_schedule_fires_and_publishes_its_day(served, s3):
     scheduled = datetime.fromisoformat(run["expected_start_time"]).astimezone(ZoneInfo(ZONE))
     day = str(scheduled.date() - timedelta(3))
     assert (run["auto_scheduled"], run["state_type"]) == (True, "COMPLETED")
-    assert (run["name"], day in partitions(root / "ticking")) == (f"publish ticking {day}", True)
+    assert run["name"] == f"publish ticking {day} in {root}"
+    assert day in partitions(root / "ticking")
 
 
 def test_a_late_run_takes_its_day_from_the_scheduled_time(served, s3):
@@ -145,14 +146,19 @@ def test_a_backfill_from_the_form_in_the_browser_ends_completed(served, s3):
         run = api.first_finished(deployment)
         assert (run["state_type"], len(api.tasks(run, 13))) == ("COMPLETED", 13)
 
+        shown = api.by_key(run)
         page.goto(f"{ui}/v2/runs/flow-run/{run['id']}?tab=Artifacts")
-        for text in ("Completed", "photos-gate", "1 rejected row", "Published version 1"):
+        for text in (
+            "Completed",
+            shown["photos-gate"]["key"],
+            "1 rejected row",
+            "Published version 1",
+        ):
             page.get_by_text(text, exact=True).first.wait_for()
 
-        ids = {artifact["key"]: artifact["id"] for artifact in api.of_run("artifacts", run)}
         for key in ("photos-summary", "photos-rejected"):
             for version in ("/v2", ""):
-                page.goto(f"{ui}{version}/artifacts/artifact/{ids[key]}")
+                page.goto(f"{ui}{version}/artifacts/artifact/{shown[key]['id']}")
                 page.get_by_text(markup).first.wait_for()
                 assert page.locator("img[src=y], img[src=z]").count() == 0
         assert open_report(page, ui, run).startswith("Passed")
@@ -208,7 +214,7 @@ def test_a_supervisors_stop_and_then_a_kill_cost_no_day_and_leave_no_server(tmp_
     assert partitions(tmp_path / "out") == ["2025-03-01"]
 
 
-def test_on_a_configured_server_schedules_and_an_interrupted_run_outlive_a_restart(
+def test_on_a_configured_server_a_run_outlives_a_kill_and_schedules_outlive_a_restart(
     server, tmp_path
 ):
     with serving(tmp_path, WAITING, PREFECT_API_URL=server) as (ui, process):
@@ -216,6 +222,11 @@ def test_on_a_configured_server_schedules_and_an_interrupted_run_outlive_a_resta
         scheduled = {"type": "SCHEDULED", "state_details": {"scheduled_time": "2025-03-01T02:00Z"}}
         run = server.start(server.deployment("publish", "kept"), state=scheduled)
         eventually(lambda: "Try 1 of 13" in (tmp_path / "log").read_text())
+        for child in process.children(recursive=True):  # As the kernel does when memory runs out.
+            assert child.environ()["PREFECT_FLOWS_HEARTBEAT_FREQUENCY"] == "30"
+            child.kill()
+        eventually(lambda: (tmp_path / "log").read_text().count("Try 1 of 13") == 2)
+        assert {"Crashed", "Resuming"} <= {*server.states(run)}
         process.terminate()
         assert process.wait(90) == 0
     deployment = server.deployment("publish", "kept")
