@@ -78,8 +78,8 @@ def report(
 
 def _save(found: "StoredReport", location: str) -> str:
     from shardmill.storage.locations import open_storage
-    from shardmill.store.reports import MARKED_BYTES, is_report
     from shardmill.storage.s3_settings import split_settings
+    from shardmill.store.reports import MARKED_BYTES, is_report
 
     target = open_storage(location)
     if split_settings(location)[0].endswith("/") or (

@@ -9,8 +9,8 @@ from shardmill._spelling import option
 from shardmill._words import count
 from shardmill.storage.base import Storage
 from shardmill.storage.locations import Location, open_storage
-from shardmill.tasks.model.gaps import Gaps, blamed, gaps_text, runs_of
 from shardmill.storage.s3_settings import split_settings
+from shardmill.tasks.model.gaps import Gaps, blamed, gaps_text, runs_of
 from shardmill.tasks.model.progress import Progress
 from shardmill.tasks.options import Options
 from shardmill.tasks.pipeline.days import check_dated, on_day, options_on
