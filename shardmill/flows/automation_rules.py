@@ -50,13 +50,17 @@ class Rule(NamedTuple):
     action: ChangeFlowRunState | SendNotification
 
 
+def _change_to(state: StateType, name: str | None, message: str) -> ChangeFlowRunState:
+    return ChangeFlowRunState(state=state, name=name, message=message, force=False)
+
+
 def rules(deployments: Sequence[UUID], options: AlertOptions, block: UUID | None) -> Iterator[Rule]:
     """Yield the rules for the runs of `deployments`. Without a `block`, none of them notifies."""
-    related = {"prefect.resource.id": sorted(f"prefect.deployment.{id}" for id in deployments)}
+    resources = sorted(f"prefect.deployment.{id}" for id in deployments)
 
     def on(expect: str, after: Sequence[str] = (), **more: Any) -> EventTrigger:
         return EventTrigger(
-            match_related=related,
+            match_related={"prefect.resource.id": resources},
             for_each={"prefect.resource.id"},
             after={f"prefect.flow-run.{name}" for name in after},
             expect={f"prefect.flow-run.{expect}"},
@@ -72,7 +76,7 @@ def rules(deployments: Sequence[UUID], options: AlertOptions, block: UUID | None
         CRASH,
         f"Crash a run that sends no heartbeat for {options.crash_after}.",
         nothing_after(["heartbeat"], options.time("crash_after")),
-        ChangeFlowRunState(state=StateType.CRASHED, message=silent),
+        _change_to(StateType.CRASHED, None, silent),
     )
     if options.reruns:
         # Only a start raises the count, so a crash with no start before it must not be rerun.
@@ -81,9 +85,7 @@ def rules(deployments: Sequence[UUID], options: AlertOptions, block: UUID | None
             RERUN,
             f"Start a crashed run again, for its own day, up to start {options.reruns + 1}.",
             on("Crashed", ["Running", "Retrying"], match=counts, within=_LONGEST_RUN),
-            ChangeFlowRunState(
-                state=StateType.SCHEDULED, name=RESUMING, message="It crashed, and starts again."
-            ),
+            _change_to(StateType.SCHEDULED, RESUMING, "It crashed, and starts again."),
         )
     if block is None:
         return

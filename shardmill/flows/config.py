@@ -27,6 +27,7 @@ from shardmill.flows.config_sections import (
     Retention,
     Waiting,
 )
+from shardmill.flows.forms import field_names
 from shardmill.formats.config_text import MAX_BYTES, parse_tree
 from shardmill.storage.locations import key_inside, open_storage
 from shardmill.store.durations import parse_duration
@@ -166,6 +167,7 @@ def _checked(name: str, dataset: DatasetConfig, folder: str, mistakes: _Mistakes
         with mistakes.at(f"{key}.retention.grace"):
             parse_duration(retention.grace, "It")
     mistakes += (f"{key}.{mistake}" for mistake in _retention_mistakes(dataset))
+    mistakes += (f"{key}.form_fields: {mistake}" for mistake in _form_mistakes(dataset))
     with mistakes.at(f"{key}.arrival.marker"):
         Arrival.of(dataset.arrival.marker, "0")
     for field in ("quiet", "retry_delay"):
@@ -198,6 +200,13 @@ def _retention_mistakes(dataset: DatasetConfig) -> Iterator[str]:
             f"{given[0]}: The source has no {{date}}, so its runs add no partitions. "
             "Put {date} in the source, or take this out."
         )
+
+
+def _form_mistakes(dataset: DatasetConfig) -> Iterator[str]:
+    known = field_names()
+    for name in dataset.form_fields:
+        if name not in known:
+            yield f"No flow has the parameter {name!r}. {_closest(name.replace('-', '_'), known)}"
 
 
 def _checked_options(
@@ -279,8 +288,11 @@ def _suggestion(parents: list[str], unknown: str) -> str:
     for name, inner in {"": DatasetConfig, **sections}.items():
         if section not in (Config, Alerts) and unknown in inner.model_fields:
             return f"It belongs {f'under {name}' if name else 'directly under the dataset'}."
-    known = list(section.model_fields)
-    close = get_close_matches(_OTHER_WORDS.get(unknown, unknown.lower()), known, n=1)
+    return _closest(_OTHER_WORDS.get(unknown, unknown), list(section.model_fields))
+
+
+def _closest(unknown: str, known: list[str]) -> str:
+    close = get_close_matches(unknown.lower(), known, n=1)
     return f"Did you mean {close[0]}?" if close else f"The keys are: {', '.join(known)}."
 
 

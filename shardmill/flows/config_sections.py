@@ -80,6 +80,7 @@ class DatasetConfig(_section_of(ScheduleOptions)):  # type: ignore[misc]
     arrival: Waiting = Waiting()
     publish: Publish = Publish()
     retention: Retention | None = None
+    form_fields: Annotated[list[str], BeforeValidator(_as_list)] = Field(default_factory=list)
 
     @property
     def vacuum(self) -> Retention | None:

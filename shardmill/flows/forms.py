@@ -4,7 +4,7 @@ A form shows only what an operator changes from run to run. The flow still takes
 and a run gets the others from its deployment.
 """
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from inspect import Parameter, signature
 from typing import Any
 
@@ -15,6 +15,7 @@ from shardmill.flows import backfill, publish, vacuum
 
 __all__ = ["backfill_flow", "nightly_flow", "publish_flow", "vacuum_flow"]
 
+ALL = "all"
 _OVERRIDES = ("max_rejected", "allow_shrink", "rebuild", "dry_run")
 
 
@@ -25,6 +26,17 @@ def with_form(flow: Flow[Any, Any], fields: Iterable[str]) -> Flow[Any, Any]:
     # Prefect makes the form from the flow's signature, and checks a run against its function's.
     vars(copy)["__signature__"] = whole.replace(parameters=shown)
     return copy
+
+
+def with_fields(flow: Flow[Any, Any], more: Collection[str]) -> Flow[Any, Any]:
+    """Add to a form those of `more` that its flow takes."""
+    added = [name for name in signature(flow.fn).parameters if name in more or ALL in more]
+    return with_form(flow, dict.fromkeys([*signature(flow).parameters, *added]))
+
+
+def field_names() -> list[str]:
+    flows = (publish_flow, backfill_flow, vacuum_flow)
+    return [*dict.fromkeys(name for flow in flows for name in signature(flow.fn).parameters), ALL]
 
 
 def _field(parameter: Parameter) -> Parameter:

@@ -36,7 +36,7 @@ from shardmill.tasks.pipeline.days import is_dated
 def deployments(name: str, dataset: DatasetConfig) -> Iterator[RunnerDeployment]:
     def deployment(flow: Flow[Any, Any], schedule: str | None, **parameters: Any) -> Any:
         schedules: list[Schedule] = [schedule_of(schedule, dataset.timezone)] if schedule else []
-        return flow.to_deployment(
+        return forms.with_fields(flow, dataset.form_fields).to_deployment(
             name,
             schedules=schedules,
             parameters={"dataset": dataset.destination, **parameters},

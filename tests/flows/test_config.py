@@ -279,3 +279,23 @@ def test_two_datasets_may_share_a_destination_only_in_different_partitions(
         assert "datasets.b.destination: a publishes there too" in cli("serve", file).err
     else:
         assert {item.destination for item in load_config(file).datasets.values()} == {disk / "d"}
+
+
+def test_form_fields_go_on_the_forms_of_the_flows_that_take_them(disk, load):
+    from shardmill.flows.serve import deployments
+
+    def forms(fields):
+        config = load((disk / "a.yaml").write(f"{YAML}    form_fields: {fields}\n".encode()))
+        made = deployments("clicks", config.datasets["clicks"])
+        return [{*each._parameter_openapi_schema.properties} for each in made]
+
+    short, longer, whole = forms("[]"), forms("[test_days, workers, start]"), forms("all")
+    added = [now - before for before, now in zip(short, longer, strict=True)]
+    assert added == [{"workers"}, {"test_days", "workers"}, set()]
+    assert {"source", "dataset", "resize", "min_count", "start"} <= whole[1]
+
+
+def test_a_form_field_that_no_flow_has_is_named(disk):
+    path = (disk / "a.yaml").write(f"{YAML}    form_fields: [test-days]\n".encode())
+    expected = "form_fields: No flow has the parameter 'test-days'. Did you mean test_days?"
+    assert expected in " ".join(cli("serve", path, "--check", code=2).err.split())

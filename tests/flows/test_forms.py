@@ -5,10 +5,10 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from tests.flows.test_serve import partitions, serving
 from tests.support.browser import browser_page
 from tests.support.places import Place
 from tests.support.prefect_api import Api, eventually
+from tests.support.serving import partitions, serving
 from tests.support.sources import image_rows, shard, write_criteo
 
 pytestmark = pytest.mark.slow

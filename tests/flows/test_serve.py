@@ -1,11 +1,8 @@
 """`shardmill serve` as a process, with the server that it starts, and its UI in Chromium."""
 
-import json
-import os
 import re
 import signal
 import socket
-from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
@@ -14,9 +11,10 @@ import pytest
 
 from tests.support import servers
 from tests.support.browser import browser_page
-from tests.support.commands import COMMAND, cli, cli_process
+from tests.support.commands import cli_process
 from tests.support.places import Place
 from tests.support.prefect_api import Api, eventually
+from tests.support.serving import partitions, serving
 from tests.support.sources import image_rows, shard, with_bad_images, write_criteo, write_images
 
 pytestmark = pytest.mark.slow
@@ -57,27 +55,6 @@ datasets:
 """
 
 
-@contextmanager
-def serving(folder, config, **environment):
-    (folder / "config.yaml").write_text(config)
-    environment = {
-        "PREFECT_HOME": str(folder / "prefect"),
-        "PREFECT_RUNNER_POLL_FREQUENCY": "1",
-        **environment,
-    }
-    command = [*COMMAND, "serve", folder / "config.yaml", "--port", str(*servers.free_ports(1))]
-    log = folder / "log"
-
-    def address():
-        return re.search(r"The Prefect UI is at (\S+)", log.read_text())[1]
-
-    # Turning telemetry off is left to shardmill.
-    switches = ("DO_NOT_TRACK", "PREFECT_SERVER_ANALYTICS_ENABLED")
-    inherited = {name: value for name, value in os.environ.items() if name not in switches}
-    with servers.running(command, log, address, inherited | environment) as process:
-        yield address(), psutil.Process(process.pid)
-
-
 @pytest.fixture(scope="module")
 def served(s3_server, tmp_path_factory):
     root = Place(f"s3://{servers.BUCKET}/served", s3_server.fs)
@@ -87,10 +64,6 @@ def served(s3_server, tmp_path_factory):
     config, folder = CONFIG.replace("ROOT", root), tmp_path_factory.mktemp("serve")
     with serving(folder, config, AWS_ENDPOINT_URL=s3_server.endpoint) as (ui, process):
         yield ui, Api(f"{ui}/api"), root, process
-
-
-def partitions(dataset):
-    return json.loads(cli("show", dataset, "--json").out)["metadata"]["partitions"]
 
 
 def open_report(page, ui, run):
