@@ -34,6 +34,8 @@ def test_publish_prints_one_json_object_and_its_progress_apart(place):
             "train": [f"train-0000{number}-of-00003.parquet" for number in range(3)],
             "holdout": ["validation-00000-of-00001.parquet"],
         },
+        "new_rows": {"train": 18, "holdout": 3},
+        "partitions": [],
         "converted": 4,
         "reused": 0,
         "rejected": 0,

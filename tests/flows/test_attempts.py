@@ -43,7 +43,7 @@ def write_day(disk, number, bad=0):
 
 
 def summaries(server, run):
-    found = (a for a in server.of_run("artifacts", run) if a["key"].endswith("summary"))
+    found = (a for a in server.of_run("artifacts", run) if "-summary--" in a["key"])
     return sorted(found, key=lambda artifact: artifact["created"])
 
 
@@ -63,7 +63,7 @@ def test_a_retry_shows_what_it_reused_and_that_its_verdict_stands(server, photos
     assert first["data"].startswith("**Superseded by attempt 2.**")
     assert "- **of those, reused:** 1 day: 2026-01-01\n" in second["data"]
     assert "- **attempt:** 2, whose verdict stands" in second["data"]
-    gates = {a["description"] for a in server.of_run("artifacts", run) if a["key"].endswith("gate")}
+    gates = {a["description"] for a in server.of_run("artifacts", run) if "-gate--" in a["key"]}
     assert gates == {"Superseded by attempt 2: The gate failed", "The gate passed"}
     assert "reuse 2026-01-01 train.parquet rows 0-5" in server.tasks(run, 9)
 

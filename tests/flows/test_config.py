@@ -298,4 +298,4 @@ def test_form_fields_go_on_the_forms_of_the_flows_that_take_them(disk, load):
 def test_a_form_field_that_no_flow_has_is_named(disk):
     path = (disk / "a.yaml").write(f"{YAML}    form_fields: [test-days]\n".encode())
     expected = "form_fields: No flow has the parameter 'test-days'. Did you mean test_days?"
-    assert expected in " ".join(cli("serve", path, "--check", code=2).err.split())
+    assert expected in " ".join(cli("serve", path, "--check").err.split())
