@@ -17,10 +17,12 @@ def _sizes(batches: Iterable[Any]) -> Iterator[int]:
     return (len(labels) for _, labels in batches)
 
 
-def _image_loader(dataset: Path | str, cache_dir: str | None = None, **options: Any) -> Any:
+def _image_loader(
+    dataset: Path | str, cache_dir: str | None = None, recipe: str = "default", **options: Any
+) -> Any:
     from shardmill.loaders import Loader, create_transforms, open_dataset
 
-    operations = [create_transforms(SIZE, channels_first=True)]
+    operations = [create_transforms(SIZE, recipe=recipe, channels_first=True)]
     return Loader(
         open_dataset(dataset, cache_dir=cache_dir),
         IMAGE_BATCH,
@@ -34,10 +36,10 @@ def shardmill_images(dataset: Path | str, **options: Any) -> Iterator[int]:
     return _sizes(_image_loader(dataset, **options))
 
 
-def shardmill_second_epoch(dataset: Path) -> Iterator[int]:
+def shardmill_second_epoch(dataset: Path, **options: Any) -> Iterator[int]:
     """From an empty cache, so the first epoch is in its start-up."""
     with tempfile.TemporaryDirectory(dir=dataset.parent) as folder:
-        loader = _image_loader(dataset, cache_decoded=folder)
+        loader = _image_loader(dataset, cache_decoded=folder, **options)
         sum(_sizes(loader))
         yield from _sizes(loader)
 
@@ -51,13 +53,13 @@ def shardmill_with_cache_dir(dataset: str, scratch: Path, *, epochs_before: int)
         yield from _sizes(loader)
 
 
-def _files(dataset: Path | str) -> list[str]:
+def image_files(dataset: Path | str) -> list[str]:
     if isinstance(dataset, str):
         return [name for name in _s3(os.getpid()).find(dataset) if name.endswith(".jpg")]
     return [str(path) for path in sorted(dataset.glob("versions/*/train/*/*.jpg"))]
 
 
-def _label(file: str) -> int:
+def label_of(file: str) -> int:
     return int(file.split("/")[-2].removeprefix("class_"))
 
 
@@ -75,7 +77,7 @@ def decoding_alone(dataset: Path) -> Iterator[int]:
     def decode(files: list[str]) -> int:
         return sum(simplejpeg.decode_jpeg(Path(file).read_bytes()).size > 0 for file in files)
 
-    files = _files(dataset)
+    files = image_files(dataset)
     with ThreadPoolExecutor(CORES) as pool:
         starts = range(0, len(files), IMAGE_BATCH)
         yield from pool.map(decode, (files[at : at + IMAGE_BATCH] for at in starts))
@@ -112,7 +114,7 @@ def _augmented(jpeg: bytes) -> Any:
 
 class _AugmentedFolder:
     def __init__(self, dataset: Path | str) -> None:
-        self.files, self.is_remote = _files(dataset), isinstance(dataset, str)
+        self.files, self.is_remote = image_files(dataset), isinstance(dataset, str)
         _albumentations()
 
     def __len__(self) -> int:
@@ -121,7 +123,7 @@ class _AugmentedFolder:
     def __getitem__(self, index: int) -> Any:
         file = self.files[index]
         jpeg = _s3(os.getpid()).cat_file(file) if self.is_remote else Path(file).read_bytes()
-        return _augmented(jpeg), _label(file)
+        return _augmented(jpeg), label_of(file)
 
 
 def with_torch(dataset: Path | str) -> Iterator[int]:
@@ -188,14 +190,14 @@ def tf_data_images(dataset: Path) -> Iterator[int]:
         return (image - mean) / std, label
 
     mean, std = np.float32([[123.7, 116.3, 103.5], [58.4, 57.1, 57.4]])
-    files = _files(dataset)
-    listed = tf.data.Dataset.from_tensor_slices((files, [*map(_label, files)]))
+    files = image_files(dataset)
+    listed = tf.data.Dataset.from_tensor_slices((files, [*map(label_of, files)]))
     loaded = listed.shuffle(len(files)).map(load, CORES, deterministic=False)
     return _sizes(loaded.batch(IMAGE_BATCH).prefetch(2))
 
 
 def _for_litdata(file: str) -> Any:
-    return {"jpeg": Path(file).read_bytes(), "label": _label(file)}
+    return {"jpeg": Path(file).read_bytes(), "label": label_of(file)}
 
 
 def _from_litdata(sample: Any) -> Any:
@@ -207,7 +209,7 @@ def prepare_litdata(dataset: Path) -> None:
     from litdata.streaming import Cache
 
     chunks = Cache(f"{dataset}-litdata", chunk_bytes="64MB")
-    for index, file in enumerate(_files(dataset)):
+    for index, file in enumerate(image_files(dataset)):
         chunks[index] = _for_litdata(file)
     chunks.done()
     chunks.merge()

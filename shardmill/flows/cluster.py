@@ -15,6 +15,7 @@ from shardmill.flows.executor import PrefectExecutor, part_task
 from shardmill.flows.server import shown_url
 from shardmill.tasks.model.parts import Task
 from shardmill.tasks.pipeline import dask as cluster
+from shardmill.tasks.pipeline.groups import Group
 
 
 class PrefectClusterExecutor(PrefectExecutor):
@@ -22,10 +23,10 @@ class PrefectClusterExecutor(PrefectExecutor):
         self._address = address
 
     def parts(self, jobs: Sequence[Task[Any]], workers: int | None) -> Iterator[tuple[int, Any]]:
-        def submit(job: Task[Any], work: cluster.Work) -> _PendingState:
+        def submit(group: Group, work: cluster.Work) -> _PendingState:
             arguments = {"parameters": {"work": work}, "return_type": "state"}
             return _PendingState(
-                client.submit(part_task(job), key=cluster.task_key(job), **arguments)
+                client.submit(part_task(group), key=cluster.task_key(group), **arguments)
             )
 
         with cluster.connected(PrefectDaskClient, self._address) as client:

@@ -14,6 +14,7 @@ from shardmill.flows.server import newest_task_run
 from shardmill.storage.retries import RETRY_DELAYS, is_worth_retrying
 from shardmill.tasks.model.parts import Task
 from shardmill.tasks.pipeline.executors import Pending, default_workers, run_bounded
+from shardmill.tasks.pipeline.groups import Group
 
 T = TypeVar("T")
 
@@ -42,7 +43,7 @@ def _run(work: Callable[[], Any]) -> Any:
             newest_task_run.append(context.task_run.id)
 
 
-def part_task(job: Task[Any]) -> prefect.Task[Any, Any]:
+def part_task(job: Task[Any] | Group) -> prefect.Task[Any, Any]:
     name = job.name.replace("{", "{{").replace("}", "}}")  # Prefect formats it.
     return _run.with_options(name=job.verb, task_run_name=name)
 

@@ -27,6 +27,7 @@ __all__ = [
     "load32",
     "load64",
     "load64_big_endian",
+    "outlined",
     "prefetch",
     "store32",
     "store64",
@@ -51,6 +52,11 @@ def kernel(function: F) -> F:
 def inline(function: F) -> F:
     """Compile a function that only kernels call."""
     return cast(F, numba.njit(forceinline=True, no_cpython_wrapper=True, **_SETTINGS)(function))
+
+
+def outlined(function: F) -> F:
+    """Like `inline`, for a large function that keeps its registers better by itself."""
+    return cast(F, numba.njit(no_cpython_wrapper=True, **_SETTINGS)(function))
 
 
 def intrinsic(definition: Callable[..., Any]) -> Callable[..., Any]:

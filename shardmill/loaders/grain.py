@@ -17,9 +17,8 @@ from shardmill.loaders.order.permutation import Indices
 from shardmill.loaders.order.shuffle import ORDER_VERSION, Order
 from shardmill.loaders.order.steps import Steps, UnevenStepsError
 from shardmill.loaders.states import damaged_state, new_state, read_state
-from shardmill.loaders.transforms.pushdown import push_down_decoding
 from shardmill.loaders.workers.arguments import make_prefetcher
-from shardmill.loaders.workers.batches import BatchMaker, Operation, Step, sample_operations
+from shardmill.loaders.workers.batches import BatchMaker, Operation, Step
 from shardmill.loaders.workers.prefetcher import Batches, Failed
 
 __all__ = [
@@ -187,11 +186,10 @@ class DataLoader:
         )
         self._batch = None if at is None else operations[at]
         collate_fn = getattr(self._batch, "batch_fn", None) if self._batch else itemgetter(0)
-        reading, steps = push_down_decoding(self._dataset, operations[:at])
-        self._maker = BatchMaker(
-            dataset=reading,
+        self._maker = BatchMaker.of(
+            dataset=self._dataset,
             seed=int(self._sampler.seed or 0),
-            operations=sample_operations(steps, collated_by_us=collate_fn is None),
+            operations=operations[:at],
             collate_fn=collate_fn,
             batch_operations=[] if at is None else [*map(Operation.of, operations[at + 1 :])],
             text_as_array=True,

@@ -25,10 +25,9 @@ from shardmill.loaders.ranks import (
     find_group,
 )
 from shardmill.loaders.states import damaged_state, new_state, read_state
-from shardmill.loaders.transforms.pushdown import push_down_decoding
 from shardmill.loaders.transforms.torchvision import warn_if_random
 from shardmill.loaders.workers.arguments import make_prefetcher, whole_number
-from shardmill.loaders.workers.batches import BatchMaker, Step, sample_operations
+from shardmill.loaders.workers.batches import BatchMaker, Step
 from shardmill.loaders.workers.prefetcher import Batches, Failed
 from shardmill.loaders.workers.tensors import (
     as_tensors,
@@ -127,9 +126,8 @@ class Loader(DataLoaderAttributes):
         self.rank, self.world_size = group.rank, group.size
         global_batch = self._steps(0).global_batch
         self._progress = Progress(global_batch, Cursor(0, 0, global_batch))
-        reading, operations = push_down_decoding(dataset, operations, cache_decoded)
-        steps = sample_operations(operations, collated_by_us=collate_fn is None)
-        self._maker = BatchMaker(reading, self.seed, steps, collate_fn)
+        operations = list(operations)
+        self._maker = BatchMaker.of(dataset, self.seed, operations, collate_fn, cache_decoded)
         self._prefetcher = make_prefetcher(dataset, workers, processes, prefetch, timeout)
         if not processes:
             warn_if_random(operations)

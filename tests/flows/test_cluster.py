@@ -13,6 +13,7 @@ from shardmill.tasks.pipeline.reuse import run_job
 from tests.support import servers
 from tests.support.commands import cli
 from tests.support.logs import HEADER, write_logs
+from tests.support.prefect_api import eventually
 from tests.support.proxy import proxy_to
 from tests.support.reading import data_files, manifest
 from tests.support.sources import image_rows, picture, shard, write_criteo, write_images
@@ -93,6 +94,16 @@ def test_a_shared_disk_a_backfill_and_copies_run_on_the_cluster(
     assert conversions == []
     assert same_output((disk / "data", result), (disk / "local", local))
     assert (disk / "data/_work/clusters").names() == []
+
+
+def test_small_shards_travel_in_groups_and_change_no_byte(server, flows, cluster, disk):
+    write_images(disk / "source", shards=60)
+    local = publish(disk / "source", disk / "local", prefect=False)
+    result = flows.publish_flow(f"{disk}/source", f"{disk}/data", dask=cluster)
+    assert same_output((disk / "data", result), (disk / "local", local))
+    assert result.converted == local.converted
+    run = server.newest_run()
+    eventually(lambda: any(name.endswith(" more") for name in server.tasks(run, 4)))
 
 
 @pytest.mark.parametrize("options", [{}, {"min_count": 2}, {"min_count": 2, "schema": SCHEMA}])

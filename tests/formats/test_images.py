@@ -10,31 +10,8 @@ from PIL import Image, ImageOps
 from shardmill.formats import jpeg
 from shardmill.formats.images import BadImageError, prepare
 from tests.support.commands import python
+from tests.support.jpegs import damaged, noisy_jpeg, varied_jpegs
 from tests.support.sources import picture
-
-
-def noisy_jpeg(seed, size, mode="RGB", **save):
-    random = np.random.default_rng(seed)
-    smooth = np.asarray(Image.open(io.BytesIO(picture(seed, size, format="PNG"))))
-    noise = random.normal(0, random.choice([1, 10, 80]), smooth.shape)
-    buffer = io.BytesIO()
-    image = Image.fromarray(np.clip(smooth + noise, 0, 255).astype(np.uint8))
-    image.convert(mode).save(buffer, "JPEG", **save)
-    return buffer.getvalue()
-
-
-def varied_jpegs(count):
-    random = np.random.default_rng(0)
-    for seed in range(count):
-        yield noisy_jpeg(
-            seed,
-            tuple(random.integers(1, 90, 2).tolist()),
-            random.choice(["RGB", "RGB", "L"]),
-            quality=int(random.choice([5, 50, 75, 95, 100])),
-            subsampling=int(random.integers(3)),
-            optimize=bool(random.integers(2)),
-            restart_marker_blocks=int(random.choice([0, 0, 1, 5])),
-        )
 
 
 def fast_decode(data):
@@ -79,13 +56,9 @@ def damage_jpegs(trials):
     random, accepted = np.random.default_rng(1), 0
     for data in varied_jpegs(60):
         for _ in range(trials):
-            damaged = bytearray(data)
-            at = int(random.integers(2, len(data)))
-            noise = random.bytes(int(random.choice([0, 1, 1, 1, 2, 9])))
-            damaged[at : at + int(random.choice([0, 1, 1, 1, 2, 40]))] = noise
-            if fast_decode(bytes(damaged)) is not None:
+            if fast_decode(spoilt := damaged(data, random)) is not None:
                 accepted += 1
-                libjpeg_decode(bytes(damaged))
+                libjpeg_decode(spoilt)
     return accepted
 
 

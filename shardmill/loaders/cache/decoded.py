@@ -1,8 +1,5 @@
 """Decoded images in one memory-mapped file, shared by the processes that name its folder.
 
-    clock hand | hash buckets of 8 slots, each a tag and a record's offset | records, end to end
-
-Readers take no lock: they copy a record's pixels, and trust them only if the checksum holds.
 Writers take a lock. To make room, a clock hand moves through the records and reuses those that
 nobody has read since this loader was made. So other datasets' images are replaced, and a dataset
 that does not fit keeps the share that does. LRU would evict just the images that are needed next.
@@ -19,41 +16,37 @@ import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from shardmill._errors import UsageError
-from shardmill.formats.jit import Bytes, inline, kernel, load64, store64
+from shardmill.loaders.cache.records import (
+    BYTES_PER_BUCKET,
+    HEADER,
+    TAG_BITS,
+    UNIT,
+    Header,
+    bucket_of,
+    copy_and_sum,
+    copy_record,
+    find,
+)
 
-_UNIT = 64  # Each record's offset and length are multiples of this.
 _BUCKET, _WORD = struct.Struct("<8Q"), struct.Struct("<Q")
-_BYTES_PER_BUCKET = 2**14
-_TAG_BITS = 16
-_HEADER = struct.Struct("<q16sqqqq")
 _MOST_RECORDS_PASSED = 8  # In one search for room, so that a full cache costs little.
 _LOCK_WAIT_SECONDS = 0.5
 _BACK_OFF_SECONDS = 30  # How long writes are skipped after the lock could not be taken.
 LEAST_LIMIT = 2**16
 
 
-class _Header(NamedTuple):
-    used_at: int  # First, so that it can be written alone.
-    key: bytes
-    span: int
-    height: int
-    width: int
-    checksum: int
-
-
 class DecodedCache:
     """Keys are 16 evenly spread bytes. Values are RGB uint8 [height, width, 3]."""
 
     def __init__(self, folder: Path, limit: int) -> None:
-        self._folder, self._limit = folder, limit - limit % _UNIT
-        self._buckets = limit // _BYTES_PER_BUCKET
-        self._first = _UNIT + self._buckets * _BUCKET.size
+        self._folder, self._limit = folder, limit - limit % UNIT
+        self._first = UNIT + limit // BYTES_PER_BUCKET * _BUCKET.size
         self._made_at = time.time_ns()
         self._by_process: dict[int, _File] = {}
         self._can_write = True
@@ -64,8 +57,11 @@ class DecodedCache:
                 f"Cannot keep cache_decoded in {folder}: {error}. "
                 "Give a writable folder on a local disk, or a lower limit."
             ) from error
-        # Load the kernel now, so that forked workers inherit it.
-        _copy_and_sum(np.frombuffer(bytes(8), np.uint8), np.empty(8, np.uint8), 0)
+        # Load the other kernels now too, so that forked workers inherit them.
+        key, copy = _as_bytes(bytes(16)), np.empty(0, np.uint8)
+        self._bucket(bytes(16))
+        copy_and_sum(key, 0, 0, key[:0], copy)
+        copy_record(self.memory, key, (0, 0, 0), copy)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_by_process": {}}
@@ -78,31 +74,41 @@ class DecodedCache:
             )
         return file
 
+    @property
+    def memory(self) -> NDArray[np.uint8]:
+        """The whole file, for a kernel that reads records itself."""
+        return self._file.bytes
+
     def __contains__(self, key: bytes) -> bool:
-        return self._find(key) is not None
+        return find(self.memory, _as_bytes(key))[0] > 0
 
     def get(self, key: bytes) -> NDArray[np.uint8] | None:
-        if (found := self._find(key)) is None:
+        memory, name = self.memory, _as_bytes(key)
+        at, height, width = found = find(memory, name)
+        image = np.empty((height, width, 3), np.uint8)
+        if not (at and copy_record(memory, name, found, image.reshape(-1))):
             return None
-        (at, header), file = found, self._file
-        image = np.empty((header.height, header.width, 3), np.uint8)
-        stored = file.bytes[at + _UNIT : at + _UNIT + image.size]
-        if _checksum(key, image.shape, stored, image.reshape(-1)) != header.checksum:
-            return None
-        if header.used_at < self._made_at:
-            with suppress(OSError):
-                os.pwrite(file.descriptor, _WORD.pack(time.time_ns()), at)
+        if _WORD.unpack_from(memory.data, at)[0] < self._made_at:
+            self.mark_used(np.array([at]))
         return image
+
+    def mark_used(self, records: NDArray[np.int64]) -> None:
+        """Keep the records at these offsets from being replaced."""
+        used_at = self.memory.view(np.uint64)[records // _WORD.size]
+        for at in records[used_at < self._made_at].tolist():
+            with suppress(OSError):
+                os.pwrite(self._file.descriptor, _WORD.pack(time.time_ns()), at)
 
     def put(self, key: bytes, image: NDArray[np.uint8]) -> None:
         if not self._can_write:
             return
-        record = np.zeros(_UNIT + image.size + -image.size % _UNIT, np.uint8)
+        record = np.zeros(UNIT + image.size + -image.size % UNIT, np.uint8)
         pixels = np.ascontiguousarray(image).reshape(-1)
         pixels.flags.writeable = False  # Numba would compile a second kernel for writable arrays.
-        checksum = _checksum(key, image.shape, pixels, record[_UNIT:])
-        header = _Header(time.time_ns(), key, len(record), len(image), image.shape[1], checksum)
-        _HEADER.pack_into(record.data, 0, *header)
+        height, width, _ = image.shape
+        checksum = copy_and_sum(_as_bytes(key), height, width, pixels, record[UNIT:])
+        header = Header(time.time_ns(), key, len(record), height, width, checksum)
+        HEADER.pack_into(record.data, 0, *header)
         try:
             with self._file.write_lock() as is_locked:
                 if not is_locked or self.get(key) is not None:
@@ -117,23 +123,11 @@ class DecodedCache:
             )
 
     def _bucket(self, key: bytes) -> tuple[int, int]:
-        """Return the offset of the key's bucket, and the key's tag."""
-        number = int.from_bytes(key[:8]) % self._buckets
-        return _UNIT + number * _BUCKET.size, int.from_bytes(key[8 : 8 + _TAG_BITS // 8])
+        return bucket_of(self.memory, _as_bytes(key))
 
     def _place_in(self, slot: int) -> int | None:
-        at = (slot >> _TAG_BITS) * _UNIT
-        return at if self._first <= at <= self._limit - _UNIT else None
-
-    def _find(self, key: bytes) -> tuple[int, _Header] | None:
-        memory, (bucket, tag) = self._file.memory, self._bucket(key)
-        for slot in _BUCKET.unpack_from(memory, bucket):
-            if slot & 2**_TAG_BITS - 1 == tag and (at := self._place_in(slot)):
-                header = _Header(*_HEADER.unpack_from(memory, at))
-                fits = 0 < header.height * header.width * 3 <= self._limit - at - _UNIT
-                if header.key == key and header.height > 0 and fits:
-                    return at, header
-        return None
+        at = (slot >> TAG_BITS) * UNIT
+        return at if self._first <= at <= self._limit - UNIT else None
 
     def _point_to(self, at: int, key: bytes) -> None:
         file, (bucket, tag) = self._file, self._bucket(key)
@@ -146,13 +140,13 @@ class DecodedCache:
         # A damaged record of this key may be pointed to as well, and must not be found first.
         slots = _BUCKET.unpack_from(file.memory, bucket)
         kept = [slot for slot in slots if is_needed(slot)]
-        new = [at // _UNIT << _TAG_BITS | tag, *kept, *[0] * len(slots)]
+        new = [at // UNIT << TAG_BITS | tag, *kept, *[0] * len(slots)]
         file.write(bucket, _BUCKET.pack(*new[: len(slots)]))
 
     def _make_room(self, size: int) -> int | None:
         """Return an offset with `size` free bytes, or None if the hand finds none soon."""
         file = self._file
-        start = end = self._place_in(_WORD.unpack_from(file.memory)[0] << _TAG_BITS) or self._first
+        start = end = self._place_in(_WORD.unpack_from(file.memory)[0] << TAG_BITS) or self._first
         passed = 0
         while end - start < size and passed < _MOST_RECORDS_PASSED:
             if end == self._limit:
@@ -160,7 +154,7 @@ class DecodedCache:
                 passed += 1
                 continue
             header = file.header(end)
-            if header.span % _UNIT or not 0 < header.span <= self._limit - end:
+            if header.span % UNIT or not 0 < header.span <= self._limit - end:
                 end = self._limit  # Never written, or cut off by a crash.
                 continue
             end += header.span
@@ -169,8 +163,8 @@ class DecodedCache:
         has_room = end - start >= size
         hand = start + size * has_room
         if has_room and hand < end:
-            file.write(hand, _HEADER.pack(*_Header(0, b"", end - hand, 0, 0, 0)))
-        file.write(0, _WORD.pack(hand // _UNIT))
+            file.write(hand, HEADER.pack(*Header(0, b"", end - hand, 0, 0, 0)))
+        file.write(0, _WORD.pack(hand // UNIT))
         return start if has_room else None
 
 
@@ -221,8 +215,8 @@ class _File:
         self._skip_writes_until = time.monotonic() + _BACK_OFF_SECONDS
         return False
 
-    def header(self, at: int) -> _Header:
-        return _Header(*_HEADER.unpack(os.pread(self.descriptor, _HEADER.size, at)))
+    def header(self, at: int) -> Header:
+        return Header(*HEADER.unpack(os.pread(self.descriptor, HEADER.size, at)))
 
     def write(self, at: int, data: bytes | memoryview) -> None:
         rest = memoryview(data)
@@ -230,26 +224,5 @@ class _File:
             rest = rest[os.pwrite(self.descriptor, rest, at + len(data) - len(rest)) :]
 
 
-def _checksum(key: bytes, shape: tuple[int, ...], pixels: Bytes, copy: Bytes) -> int:
-    """Copy the pixels and return the copy's checksum, so that a concurrent write is noticed."""
-    seed = int.from_bytes(key[8:], signed=True) ^ shape[0] << 32 ^ shape[1]
-    return _copy_and_sum(pixels, copy, seed)
-
-
-@inline
-def _mixed(value: int, place: int) -> int:
-    product = (value ^ place) * 0x2545F4914F6CDD1D
-    return product ^ (product >> 32 & 0xFFFFFFFF)
-
-
-@kernel
-def _copy_and_sum(source: Bytes, target: Bytes, seed: int) -> int:
-    total, whole = 0, len(source) // 8
-    for word in range(whole):
-        value = load64(source, 8 * word)
-        store64(target, 8 * word, value)
-        total += _mixed(value, seed + word * 0x1E3779B97F4A7C15)
-    for at in range(8 * whole, len(source)):
-        target[at] = source[at]
-        total += _mixed(np.int64(target[at]), seed - at)  # type: ignore[arg-type]
-    return total
+def _as_bytes(key: bytes) -> NDArray[np.uint8]:
+    return np.frombuffer(key, np.uint8)

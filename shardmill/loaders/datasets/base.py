@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import replace
 from operator import index as as_index
 from typing import Any, SupportsIndex
 
@@ -147,6 +148,12 @@ class Dataset(ABC):
         if not -size <= position < size:
             raise IndexError(f"{self!r} has {size:,} samples, so there is no {position}.")
         return position % size
+
+
+def decoded_as(dataset: Dataset, decoding: Decoding) -> Dataset | None:
+    """Call `with_decoding`. A user's own version of it is promised pixels, never `Pending`."""
+    is_ours = type(dataset).with_decoding.__module__.startswith("shardmill.")
+    return dataset.with_decoding(decoding if is_ours else replace(decoding, defers=False))
 
 
 def getitems_would_bypass_getitem(dataset: Dataset) -> bool:

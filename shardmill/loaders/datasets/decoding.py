@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -36,6 +36,14 @@ class Resizing:
     apply: Callable[[Pixels], Pixels]
 
 
+class Pending(NamedTuple):
+    """An image that is left for the operation to decode, or to take from the cache."""
+
+    data: bytes  # An intact, upright JPEG, or else a key of `cache`.
+    cache: "DecodedCache | None"
+    load: Callable[[], Pixels]  # The usual way, in case that fails.
+
+
 @dataclass(frozen=True)
 class Decoding:
     """How to resize and cache images as they are decoded.
@@ -46,6 +54,7 @@ class Decoding:
 
     resizing: Resizing | None = None
     cache: "DecodedCache | None" = None
+    defers: bool = False  # Whether a sample may hold a `Pending` image.
 
     def at_full_size(self) -> "Decoding":
         """Drop the resize, for code that must see each image as indexing gives it."""
@@ -57,19 +66,19 @@ class Decoding:
         return next((factor for factor in (8, 4, 2) if shorter_side >= factor * least), 1)
 
     def is_cached(self, content: str) -> bool:
-        return self.cache is not None and self._key(content) in self.cache
+        return self.cache is not None and self.key(content) in self.cache
 
     def cached(self, content: str) -> Pixels | None:
-        return self.cache.get(self._key(content)) if self.cache and content else None
+        return self.cache.get(self.key(content)) if self.cache and content else None
 
     def resize_and_cache(self, content: str, decoded: Pixels) -> Pixels:
         with Stage("transform"):
             image = self.resizing.apply(decoded) if self.resizing else decoded
         if self.cache and content:
-            self.cache.put(self._key(content), image)
+            self.cache.put(self.key(content), image)
         return image
 
-    def _key(self, content: str) -> bytes:
+    def key(self, content: str) -> bytes:
         text = f"{self._settings} {content}".encode(errors="backslashreplace")
         return hashlib.blake2b(text, digest_size=16).digest()
 

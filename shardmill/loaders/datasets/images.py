@@ -3,11 +3,14 @@
 import copy
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import Any
+
+import numpy as np
 
 from shardmill.loaders.cache.prefetch import PrefetchCache
 from shardmill.loaders.datasets.base import Dataset
-from shardmill.loaders.datasets.decoding import Decoding, Pixels, decode_with_opencv
+from shardmill.loaders.datasets.decoding import Decoding, Pending, Pixels, decode_with_opencv
 from shardmill.loaders.order.permutation import Indices
 from shardmill.storage.base import Storage
 
@@ -17,6 +20,7 @@ _RUN = 16
 
 class ImageDataset(Dataset):
     _decoding = Decoding()
+    _files_are_checked = False  # Whether `_fetch` gives only intact, upright images.
 
     def __init__(self, storage: Storage) -> None:
         self._storage = storage
@@ -63,6 +67,28 @@ class ImageDataset(Dataset):
         self._ahead.forget(index)
 
     def read_samples(self, indices: Indices) -> Iterator[Any]:
+        if not self._decoding.defers:
+            return self._decoded_samples(indices)
+        return ((self._pending(index), self._label(index)) for index in indices.tolist())
+
+    def _pending(self, index: int) -> Pending | Pixels:
+        decoding, is_local = self._decoding, self._storage.is_local
+        if decoding.cache is None:
+            data = self._fetch(index) if is_local else self._ahead.take(index, self._fetch)
+            decode = partial(self._finish, index, "", data)
+            return Pending(data, None, decode) if self._files_are_checked else decode()
+        content = self._content_key(index)
+        if not content or not (is_local or decoding.is_cached(content)):
+            return self._load(index)
+        if not is_local:
+            self._stop_waiting_for(index)
+        return Pending(decoding.key(content), decoding.cache, partial(self._load, index))
+
+    def _load(self, index: int) -> Pixels:
+        image: Pixels = next(self._decoded_samples(np.array([index])))[0]
+        return image
+
+    def _decoded_samples(self, indices: Indices) -> Iterator[Any]:
         # Fetch several files before decoding any. A decode empties the CPU's caches, and the Python
         # that runs right after it is several times slower.
         for start in range(0, len(indices), _RUN):

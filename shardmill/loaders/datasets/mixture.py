@@ -8,7 +8,7 @@ from typing import Any, SupportsIndex
 import numpy as np
 
 from shardmill._errors import UsageError
-from shardmill.loaders.datasets.base import Dataset
+from shardmill.loaders.datasets.base import Dataset, decoded_as
 from shardmill.loaders.datasets.decoding import Decoding
 from shardmill.loaders.datasets.listed import listed_in_any
 from shardmill.loaders.datasets.wrapper import as_dataset, origin_in
@@ -106,7 +106,7 @@ class Mixture(Dataset):
         return drawn
 
     def with_decoding(self, decoding: Decoding) -> Dataset | None:
-        changed = [dataset.with_decoding(decoding) for dataset in self._datasets]
+        changed = [decoded_as(dataset, decoding) for dataset in self._datasets]
         if all(dataset is None for dataset in changed):
             return None
         pairs = zip(self._datasets, changed, strict=True)

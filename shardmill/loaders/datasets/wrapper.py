@@ -9,7 +9,7 @@ from typing import Any, SupportsIndex
 import numpy as np
 
 from shardmill._errors import UsageError
-from shardmill.loaders.datasets.base import Dataset
+from shardmill.loaders.datasets.base import Dataset, decoded_as
 from shardmill.loaders.datasets.decoding import Decoding
 from shardmill.loaders.datasets.foreign import ForeignDataset
 from shardmill.loaders.order.permutation import Indices
@@ -115,8 +115,8 @@ class DatasetWrapper(Dataset):
         return digest(self._inner.fingerprint, size, hashlib.sha256(indices.data).hexdigest())
 
     def with_decoding(self, decoding: Decoding) -> Dataset | None:
-        inner = self._inner.with_decoding(
-            decoding.at_full_size() if self._changes_samples else decoding
+        inner = decoded_as(
+            self._inner, decoding.at_full_size() if self._changes_samples else decoding
         )
         if inner is None or inner is self.dataset:
             return None if inner is None else self

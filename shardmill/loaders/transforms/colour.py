@@ -16,8 +16,8 @@ Floats = NDArray[np.float32]
 
 _MEAN = np.array([0.485, 0.456, 0.406])
 _STD = np.array([0.229, 0.224, 0.225])
-_SCALE = (1 / (255 * _STD)).astype(np.float32)
-_SHIFT = (-_MEAN / _STD).astype(np.float32)
+SCALE = (1 / (255 * _STD)).astype(np.float32)
+SHIFT = (-_MEAN / _STD).astype(np.float32)
 
 _LUMA = 0.299, 0.587, 0.114
 
@@ -80,7 +80,7 @@ class FinalImage(DeferredArray):
 def _level(row: Any, pixels: Pixels, at: int, channel: int) -> Any:
     value = row[0] * np.float32(pixels[3 * at]) + row[1] * np.float32(pixels[3 * at + 1])
     value += row[2] * np.float32(pixels[3 * at + 2]) + row[3]
-    return min(max(value, np.float32(0)), np.float32(255)) * _SCALE[channel] + _SHIFT[channel]
+    return min(max(value, np.float32(0)), np.float32(255)) * SCALE[channel] + SHIFT[channel]
 
 
 @inline

@@ -1,4 +1,4 @@
-"""An operation's result that is computed later, directly into its row of the batch."""
+"""Results of operations that are computed later, directly into the batch."""
 
 from abc import ABC, abstractmethod
 from typing import Any
@@ -21,3 +21,10 @@ class DeferredArray(ABC):
         """Compute the values into a new array."""
         self.write(out := np.empty(self.shape, self.dtype))
         return out
+
+
+class WholeField(ABC):
+    """Stands in for one field in every sample of a batch, and makes that field's array itself."""
+
+    @abstractmethod
+    def array(self) -> NDArray[Any]: ...

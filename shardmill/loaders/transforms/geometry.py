@@ -8,10 +8,10 @@ import numpy as np
 
 from shardmill.loaders.datasets.decoding import Pixels
 
-_CROP_ATTEMPTS = 10
+CROP_ATTEMPTS = 10
 _MOST_DEGREES = 30
-_IMAGENET_CROP = 0.08, (3 / 4, 4 / 3)  # The least area, and the range of width over height.
-SMALLEST_CROP = math.sqrt(_IMAGENET_CROP[0] * _IMAGENET_CROP[1][0])  # Of the shorter side.
+IMAGENET_CROP = 0.08, (3 / 4, 4 / 3)  # The least area, and the range of width over height.
+SMALLEST_CROP = math.sqrt(IMAGENET_CROP[0] * IMAGENET_CROP[1][0])  # Of the shorter side.
 _FLIP_CODES = {(True, False): 1, (False, True): 0, (True, True): -1}
 
 
@@ -26,7 +26,7 @@ def random_box(
 ) -> tuple[int, int, int, int]:
     """Draw the left, top, width and height of a random resized crop."""
     low, high = map(math.log, ratio)
-    for _ in range(_CROP_ATTEMPTS):
+    for _ in range(CROP_ATTEMPTS):
         area, shape, across, down = rng.random(4).tolist()
         pixels = width * height * (least_area + (1 - least_area) * area)
         aspect = math.exp(low + (high - low) * shape)
@@ -65,7 +65,7 @@ def crop_and_flip(
     rng: np.random.Generator,
     resize: Callable[[Pixels, int, int], Pixels] = resize,
 ) -> Pixels:
-    left, top, w, h = random_box(image.shape[1], image.shape[0], *_IMAGENET_CROP, rng)
+    left, top, w, h = random_box(image.shape[1], image.shape[0], *IMAGENET_CROP, rng)
     cropped = resize(image[top : top + h, left : left + w], size, size)
     return np.asarray(cv2.flip(cropped, 1), np.uint8) if rng.random() < 0.5 else cropped
 

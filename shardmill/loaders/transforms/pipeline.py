@@ -2,15 +2,19 @@
 
 import math
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from importlib.metadata import version
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from shardmill.loaders.datasets.decoding import Pixels, Resizing
 from shardmill.loaders.transforms import antialiased, colour, geometry
 from shardmill.loaders.transforms.base import GrainCompatible, on_image
+from shardmill.loaders.transforms.bilinear import LEAST_SIZE
+
+if TYPE_CHECKING:
+    from shardmill.loaders.transforms.fused import FusedCrops
 
 _FULL_SCALE = 2**31  # No image has so long a side, so none is decoded at a smaller scale.
 
@@ -44,6 +48,16 @@ class ImagePipeline(GrainCompatible):
             return Resizing("none", math.ceil(self.size / geometry.SMALLEST_CROP), self.resize)
         side = geometry.side_for_centre_crop(self.size)
         return Resizing(f"shorter side {side}", side, self.resize)
+
+    @property
+    def _can_fuse(self) -> bool:
+        return self.recipe == "imagenet" and self.is_training and self.size >= LEAST_SIZE
+
+    @cached_property
+    def _fused(self) -> "FusedCrops":
+        from shardmill.loaders.transforms.fused import FusedCrops
+
+        return FusedCrops(self.size, self.channels_first, self.dtype, self._resizing.least_side)
 
     def __call__(self, *, image: Any, **others: Any) -> dict[str, Any]:
         """Transform one image as albumentations would, drawing from NumPy's global generator."""

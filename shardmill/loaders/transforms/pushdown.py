@@ -8,14 +8,14 @@ from collections.abc import Iterable
 from typing import Any
 
 from shardmill._errors import UsageError
-from shardmill.loaders.datasets.base import Dataset
+from shardmill.loaders.datasets.base import Dataset, decoded_as
 from shardmill.loaders.datasets.decoding import Decoding, open_decoded_cache
 from shardmill.loaders.datasets.wrapper import as_dataset
 from shardmill.loaders.transforms.base import own_attribute
 
 
 def push_down_decoding(
-    dataset: Dataset, operations: Iterable[Any], cache_decoded: Any = None
+    dataset: Dataset, operations: Iterable[Any], cache_decoded: Any = None, *, defers: bool = False
 ) -> tuple[Dataset, list[Any]]:
     """Give the resize and the cache to the decoder: the dataset, or a first operation that loads.
 
@@ -28,8 +28,9 @@ def push_down_decoding(
         decoding = Decoding(resizing, open_decoded_cache(cache_decoded))
         return dataset, [configure_loading(decoding), *rest]
     if dataset.with_decoding(Decoding()) is not None:
-        decoding = Decoding(own_attribute(first, "_resizing"), open_decoded_cache(cache_decoded))
-        return as_dataset(dataset.with_decoding(decoding)), operations
+        resizing = own_attribute(first, "_resizing")
+        decoding = Decoding(resizing, open_decoded_cache(cache_decoded), defers)
+        return as_dataset(decoded_as(dataset, decoding)), operations
     if cache_decoded:
         raise UsageError(
             "cache_decoded has no decoding to keep. Give it images from open_dataset or "

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -14,11 +14,16 @@ from shardmill.loaders.datasets.foreign import ForeignDataset
 from shardmill.loaders.datasets.wrapper import as_dataset
 from shardmill.loaders.order.permutation import Indices, key_of
 from shardmill.loaders.timing import Stage
-from shardmill.loaders.transforms.base import own_attribute
+from shardmill.loaders.transforms.base import on_image, own_attribute
+from shardmill.loaders.transforms.pushdown import push_down_decoding
 from shardmill.loaders.transforms.torchvision import adapted
 from shardmill.loaders.workers.buffers import Allocate, batch_array
 from shardmill.loaders.workers.collate import MismatchError, collate, with_text_as_arrays
-from shardmill.loaders.workers.seeding import generator_for, seed_globals
+from shardmill.loaders.workers.fused import FusedImages
+from shardmill.loaders.workers.seeding import generator_for, seed_bytes, seed_globals
+
+if TYPE_CHECKING:
+    from shardmill.loaders.transforms.pipeline import ImagePipeline
 
 
 class Step(NamedTuple):
@@ -50,7 +55,7 @@ class Operation:
         return cls(operation, is_random=False)
 
 
-def sample_operations(operations: Sequence[Any], *, collated_by_us: bool) -> list[Operation]:
+def _sample_operations(operations: Sequence[Any], *, collated_by_us: bool) -> list[Operation]:
     """Wrap the operations. With our own collation, the last may return a `DeferredArray`."""
     found = [Operation.of(adapted(operation)) for operation in operations]
     if (
@@ -74,6 +79,26 @@ class BatchMaker:
     text_as_array: bool = False
     allocate: Allocate = batch_array
     in_process: bool = False
+    fused: "ImagePipeline | None" = None  # The only operation, if it takes many images at once.
+
+    @classmethod
+    def of(
+        cls,
+        dataset: Dataset,
+        seed: int,
+        operations: Sequence[Any],
+        collate_fn: Callable[[list[Any]], Any] | None,
+        cache_decoded: Any = None,
+        **others: Any,
+    ) -> "BatchMaker":
+        """Make one from a user's operations, with every shortcut that they allow."""
+        is_alone = len(operations) == 1 and collate_fn is None
+        fused = operations[0] if is_alone and own_attribute(operations[0], "_can_fuse") else None
+        if fused:
+            fused._fused  # noqa: B018 - its kernel loads now, so that forked workers inherit it.
+        reading, rest = push_down_decoding(dataset, operations, cache_decoded, defers=bool(fused))
+        steps = _sample_operations(rest, collated_by_us=collate_fn is None)
+        return cls(reading, seed, steps, collate_fn, fused=fused, **others)
 
     def start_process(self, worker: int, workers: int) -> None:
         self.in_process = True
@@ -102,7 +127,7 @@ class BatchMaker:
                     return with_text_as_arrays(batch) if self.text_as_array else batch
         done: list[int] = []
         with Stage("collate"):
-            samples = self._samples(task, done)
+            samples = (self._fused_samples if self.fused else self._samples)(task, done)
             if self.collate_fn:
                 listed = list(samples)
                 self._seed("collate", task, 0)
@@ -133,6 +158,29 @@ class BatchMaker:
                 raise
             except Exception as error:
                 raise failure(name_sample(self.dataset, index), error) from error
+            done.append(index)
+            yield sample
+
+    def _fused_samples(self, task: Step, done: list[int]) -> Iterator[Any]:
+        def blame(row: int, error: Exception) -> LoaderError:
+            return failure(name_sample(self.dataset, indices[row]), error)
+
+        assert self.fused
+        indices, crops = task.indices.tolist(), self.fused._fused
+        keys = (key_of("sample", self.seed, task.epoch, at) for at in task.positions.tolist())
+        array = self.allocate((len(indices), *crops.shape), crops.dtype)
+        add = FusedImages(self.fused, b"".join(map(seed_bytes, keys)), array, blame).add
+        read: list[Any] = []
+        try:
+            with Stage("read"):
+                samples = self._read(task)
+                for _ in indices:
+                    read.append(on_image(next(samples), add))
+        except LoaderError:
+            raise
+        except Exception as error:
+            raise blame(len(read), error) from error
+        for index, sample in zip(indices, read, strict=True):
             done.append(index)
             yield sample
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from shardmill.loaders.datasets.listed import Listed, listed_within
 from shardmill.loaders.timing import Stage
-from shardmill.loaders.transforms.deferred import DeferredArray
+from shardmill.loaders.transforms.deferred import DeferredArray, WholeField
 from shardmill.loaders.workers.buffers import Allocate, batch_array
 
 
@@ -68,6 +68,8 @@ def _column_for(
     def for_field(key: Any) -> _Column:
         return _column_for(first[key], listed_within(listed, key), count, text_as_array, allocate)
 
+    if isinstance(first, WholeField):
+        return _Whole(first)
     if isinstance(first, DeferredArray):
         return _Deferred(allocate((count, *first.shape), first.dtype))
     if () in listed:
@@ -127,6 +129,18 @@ class _Deferred(_Arrays):
             value.write(self._array[row])
 
 
+class _Whole(_Column):
+    def __init__(self, field: WholeField) -> None:
+        self._field = field
+
+    def put(self, row: int, value: Any) -> None:
+        if value is not self._field:
+            raise MismatchError("its image is not where the first has its own")
+
+    def batch(self) -> Any:
+        return self._field.array()
+
+
 class _Fields(_Column):
     def __init__(self, first: Any, column_for: Callable[[Any], _Column]) -> None:
         self._type, self._is_mapping = type(first), isinstance(first, Mapping)
@@ -137,7 +151,7 @@ class _Fields(_Column):
         if self._is_mapping:
             fits = isinstance(value, Mapping) and value.keys() == self._columns.keys()
         else:
-            fits = isinstance(value, tuple | list) and len(value) == len(self._columns)
+            fits = isinstance(value, (tuple, list)) and len(value) == len(self._columns)
         if not fits:
             raise MismatchError(f"it does not have the first's fields, {list(self._columns)}")
         for key, column in self._columns.items():

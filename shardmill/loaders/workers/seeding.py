@@ -21,6 +21,11 @@ def seed_globals(key: int) -> None:
         paddle.base.core.default_cpu_generator().manual_seed(key >> 1)
 
 
+def seed_bytes(key: int, size: int = 32) -> bytes:
+    """Return what `generator_for` starts from."""
+    return hashlib.shake_128(key.to_bytes(8)).digest(size)
+
+
 class _Keyed(ISpawnableSeedSequence):
     """A seed sequence that skips NumPy's slow mixing, because a key is already a hash."""
 
@@ -30,7 +35,7 @@ class _Keyed(ISpawnableSeedSequence):
 
     def generate_state(self, n_words: int, dtype: Any = np.uint32) -> Any:
         size = n_words * np.dtype(dtype).itemsize
-        return np.frombuffer(hashlib.shake_128(self._key.to_bytes(8)).digest(size), dtype)
+        return np.frombuffer(seed_bytes(self._key, size), dtype)
 
     def spawn(self, n_children: int) -> Any:
         self._spawner = self._spawner or np.random.SeedSequence(self._key)

@@ -21,6 +21,7 @@ from shardmill.tasks.model.libraries import libraries
 from shardmill.tasks.model.parts import Task
 from shardmill.tasks.model.progress import current_progress
 from shardmill.tasks.pipeline.executors import Pending, ThreadExecutor, run_bounded
+from shardmill.tasks.pipeline.groups import Group, Grouping
 
 _CONNECT_SECONDS = 20
 _LONGEST_WITHOUT_WORKERS = 600  # An adaptive cluster needs minutes to start its first.
@@ -36,15 +37,15 @@ class DaskExecutor(ThreadExecutor):
         self._address = address
 
     def parts(self, jobs: Sequence[Task[Any]], workers: int | None) -> Iterator[tuple[int, Any]]:
-        def submit(job: Task[Any], work: Work) -> Pending:
-            return client.submit(with_retries, work, key=task_key(job))  # type: ignore[no-any-return]
+        def submit(group: Group, work: Work) -> Pending:
+            return client.submit(with_retries, work, key=task_key(group))  # type: ignore[no-any-return]
 
         with connected(distributed.Client, self._address) as client:
             yield from run_on(client, submit, jobs, workers)
 
 
-def task_key(job: Task[Any]) -> str:
-    return f"{job.verb}-{secrets.token_hex(16)}"
+def task_key(group: Group) -> str:
+    return f"{group.verb}-{secrets.token_hex(16)}"
 
 
 @contextmanager
@@ -69,21 +70,26 @@ def connected(client_type: Any, address: str) -> Iterator[Any]:
 
 def run_on(
     client: Any,
-    submit: Callable[[Task[Any], Work], Pending],
+    submit: Callable[[Group, Work], Pending],
     jobs: Sequence[Task[Any]],
     workers: int | None,
 ) -> Iterator[tuple[int, Any]]:
+    def in_flight() -> int:
+        return workers or 2 * max(watch.threads, 2)
+
     if not jobs:
         return
     with _probe(jobs) as probe, _Watch(client) as watch:
         _check_workers(client, probe)
-        yield from run_bounded(
-            # Each part checks again, since workers may join later.
-            lambda job: submit(job, keeping_spelling(partial(_on_worker, probe, job))),
-            jobs,
-            lambda: workers or 2 * max(watch.threads, 2),
+        grouping = Grouping(in_flight)
+        for _, outcome in run_bounded(
+            # Each group checks again, since workers may join later.
+            lambda group: submit(group, keeping_spelling(partial(_on_worker, probe, group))),
+            grouping.groups(jobs),
+            in_flight,
             watch.check_alive,
-        )
+        ):
+            yield from grouping.results(outcome)
 
 
 @dataclass(frozen=True)
@@ -127,9 +133,9 @@ def _not_shared(role: str, storage: Storage) -> UsageError:
     return UsageError(f"A Dask worker does not share the {role}, {storage.root}. {remedy}.")
 
 
-def _on_worker(probe: _Probe, job: Task[Any]) -> Any:
+def _on_worker(probe: _Probe, group: Group) -> Any:
     probe.check()
-    return job.run()
+    return group.run()
 
 
 @contextmanager

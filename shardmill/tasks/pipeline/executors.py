@@ -1,6 +1,6 @@
 """An executor decides where the steps and the parts of a run take place."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -37,8 +37,8 @@ def default_workers() -> int:
 
 
 def run_bounded(
-    submit: Callable[[Task[Any]], Pending],
-    jobs: Sequence[Task[Any]],
+    submit: Callable[[T], Pending],
+    jobs: Iterable[T],
     workers: Callable[[], int],
     check_alive: Callable[[], None] = lambda: None,
 ) -> Iterator[tuple[int, Any]]:

@@ -31,6 +31,8 @@ _REMOTE_STEPS_AHEAD = 4
 
 
 class PublishedImages(PublishedDataset, ImageDataset):
+    _files_are_checked = True
+
     def __init__(
         self, version: Version, split: str, disk: DiskCache | None, columns: list[str] | None
     ) -> None:
