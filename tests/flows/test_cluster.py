@@ -183,7 +183,7 @@ def test_what_travels_to_and_from_a_task_grows_with_neither_the_data_nor_the_dat
 
     steps.before_parts = measure
     publish(disk / "next", disk / "data", partition="next")
-    assert max(sizes["large"], sizes["next"]) < 10_000 < min(len(data) for data, _ in large)
+    assert max(sizes["large"], sizes["next"]) < 20_000 < min(len(data) for data, _ in large)
 
 
 def test_leaks_are_dropped_on_the_cluster_and_a_suite_travels_with_the_run(

@@ -119,8 +119,9 @@ def test_no_credential_reaches_the_server_the_terminal_or_a_stored_file(server, 
         run = server.newest_run()
         eventually(lambda run=run: any("Finished in state" in line for line in server.logs(run)))
         shown = server.artifacts(run)
+        links = [shown.pop(key) for key in [*shown] if key.endswith("-report")]
         if code == 0:  # A signed link names its key, but is the only thing that does.
-            [link] = [shown.pop(key) for key in [*shown] if key.endswith("-report")]
+            [link] = links
             assert [secret for secret in secrets if secret in link] == secrets[:1]
             secrets.append(re.search("X-Amz-Signature=([0-9a-f]+)", link)[1])
         seen += [ran, run, server.logs(run), server.tasks(run, 1), shown]

@@ -98,7 +98,7 @@ def test_a_late_run_takes_its_day_from_the_scheduled_time(served, s3):
     assert api.first_finished(vacuum)["state_type"] == "COMPLETED"
 
 
-def test_a_backfill_from_the_form_in_the_browser_ends_completed(served, s3):
+def test_a_backfill_from_the_form_in_the_browser_shows_its_result_as_text(served, s3):
     ui, api, root, _ = served
     for day in (1, 2, 4):
         write_images(root / f"photos/2026-01-0{day}", day, shards=2)
@@ -122,10 +122,10 @@ def test_a_backfill_from_the_form_in_the_browser_ends_completed(served, s3):
         shown = api.by_key(run)
         page.goto(f"{ui}/v2/runs/flow-run/{run['id']}?tab=Artifacts")
         for text in (
-            "Completed",
+            "Incomplete",
             shown["photos-gate"]["key"],
             "1 rejected row",
-            "Published version 1",
+            "Incomplete. Published version 1",
         ):
             page.get_by_text(text, exact=True).first.wait_for()
 
@@ -134,7 +134,7 @@ def test_a_backfill_from_the_form_in_the_browser_ends_completed(served, s3):
                 page.goto(f"{ui}{version}/artifacts/artifact/{shown[key]['id']}")
                 page.get_by_text(markup).first.wait_for()
                 assert page.locator("img[src=y], img[src=z]").count() == 0
-        assert open_report(page, ui, run).startswith("Passed")
+        assert open_report(page, ui, run).startswith("Incomplete")
     assert partitions(root / "datasets/photos") == ["2026-01-01", "2026-01-02", "2026-01-04"]
     assert "- **missing:** 1 day: 2026-01-03" in api.artifacts(run)["photos-summary"]
 

@@ -6,10 +6,10 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-import s3fs
 
 from shardmill import StorageError
 from shardmill.loaders import Loader, open_dataset, open_image_folder
+from shardmill.storage import s3_connection
 from shardmill.storage.s3 import S3Storage
 from tests.support.caches import cached_files
 from tests.support.datasets import plain
@@ -55,8 +55,8 @@ def test_one_worker_has_the_reads_of_several_batches_in_flight(
 def test_threads_that_start_together_make_one_client(s3, monkeypatch):
     monkeypatch.setenv("AWS_ACCESS_KEY_ID", "one that no client has yet")
     storage, together = S3Storage(s3), threading.Barrier(4, timeout=60)
-    made, make = [], s3fs.S3FileSystem
-    monkeypatch.setattr(s3fs, "S3FileSystem", lambda **given: made.append(1) or make(**given))
+    made, make = [], s3_connection.Connection
+    monkeypatch.setattr(s3_connection, "Connection", lambda given: made.append(1) or make(given))
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda _: (together.wait(), storage._fs), range(4)))
     assert len(made) == 1
