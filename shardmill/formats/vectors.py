@@ -105,8 +105,8 @@ for _function, _emit in {
     _define(_function, _emit)
 
 
-def _pointer(context: Any, builder: Any, kind: Any, array: Any, at: Any, vector: Any) -> Any:
-    array = context.make_array(kind)(context, builder, array)
+def _pointer(context: Any, builder: Any, kind: Any, arguments: Any, vector: Any) -> Any:
+    array, at = context.make_array(kind)(context, builder, arguments[0]), arguments[1]
     if context.enable_boundscheck:
         for item in (at, builder.add(at, at.type(vector.count - 1))):
             cgutils.do_boundscheck(context, builder, item, array.nitems)
@@ -117,7 +117,7 @@ def _loader(lanes: int) -> Callable[[Any, int], Vector]:
     def load(_: Any, array: Any, at: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
             vector = context.get_value_type(signature.return_type)
-            return builder.load(_pointer(context, builder, array, *arguments, vector), align=1)
+            return builder.load(_pointer(context, builder, array, arguments, vector), align=1)
 
         return _VectorType(array.dtype, lanes)(array, types.int64), emit
 
@@ -133,8 +133,8 @@ def store(_: Any, array: Any, at: Any, vector: Any) -> Any:
     """Write a vector over the items of a contiguous array of its dtype, from an index on."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        *place, value = arguments
-        builder.store(value, _pointer(context, builder, array, *place, value.type), align=1)
+        value = arguments[2]
+        builder.store(value, _pointer(context, builder, array, arguments, value.type), align=1)
         return context.get_dummy_value()
 
     return (types.none(array, types.int64, vector), emit) if array.dtype == vector.dtype else None

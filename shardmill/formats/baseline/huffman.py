@@ -51,6 +51,12 @@ def _top(word: int, count: int) -> int:
 
 
 @inline
+def _signed(number: Any) -> int:
+    """Numba would make a float of a variable that is sometimes signed and sometimes not."""
+    return np.int64(number)  # type: ignore[return-value]
+
+
+@inline
 def _entry(length: int, symbol: int) -> int:
     """A DC code's symbol is only its value's size, so just the bits of its entry count."""
     return length + (symbol & 15) | (
@@ -106,7 +112,7 @@ def _fill_runs(table: Table) -> None:
     """The last code's value may lie beyond the peek."""
     single, value_bits, runs = table.single, table.value_bits, table.runs
     for index in range(len(single)):
-        run = np.int64(single[index])
+        run = _signed(single[index])
         while run & _BITS < _PEEK and run < _LONGEST_RUN:  # Also stops at an end of block.
             rest = (index << (run & _BITS)) & (len(single) - 1)
             if single[rest] == _TOO_FAR or (run + single[rest] & _BITS) - value_bits[rest] > _PEEK:
@@ -120,7 +126,7 @@ def _one_code(table: Table, word: int) -> tuple[int, int]:
     """The entry for the code at the top of `word`, or `_TOO_FAR`, and the bits of its value."""
     index = _top(word, _PEEK)
     if table.single[index] != _TOO_FAR:
-        return np.int64(table.single[index]), np.int64(table.value_bits[index])  # type: ignore[return-value]
+        return _signed(table.single[index]), _signed(table.value_bits[index])
     code, symbol_at = 0, LONGEST_CODE
     for length in range(1, LONGEST_CODE + 1):
         count, offset = table.source[length - 1], _top(word, length) - code
@@ -171,7 +177,7 @@ def pass_ac(table: Table, bits: Bytes, at: int) -> int:
     while True:
         word = _peek(bits, at)
         for _ in range(3):  # Two take at most 42 bits, which leaves a third peek.
-            entry = np.int64(table.runs[_top(word, _PEEK)])
+            entry = _signed(table.runs[_top(word, _PEEK)])
             advance = (entry & ~_ENDS_BLOCK) >> _ADVANCE_AT
             if advance >= left:  # The block may be full after the first code, or the code is long.
                 entry, _ = _one_code(table, _peek(bits, at))

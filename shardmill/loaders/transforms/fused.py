@@ -78,7 +78,8 @@ class FusedCrops:
         seeds: Ints,
         out: NDArray[Any],
     ) -> tuple[list[int], Ints]:
-        addresses = np.frombuffer((ctypes.c_char_p * len(sources))(*sources), np.int64)
+        pointers: Any = ctypes.c_char_p * len(sources)
+        addresses = np.frombuffer(pointers(*sources), np.int64)
         outcomes, found = np.ones(len(sources), np.int64), np.zeros(len(sources), np.int64)
         is_half = self.dtype == np.float16  # Numba has no float16 on a CPU.
         rows = (np.zeros(out.shape, np.float32) if is_half else out).reshape(len(out), -1)
