@@ -23,9 +23,8 @@ def show_report(artifacts: Artifacts, dataset: str, report: str | None) -> None:
         return
     storage = open_storage(dataset)
     # An indented line is code, whatever Markdown the path holds.
-    command = "\n\n    " + plain(f"shardmill report {shlex.quote(report)} --open").replace(
-        "\n", " "
-    )
+    line = f"shardmill report {shlex.quote(storage.locate(report))} --open"
+    command = "\n\n    " + plain(line).replace("\n", " ")
     try:
         link = _link(storage, report)
     except Exception as error:  # Each store has errors of its own, which may quote a signature.

@@ -97,8 +97,9 @@ def test_an_error_that_cannot_pass_is_not_retried(
 
 
 TRAINER = """
-import sys
+import signal, sys
 from shardmill.loaders import Loader, open_dataset
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts without it.
 list(Loader(open_dataset(sys.argv[1]), 6, workers=int(sys.argv[2]), processes=int(sys.argv[3])))
 """
 

@@ -21,7 +21,8 @@ def test_columns(source, data):
     [command, _] = blocks("docs/guides/columns.md", "sh")[0].splitlines()
     assert cli("publish", source, data, *command.split()[4:]).code == 0
     sample = run("docs/guides/columns.md", "s3://bucket/coco", data)["data"][0]
-    assert (sample["id"], sample["objects"]["bbox"].tolist()) == ("139", objects[0]["bbox"])
+    boxes = [box.tolist() for box in sample["objects"]["bbox"]]
+    assert (sample["id"], boxes) == ("139", objects[0]["bbox"])
 
 
 def test_corrections(source, data):

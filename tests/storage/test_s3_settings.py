@@ -168,7 +168,7 @@ def test_every_reader_reaches_its_files_through_the_locations_profile(moto, othe
     assert publish(other.at("raw/2026-01-01"), other.at("frozen"), **frozen).rows == result.rows
     for data in (
         loaders.open_dataset(other.at("data@1")),
-        loaders.open_tfrecords(other.at("data/shards/**/*train*.tfrecord")),
+        loaders.open_tfrecords(other.at("data/shards/*/*.tfrecord")),
     ):
         batches = loaders.Loader(pickle.loads(pickle.dumps(data)), 1, processes=1, collate_fn=len)
         assert sum(batches) == 40
@@ -232,5 +232,9 @@ def test_a_configs_settings_reach_a_flow_and_its_dask_worker_and_its_keys_do_not
     assert (result.version, proxy.requests, other.refused) == (1, [], [])
     run = server.newest_run()
     assert run["parameters"]["dataset"] == other.at("data")
-    seen = str((run, server.logs(run), server.artifacts(run), moto.contents()))
+    shown = server.artifacts(run)
+    # A signed link names the key's id and its token, which are of no use without its secret.
+    assert KEYS["aws_secret_access_key"] not in shown.pop("data-report")
+    assert "report.html?profile=theirs" in server.by_key(run)["data-report"]["description"]
+    seen = str((run, server.logs(run), shown, moto.contents()))
     assert [key for key in KEYS.values() if key in seen] == []
