@@ -15,7 +15,7 @@ import pytest
 from shardmill import publish
 from tests.support import sources
 from tests.support.commands import cli, python
-from tests.support.reading import data_files
+from tests.support.reading import data_files, stored_bytes
 from tests.support.sources import both_kinds, every_layout, write_images
 from tests.support.steps import Crash
 
@@ -117,7 +117,7 @@ def newest(dataset):
     """The newest version's number and files, found as the docs say, without shardmill."""
     entry = (dataset / "_log" / (dataset / "_log").names()[-1]).json()["versions"][-1]
     rows = (dataset / f"versions/{entry['build']}/manifest.parquet").rows()
-    return entry["version"], {row["name"]: (dataset / row["path"]).read() for row in rows}
+    return entry["version"], {row["name"]: stored_bytes(dataset, row) for row in rows}
 
 
 def finished_parts(dataset):
