@@ -31,7 +31,7 @@ format: $(VENV)/.dev
 	$(BIN)/ruff check --fix .
 
 bench: $(VENV)/.bench
-	for job in publish load evaluation growth gil duplicates packed; do \
+	for job in publish imagenet load evaluation growth gil duplicates packed; do \
 	  $(BIN)/python benchmarks/$$job.py $(if $(PHOTOS),--photos "$(PHOTOS)") || exit; done
 	$(BIN)/python benchmarks/memory.py
 	$(BIN)/python benchmarks/many_images.py
@@ -61,7 +61,9 @@ $(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) --no-deps --upgrade --target $(VENV)/vision torchvision timm
 	@touch $@ $(VENV)/.base
 
+# DALI's own list of dependencies would add its GPU decoders, and hold `packaging` back.
 $(VENV)/.bench: $(VENV)/.dev
 	$(INSTALL) --editable ".[dev,bench]"
-	$(INSTALL) --no-deps litdata
+	$(INSTALL) --no-deps litdata nvidia-dali-cuda120 nvidia-nvimgcodec-cu12 \
+	  nvidia-libnvcomp-cu12 libcst makefun nvtx
 	@touch $@

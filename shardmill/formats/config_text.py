@@ -11,6 +11,7 @@ from shardmill._errors import UsageError
 MAX_BYTES = 4 * 2**20
 
 _QUOTE = "Put a value in quotes if it starts with * or { or @, and indent with spaces."
+_NO_BREAK = "It has a no-break space, as text from a web page may. Type a plain space there."
 
 
 def parse_tree(data: bytes, path: str, what: str, *, keeps_empty_keys: bool = False) -> Any:
@@ -29,7 +30,7 @@ def parse_tree(data: bytes, path: str, what: str, *, keeps_empty_keys: bool = Fa
     except yaml.MarkedYAMLError as error:
         # The parser's own message quotes the line, and so any secret on it.
         line = f", line {error.problem_mark.line + 1}," if error.problem_mark else ""
-        remedy = error.note or _QUOTE
+        remedy = error.note or (_NO_BREAK if "\xa0" in text else _QUOTE)
         raise UsageError(f"{path}{line} is not valid YAML: {error.problem}. {remedy}") from None
     except (yaml.YAMLError, RecursionError) as error:
         raise UsageError(f"{path} is not YAML text. Check the path.") from error

@@ -95,6 +95,7 @@ def test_both_formats_give_the_same_deployments(disk, load, name, text, encoding
         ("label_column: no", "train: 0-3, test: 3", "publish.test: Day 3 is in train and in test"),
         ("keep: 3}", "keep: x}\n  b: {source: a, destination: a}", "datasets.b.destination"),
         ("0 2 * * *", "02:00", "datasets.clicks.schedule: '02:00' is not a schedule"),
+        ("timezone: ", "timezone:\xa0", "It has a no-break space"),
         ("0 2 * * *", "*/5 * * * *", "line 5, is not valid YAML"),
         ("Europe/Berlin", "Berlin", "datasets.clicks.timezone: 'Berlin' is not a time zone"),
         ("{date}", "{day}", "datasets.clicks.source: Its braces are not {date}"),

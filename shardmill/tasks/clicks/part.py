@@ -41,6 +41,10 @@ class ClickConversion:
     def source_file(self) -> tuple[Storage, FileInfo]:
         return self.shard.source_file
 
+    @property
+    def is_self_contained(self) -> bool:
+        return self.vocabulary is None and self.shard.knows_rows  # A scan keeps what it parsed.
+
     def chunks(self) -> Iterator[Chunk]:
         return read_chunks(self.shard, self.piece, self.span.start, self.lines_before)
 

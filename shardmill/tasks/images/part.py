@@ -43,6 +43,7 @@ class ImageConversion:
     old_ids: OldIds
     decoders: int  # Threads; more than one when there are too few parts to fill the cores.
     dropped: Mapping[int, Rejection]  # By row.
+    is_self_contained = True
 
     @property
     def source_file(self) -> tuple[Storage, FileInfo]:

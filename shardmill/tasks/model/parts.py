@@ -133,6 +133,10 @@ class Conversion(Protocol):
     def source_file(self) -> tuple[Storage, FileInfo]:
         """One of the files that `run` reads."""
 
+    @property
+    def is_self_contained(self) -> bool:
+        """Whether it uses nothing that this process has loaded, so another is as quick."""
+
     def run(self) -> PartRows:
         """Read the rows, validate them, and write the part's files."""
 

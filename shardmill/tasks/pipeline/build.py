@@ -18,6 +18,7 @@ from shardmill.tasks.model.plan import Output, Plan
 from shardmill.tasks.model.progress import Progress
 from shardmill.tasks.pipeline.executors import Executor
 from shardmill.tasks.pipeline.history import History
+from shardmill.tasks.pipeline.processes import Processes
 from shardmill.tasks.pipeline.reuse import Cores, Job, with_receipts
 
 
@@ -28,6 +29,7 @@ class Work:
     prepared: Prepared
     ready: Mapping[Span, PartRows]
     jobs: Sequence[Job]
+    processes: Processes  # The jobs'. None starts before they run.
 
 
 def lay_out(draft: Draft, run: RunTasks) -> Work:
@@ -40,6 +42,7 @@ def lay_out(draft: Draft, run: RunTasks) -> Work:
     storages = [plan.dataset, *(item.listing.storage for item in plan.incoming.values())]
     takes_turns = plan.options.workers is None and all(storage.is_local for storage in storages)
     turn = Cores(usable_cores()) if takes_turns else nullcontext()
+    processes = Processes.for_run(plan.dataset, plan.options.workers)
     ready, jobs = {}, []
     for part in prepared.parts:
         span, from_source = part.span, plan.is_from_source(part.span)
@@ -55,15 +58,14 @@ def lay_out(draft: Draft, run: RunTasks) -> Work:
             ready[span] = earlier
         else:
             rebuild = plan.options.rebuild and from_source
-            jobs.append(
-                Job(part, plan.dataset, plan.kind.manifest, earlier, by_reference, rebuild, turn)
-            )
+            reuse = earlier, by_reference, rebuild
+            jobs.append(Job(part, plan.dataset, plan.kind.manifest, *reuse, turn, processes))
     # The source's parts go first: they are worth keeping if a kept partition turns out damaged.
     jobs.sort(key=lambda job: not plan.is_from_source(job.part.span))
     # Those that would be left for a last round with idle cores share the first round instead.
     for at in range(len(jobs) % usable_cores()):
         jobs[at] = replace(jobs[at], turn=nullcontext())
-    return Work(prepared, ready, with_receipts(plan.dataset, jobs))
+    return Work(prepared, ready, with_receipts(plan.dataset, jobs), processes)
 
 
 def run_parts(

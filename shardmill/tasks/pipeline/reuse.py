@@ -21,6 +21,7 @@ from shardmill.store.records import FORMAT_VERSION, digest
 from shardmill.tasks.model.gaps import blaming
 from shardmill.tasks.model.libraries import libraries
 from shardmill.tasks.model.parts import Part, PartRows, Rejection
+from shardmill.tasks.pipeline.processes import Processes
 
 
 class Cores(threading.Semaphore):
@@ -45,6 +46,7 @@ class Job:
     by_reference: bool  # Whether the new version may refer to `earlier`'s files.
     rebuild: bool
     turn: AbstractContextManager[Any]  # Held while it converts, and not while it is flushed.
+    processes: Processes
     has_receipt: bool = False  # Whether an earlier attempt finished this part.
 
     @property
@@ -83,7 +85,7 @@ def run_job(job: Job) -> Outcome:
             "run was itself mending one."
         )
     with job.turn, blaming(job.part.span.partition):
-        rows = job.part.conversion.run()
+        rows = job.processes.run(job.part.conversion)
     if rows.reusable:
         _write_receipt(job, rows)
     return Outcome(rows, converted=True)

@@ -6,7 +6,7 @@ list -> snapshot -> profile -> plan -> convert or reuse -> gate -> commit
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -180,7 +180,8 @@ class Run:
             return step
 
         plan = step.draft.plan
-        parts, converted = run_parts(plan, step.work, executor, progress)
+        with closing(step.work.processes):
+            parts, converted = run_parts(plan, step.work, executor, progress)
         self.converted |= converted
 
         progress.stage("Checking")
