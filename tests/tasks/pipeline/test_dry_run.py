@@ -26,7 +26,8 @@ def test_a_dry_run_writes_nothing_and_foretells_the_real_run(
     real, estimate = publish(s3 / "2", s3 / "data", partition="2"), dry.estimate
     for field in ("version", "changed", "path", "rows", "converted", "reused"):
         assert getattr(dry, field) == getattr(real, field)
-    data = [r for r in proxy.requests if r.is_write and (".jpg" in r.path or ".tfrecord" in r.path)]
+    writes = (request for request in proxy.requests if request.is_write)
+    data = [r for r in writes if any(end in r.path for end in (".jpg", ".tar", ".tfrecord"))]
     copies = sum(request.is_copy for request in data)
     assert (estimate.copy_requests, estimate.write_requests) == (copies, len(data) - copies)
     assert (estimate.copied_bytes if copies else estimate.referenced_bytes) == first.bytes

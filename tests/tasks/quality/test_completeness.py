@@ -105,6 +105,11 @@ def test_every_check_is_tested_and_documented(disk):
     result = shardmill.remove(data, ["0-0"], undo=True)
     names |= {r["name"] for r in (disk.at(result.path) / "quality.json").json()["results"]}
 
+    for number in (0, 1):
+        write_logs(disk / "numbered" / f"day_{number}", number)
+    result = publish(disk / "numbered", disk / "numbered-days")
+    names |= {r["name"] for r in (disk.at(result.path) / "quality.json").json()["results"]}
+
     for number in (1, 2):
         write_criteo(disk / f"2026-01-0{number}", number)
     result = shardmill.backfill(

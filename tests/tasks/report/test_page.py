@@ -38,7 +38,7 @@ def report_of(*arguments, **options):
 @pytest.fixture(scope="module")
 def reports(_isolated, tmp_path_factory):
     root, found = Place(str(tmp_path_factory.mktemp("reports"))), {}
-    train = [(photo(row), row % 3) for row in range(9)] + [(copy_of(photo(20), format="WEBP"), 0)]
+    train = [(photo(row), row % 3) for row in range(9)] + [(copy_of(photo(20), format="TIFF"), 0)]
     test = [(copy_of(photo(1), (100, 75)), 1), (photo(30), 0), (photo(31), 2)]
     (root / "images/<b>train.parquet").write(shard([*train, (b"<html>", 0)], MARKUP))
     (root / "images/test.parquet").write(shard(test, MARKUP))
@@ -187,7 +187,7 @@ def test_it_shows_the_images(page, reports):
     ]
     formats = section(page, "Sizes and formats").locator("td").all_inner_texts()
     assert formats == ["JPEG", "12 (92.3%)", "PNG", "1 (7.69%)"]
-    assert "WEBP" in section(page, "Normalised images").inner_text()
+    assert "TIFF" in section(page, "Normalised images").inner_text()
 
 
 def test_it_shows_the_clicks(page, reports):
