@@ -33,7 +33,7 @@ def main() -> None:
     print("|---|---:|---:|---:|---:|")
     with tempfile.TemporaryDirectory(dir=arguments.scratch) as scratch:
         folder, jobs = Path(scratch), {}
-        photos, full, small, rows, clicks = (folder / name for name in "abcde")
+        photos, full, small, rows, clicks, kept = (folder / name for name in "abcdef")
         if arguments.rows:
             in_new_process(data.write_criteo, rows, arguments.rows)
             in_new_process(shardmill_publish, rows, clicks)
@@ -43,25 +43,33 @@ def main() -> None:
             in_new_process(data.write_photos, arguments.photos, photos, arguments.images, 5, 100)
             in_new_process(shardmill_publish, photos, full)
             in_new_process(partial(shardmill_publish, photos, small, resize=256))
-            images, remote = partial(load, readers.shardmill_images), f"{s3_server.ROOT}/photos"
+            default, remote = partial(load, readers.shardmill_images), f"{s3_server.ROOT}/photos"
+            images = partial(default, recipe="imagenet")
             jobs |= {
                 "Publishing photos": partial(publish, photos, folder),
                 "Publishing photos to S3": partial(publish, photos, s3_server.ROOT),
                 "Loading photos": partial(images, full),
                 "Loading photos from S3": partial(images, remote),
                 "Loading from `--resize 256`": partial(images, small),
-                "Loading from `cache_decoded`": partial(
-                    images, full, cache_decoded=folder / "kept"
-                ),
+                "Loading from `cache_decoded`": partial(images, small, cache_decoded=kept),
+                "The default recipe, photos": partial(default, full),
+                "The default recipe, `cache_decoded`": partial(default, full, cache_decoded=kept),
             }
         with s3_server.s3(folder / "s3"):
             if arguments.photos:
                 in_new_process(shardmill_publish, photos, remote)
             for name, job in jobs.items():
                 cpu, held = in_new_process(sampled, job, folder / "samples")
-                each = f"{cpu * 1e6:,.{2 if cpu < 1e-5 else 0}f}"
-                cells = f"{each} | {held / cpu:.0%} | {cpu / held:.0f} | {1 / held:,.0f}"
-                print(f"| {name} | {cells} |", flush=True)
+                print_row(name, cpu, held)
+                if job.func is publish:  # The same work, of which less is in the run's process.
+                    _, held = in_new_process(sampled_with_processes, job, folder / "samples")
+                    print_row(f"{name}, in processes", cpu, held)
+
+
+def print_row(name: str, cpu: float, held: float) -> None:
+    each = f"{cpu * 1e6:,.{2 if cpu < 1e-5 else 0}f}"
+    cells = f"{each} | {held / cpu:.0%} | {cpu / held:.0f} | {1 / held:,.0f}"
+    print(f"| {name} | {cells} |", flush=True)
 
 
 def publish(source: Path, root: Path | str) -> int:
@@ -72,6 +80,14 @@ def publish(source: Path, root: Path | str) -> int:
 
 def load(reader: Callable[..., object], dataset: Path | str, **options: object) -> int:
     return sum(reader(dataset, workers=1, **options))
+
+
+def sampled_with_processes(job: Callable[[], int], output: Path) -> tuple[float, float]:
+    """Convert as a long run on a host with many cores does."""
+    from shardmill.tasks.pipeline import processes
+
+    processes._CORES_FOR_THREADS = processes._SECONDS_ON_THREADS = 0
+    return sampled(job, output)
 
 
 def sampled(job: Callable[[], int], output: Path) -> tuple[float, float]:

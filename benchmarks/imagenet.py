@@ -4,6 +4,7 @@ Each gives shuffled batches of a random resized crop, flipped half the time and 
 float32 [64, 3, 224, 224]. None antialiases.
 """
 
+import ctypes
 import sys
 import tarfile
 from collections.abc import Iterator
@@ -19,7 +20,8 @@ from readers import IMAGE_BATCH, SIZE
 from writers import shardmill_publish
 
 MEAN, STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
-RESIZED = 256
+RESIZED, DECODED_EPOCHS = 256, 3
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 
 
 def with_dali(dataset: Path) -> Iterator[int]:
@@ -59,8 +61,11 @@ def prepare_turboloader(dataset: Path, *, decoded: bool) -> None:
         turboloader.preprocess_to_tbl(f"{dataset}.tar", f"{dataset}.tbl", image_size=RESIZED)
 
 
-def with_turboloader(file: str) -> Iterator[int]:
+def with_turboloader(file: str, epochs: int = 1, epochs_before: int = 0) -> Iterator[int]:
     """Its fused path, whose pool has a thread for each core. It gives indices, not labels."""
+    # It allocates each batch anew, so let malloc keep that memory and spare it the page faults.
+    for setting, value in ((_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, 2**30), (_M_ARENA_MAX, 1)):
+        ctypes.CDLL(None).mallopt(setting, value)
     import turboloader
 
     loader = turboloader.DataLoader(
@@ -73,7 +78,9 @@ def with_turboloader(file: str) -> Iterator[int]:
         shuffle=True,
         train_aug=True,
     )
-    return (len(images) for images, _ in loader)
+    for epoch in range(epochs_before + epochs):
+        loader.set_epoch(epoch)
+        yield from (len(images) for images, _ in loader if epoch >= epochs_before)
 
 
 def with_torchvision(dataset: Path) -> Iterator[int]:
@@ -119,9 +126,9 @@ def decoded(bench: Bench) -> None:
         return
     dataset = published(bench, resize=RESIZED)
     in_new_process(partial(prepare_turboloader, dataset, decoded=True))
-    peers = {"TurboLoader, its decoded file": partial(with_turboloader, f"{dataset}.tbl")}
-    second_epoch = partial(readers.shardmill_second_epoch, dataset, recipe="imagenet")
-    ours = {"shardmill, `cache_decoded`": second_epoch}
+    theirs = partial(with_turboloader, f"{dataset}.tbl", DECODED_EPOCHS, epochs_before=1)
+    cached = partial(readers.shardmill_second_epoch, dataset, DECODED_EPOCHS, recipe="imagenet")
+    ours, peers = {"shardmill, `cache_decoded`": cached}, {"TurboLoader, its decoded file": theirs}
     bench.compare(f"{bench.images:,} photos decoded at 256 px", cases(ours), cases(peers))
 
 

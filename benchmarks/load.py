@@ -70,6 +70,7 @@ def criteo(bench: Bench) -> None:
     in_new_process(shardmill_publish, source, dataset)
     data.read_into_page_cache(dataset)
     peers = {
+        "tf.data, not shuffling": partial(readers.tf_data, dataset, shuffle=False),
         "tf.data": partial(readers.tf_data, dataset),
         "tf.data, shuffling runs of 32 rows": partial(readers.tf_data, dataset, 32),
     }

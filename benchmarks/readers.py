@@ -36,12 +36,13 @@ def shardmill_images(dataset: Path | str, **options: Any) -> Iterator[int]:
     return _sizes(_image_loader(dataset, **options))
 
 
-def shardmill_second_epoch(dataset: Path, **options: Any) -> Iterator[int]:
-    """From an empty cache, so the first epoch is in its start-up."""
+def shardmill_second_epoch(dataset: Path, epochs: int = 1, **options: Any) -> Iterator[int]:
+    """And any more `epochs`. It starts from an empty cache, so the first is in its start-up."""
     with tempfile.TemporaryDirectory(dir=dataset.parent) as folder:
         loader = _image_loader(dataset, cache_decoded=folder, **options)
         sum(_sizes(loader))
-        yield from _sizes(loader)
+        for _ in range(epochs):
+            yield from _sizes(loader)
 
 
 def shardmill_with_cache_dir(dataset: str, scratch: Path, *, epochs_before: int) -> Iterator[int]:
@@ -229,7 +230,7 @@ def shardmill_criteo(dataset: Path, **options: Any) -> Iterator[int]:
     return _sizes(Loader(open_dataset(dataset), CRITEO_BATCH, shuffle=True, **options))
 
 
-def tf_data(dataset: Path, run_rows: int = 1) -> Iterator[int]:
+def tf_data(dataset: Path, run_rows: int = 1, *, shuffle: bool = True) -> Iterator[int]:
     """Interleaved files, a shuffle buffer, and parsing by the batch.
 
     Shuffling runs of several rows, which are then never parted, spares most of the buffer's cost.
@@ -252,11 +253,13 @@ def tf_data(dataset: Path, run_rows: int = 1) -> Iterator[int]:
     options = tf.data.Options()
     options.autotune.enabled = False  # On two cores it settles on slower settings than these.
     files = [str(path) for path in dataset.glob("shards/*/*.tfrecord")]
+    if shuffle:
+        rows = tf.data.Dataset.from_tensor_slices(files).interleave(read, len(files))
+        rows = rows.shuffle(100_000 // run_rows)
+    else:
+        rows = read(files)
     batches = (
-        tf.data.Dataset.from_tensor_slices(files)
-        .interleave(read, len(files))
-        .shuffle(100_000 // run_rows)
-        .batch(CRITEO_BATCH // run_rows)
+        rows.batch(CRITEO_BATCH // run_rows)
         .map(parse, CORES, deterministic=False)
         .prefetch(4)
         .with_options(options)

@@ -35,7 +35,6 @@ from tests.support.prefect_api import Api
 from tests.support.proxy import proxy_to
 
 FIRST_DAY = date(2025, 1, 1)
-OTHER_TASKS = 3  # A flow run also has the plan, the gate and the commit.
 
 
 def isolate(folder: Path) -> None:
@@ -96,7 +95,7 @@ def many_shards(bench: Bench) -> None:
             took = timed(partial(publish, folder / source, folder / "out", options))
             shutil.rmtree(folder / "out")
             if prefect and source == "shards":
-                recorded.append(completed_tasks(Api(url), shards + OTHER_TASKS))
+                recorded.append(completed_tasks(Api(url)))
             return took
 
         for checkout in bench.checkouts:
@@ -112,16 +111,17 @@ def publish(source: Path, dataset: Path, options: dict[str, Any]) -> None:
     shardmill.publish(source, dataset, **options)
 
 
-def completed_tasks(api: Api, expected: int) -> int:
+def completed_tasks(api: Api) -> int:
     """Wait for the server to record them from its queue, so that the next run does not have to."""
     which = {
         "flow_runs": {"id": {"any_": [api.newest_run()["id"]]}},
         "task_runs": {"state": {"type": {"any_": ["COMPLETED"]}}},
     }
+    last = which | {"task_runs": which["task_runs"] | {"name": {"any_": ["commit"]}}}
     deadline = time.monotonic() + 120
-    while (found := api.post("/task_runs/count", which)) < expected and time.monotonic() < deadline:
+    while not api.post("/task_runs/count", last) and time.monotonic() < deadline:
         time.sleep(0.25)
-    return int(found)
+    return int(api.post("/task_runs/count", which))
 
 
 def many_days(bench: Bench) -> None:

@@ -137,14 +137,14 @@ def gather(
 
     Of the carried columns, only `columns` are read.
     """
-    places = np.array([block.place for block in blocks], np.int64)
-    if len(which) != len(within) or not np.all((within >= 0) & (within < places[which, 3])):
-        raise IndexError("A record is outside its block.")
+    places = np.frombuffer(b"".join([block.place for block in blocks]), np.int64).reshape(-1, 4)
     rows = Rows.empty(len(which), dense_columns, id_columns)
     starts = np.empty(len(which), np.int64)
     spans = np.empty((len(which), 2), np.int64) if layout.features else None
     arguments = *_kernel_arguments(rows), len(layout.features), spans
     row, problem = _gather(places, which, within, starts, *arguments)
+    if row < 0:
+        raise IndexError("A record is outside its block.")
     if problem:
         raise RecordError(row, problem)
     return rows, {} if spans is None else carried_records.decode(layout, spans, columns)
@@ -324,8 +324,12 @@ def _gather(
     carried_features: int,
     spans: Spans | None,
 ) -> tuple[int, int]:
+    if len(which) != len(within):
+        return -1, 0
     for row in range(len(ids)):
         block = which[row]
+        if not (0 <= block < len(places) and 0 <= within[row] < places[block, 3]):
+            return -1, 0
         starts[row] = load64(bytes_at(places[block, 2], 8 * places[block, 3]), 8 * within[row])
     for row in range(len(ids)):
         if row % _BURST == 0:

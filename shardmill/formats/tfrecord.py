@@ -1,5 +1,7 @@
 """TFRecord's framing:  length u64 | masked CRC u32 | payload | masked CRC u32"""
 
+import struct
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -40,7 +42,8 @@ class RecordBlock:
         if self._starts[count] != len(data):
             raise RecordError(count - 1, LEFT_OVER)
         # For kernels that read many blocks in one call: data, bytes, starts, records.
-        self.place = (self._data.ctypes.data, len(data), self._starts.ctypes.data, count)
+        place = self._data.ctypes.data, len(data), self._starts.ctypes.data, count
+        self.place = struct.pack("4q", *place)
 
     def __reduce__(self) -> tuple[type["RecordBlock"], tuple[bytes, int]]:
         return RecordBlock, (self._data.tobytes(), len(self._starts) - 1)  # Addresses differ.

@@ -2,6 +2,7 @@
 
 import ctypes
 import errno
+import io
 import os
 import secrets
 import shutil
@@ -26,6 +27,8 @@ from shardmill.storage.rewrites import RewriteCheck, describe
 
 T = TypeVar("T")
 
+_FLUSH_BYTES = 2**23
+_START_WRITING = 2  # SYNC_FILE_RANGE_WRITE
 _FULL = "Free some space or choose another place, then run again: finished parts are kept."
 _REMEDIES = {
     errno.ENOSPC: _FULL,
@@ -82,8 +85,12 @@ class LocalStorage(Storage):
                     yield describe(key, entry.stat(follow_symlinks=entry.is_file()))
 
     def read(self, key: str) -> bytes:
-        with self._explained("read", key), open(self.url(key), "rb", buffering=0) as file:
-            return file.readall()
+        try:
+            with io.FileIO(self.url(key)) as file:
+                return file.readall()
+        except OSError:
+            with self._explained("read", key):  # Only now, since a loader reads many files.
+                raise
 
     def _read_range(self, key: str, start: int, stop: int, stamp: str | None) -> bytes:
         with self._explained("read", key), open(self.url(key), "rb") as file:
@@ -110,7 +117,7 @@ class LocalStorage(Storage):
     @contextmanager
     def writer(self, key: str, size: int | None = None) -> Iterator[Append]:
         with self._explained("write", key), self._temporary(key, os.replace) as descriptor:
-            yield partial(_write_all, descriptor)
+            yield partial(_write_and_start_flushing, descriptor)
 
     def create(self, key: str, data: bytes) -> bool:
         # O_EXCL on the final name would show readers a half-written file; a link does not.
@@ -243,6 +250,15 @@ def _opened(path: str) -> Iterator[int]:
         yield descriptor
     finally:
         os.close(descriptor)
+
+
+def _write_and_start_flushing(descriptor: int, data: Data) -> None:
+    """The disk then works while the rest is made, and little is left for `sync` to wait for."""
+    _write_all(descriptor, data)
+    end = os.lseek(descriptor, 0, os.SEEK_CUR)
+    if sys.platform == "linux" and (end - len(data)) // _FLUSH_BYTES < end // _FLUSH_BYTES:
+        whole = ctypes.c_int64(end - end % _FLUSH_BYTES)
+        ctypes.CDLL(None).sync_file_range(descriptor, ctypes.c_int64(0), whole, _START_WRITING)
 
 
 def _write_all(descriptor: int, data: Data) -> None:

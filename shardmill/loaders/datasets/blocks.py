@@ -21,9 +21,9 @@ class BlockDataset(Dataset):
         self.cheap_runs = Blocks(block_rows, file_rows)
         self._block_rows, self._file_rows, self._is_local = block_rows, file_rows, is_local
         self._size = int(file_rows.sum())
-        self._first_rows = np.cumsum(file_rows) - file_rows
-        file_blocks = -(-file_rows // block_rows)
-        self._first_blocks = np.cumsum(file_blocks) - file_blocks
+        self._first_rows = np.cumsum([0, *file_rows], dtype=np.int64)
+        self._first_blocks = np.cumsum([0, *-(-file_rows // block_rows)], dtype=np.int64)
+        self._block_numbers(np.empty(0, np.int64))  # Forked workers inherit the loaded kernel.
         self.steps_ahead = 0 if is_local else _REMOTE_STEPS_AHEAD
         # Twice the blocks in play, because a shuffle window also touches the blocks at its ends
         # while the next ones are fetched. Each file's short last block needs a place too.
@@ -42,19 +42,18 @@ class BlockDataset(Dataset):
         files = np.searchsorted(self._first_rows, indices, side="right") - 1
         return files, indices - self._first_rows[files]
 
-    def _block_numbers(self, indices: Indices) -> tuple[Indices, Indices]:
-        files, records = self._locate(indices)
-        blocks = records // self._block_rows
-        return self._first_blocks[files] + blocks, records - blocks * self._block_rows
+    def _block_numbers(self, indices: Indices) -> tuple[list[int], Indices, Indices]:
+        from shardmill.loaders.datasets.locating import locate  # Numba loads slowly.
+
+        return locate(indices, self._first_rows, self._first_blocks, self._block_rows)
 
     def read_ahead(self, indices: Indices) -> None:
         if not self._is_local:
-            self._cache.start(_distinct(self._block_numbers(indices)[0])[0], self._load)
+            self._cache.start(self._block_numbers(indices)[0], self._load)
 
     def _blocks_for(self, indices: Indices) -> tuple[list["RecordBlock"], Indices, Indices]:
         """Return the blocks that hold the samples, each sample's block, and its place in it."""
-        numbers, within = self._block_numbers(indices)
-        distinct, which = _distinct(numbers)
+        distinct, which, within = self._block_numbers(indices)
         return self._cache.get(distinct, self._load), which, within
 
     def _load(self, number: int) -> "RecordBlock":
@@ -62,12 +61,3 @@ class BlockDataset(Dataset):
         block = number - int(self._first_blocks[file])
         rows = min(self._block_rows, int(self._file_rows[file]) - block * self._block_rows)
         return self._fetch_block(file, block, rows)
-
-
-def _distinct(numbers: Indices) -> tuple[list[int], Indices]:
-    """Like `np.unique(return_inverse=True)`, but several times faster for few distinct values."""
-    ordered = np.sort(numbers)
-    distinct = ordered[np.flatnonzero(np.diff(ordered, prepend=-1))]
-    places = np.empty(ordered.max(initial=0) + 1, np.int64)  # Untouched pages take no memory.
-    places[distinct] = np.arange(len(distinct))
-    return distinct.tolist(), places[numbers]

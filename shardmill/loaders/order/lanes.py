@@ -34,14 +34,15 @@ def shuffle_in_lanes(
     # Every file's whole blocks are counted first and their ends last, so blocks stay aligned.
     firsts, ends = np.cumsum(file_rows) - file_rows, file_rows % block_rows
     lengths = np.concatenate([file_rows - ends, ends])
-    stops = np.cumsum(lengths)
-    shifts = np.concatenate([firsts, firsts + file_rows - ends]) - (stops - lengths)
+    starts = np.cumsum(lengths) - lengths
+    shifts = np.concatenate([firsts, firsts + file_rows - ends]) - starts
     # The files' ends together leave one short block. The key decides where it goes.
     short_at = key_of("short block", key) % (size // block_rows + 1) * block_rows
 
     rows = places_in_lanes(positions, size, block_rows, in_play, batch, key)
-    _through_blocks(rows, size, block_rows, short_at, _signed(key), np.full((_REMEMBERED, 2), -1))
-    return np.asarray(rows + shifts[np.searchsorted(stops, rows, side="right")])
+    seen = np.full((_REMEMBERED, 2), -1)
+    _through_blocks(rows, size, block_rows, short_at, _signed(key), seen, starts, shifts)
+    return rows
 
 
 def places_in_lanes(
@@ -113,7 +114,14 @@ def _through_lanes(places: Indices, size: int, batch: int, window_rows: int, key
 
 @kernel
 def _through_blocks(
-    places: Indices, size: int, block_rows: int, short_at: int, key: int, seen: Indices
+    places: Indices,
+    size: int,
+    block_rows: int,
+    short_at: int,
+    key: int,
+    seen: Indices,
+    starts: Indices,
+    shifts: Indices,
 ) -> None:
     whole, short = divmod(size, block_rows)
     for at in range(len(places)):
@@ -126,3 +134,14 @@ def _through_blocks(
             if seen[slot, 0] != block:
                 seen[slot, 0], seen[slot, 1] = block, _permute(block, whole, key)
             places[at] = seen[slot, 1] * block_rows + within
+        places[at] += shifts[last_at_most(starts, places[at])]
+
+
+@inline
+def last_at_most(values: Indices, value: int) -> int:
+    """Search ascending values, the first of which is at most `value`, with no branch to guess."""
+    low, count = 0, len(values)
+    while count > 1:
+        half = count >> 1
+        low, count = low + (half & ~(value - values[np.uint64(low + half)] >> 63)), count - half
+    return low

@@ -52,6 +52,7 @@ class _Piece(NamedTuple):
     numbers: memoryview  # In a pack, the images' offsets.
     sizes: memoryview | None  # Only in a pack.
     targets: pa.Array
+    labels: memoryview | None  # The same, if each is one number.
 
     @classmethod
     def of(cls, batch: pa.RecordBatch) -> "_Piece":
@@ -65,7 +66,8 @@ class _Piece(NamedTuple):
             view(batch["template"].indices),
             view(batch["number"]),
             view(batch["size"]) if "size" in batch.column_names else None,
-            batch["target"],
+            targets := batch["target"],
+            view(targets) if targets.type == pa.int32() and not targets.null_count else None,
         )
 
 
@@ -103,7 +105,7 @@ class ImageIndex:
 
     def target(self, index: int) -> Any:
         piece, at = self._find(index)
-        return piece.targets[at].as_py()
+        return piece.labels[at] if piece.labels else piece.targets[at].as_py()
 
     def cell(self, column: str, index: int) -> Any:
         return self.file(index)[0] if column == "path" else self._table[column][index].as_py()
