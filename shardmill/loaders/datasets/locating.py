@@ -1,6 +1,7 @@
 """Finding the blocks that hold a batch's records. It is compiled, since batches are large."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from shardmill.formats.jit import kernel
 from shardmill.loaders.order.lanes import last_at_most
@@ -31,7 +32,7 @@ def _locate(
     first_rows: Indices,
     first_blocks: Indices,
     block_rows: int,
-    slots: Indices,
+    slots: NDArray[np.int32],
     distinct: Indices,
     which: Indices,
     within: Indices,

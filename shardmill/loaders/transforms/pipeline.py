@@ -72,6 +72,8 @@ class ImagePipeline(GrainCompatible):
                 f"create_transforms takes RGB uint8 [height, width, 3], not {pixels.dtype} "
                 f"{list(pixels.shape)}. If the sample has a path, put OpenCVLoadImageMap() first."
             )
+        if not pixels.size:
+            raise ValueError(f"The image has no pixels: its shape is {list(pixels.shape)}.")
         if self.recipe == "default":
             return geometry.resize(pixels, self.size, self.size)
         if self.is_training:

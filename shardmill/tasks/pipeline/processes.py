@@ -5,6 +5,7 @@ import sys
 import time
 from contextlib import suppress
 from functools import cached_property
+from multiprocessing import current_process
 from threading import Lock
 from typing import Any
 
@@ -30,7 +31,8 @@ class Processes:
     @classmethod
     def for_run(cls, dataset: Storage, workers: int | None) -> "Processes":
         most = min(workers or sys.maxsize, usable_cores(), usable_memory() // _BYTES_A_PROCESS)
-        return cls(most if most > _CORES_FOR_THREADS and _opens_anywhere(dataset) else 0)
+        can_start = _opens_anywhere(dataset) and not current_process().daemon
+        return cls(most if most > _CORES_FOR_THREADS and can_start else 0)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Processes, (0,)  # A cluster has processes of its own.
@@ -44,9 +46,8 @@ class Processes:
         from loky import BrokenProcessPool
 
         try:
-            with self._lock:
-                future = self._pool.submit(keeping_spelling(conversion.run))
-            rows: PartRows = future.result()
+            future = self._submit(conversion)
+            rows: PartRows = future.result() if future else conversion.run()
         except BrokenProcessPool as error:
             raise ShardmillError(
                 "A process that converts parts was killed, probably because memory ran out. Give "
@@ -57,6 +58,15 @@ class Processes:
     def close(self) -> None:
         with self._lock, suppress(KeyError):
             vars(self).pop("_pool").shutdown()
+
+    def _submit(self, conversion: Conversion) -> Any:
+        with self._lock:
+            try:
+                pool = self._pool
+            except (OSError, NotImplementedError):  # No semaphores, as without /dev/shm.
+                self._most = 0
+                return None
+            return pool.submit(keeping_spelling(conversion.run))
 
     @cached_property
     def _pool(self) -> Any:

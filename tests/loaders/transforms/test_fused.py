@@ -152,6 +152,20 @@ def test_a_sample_that_is_no_image_is_named():
         list(Loader(samples, 2, operations=[create_transforms(32, recipe="imagenet")]))
 
 
+@pytest.mark.parametrize("recipe", ["default", "imagenet", "torchvision"])
+@pytest.mark.parametrize("shape", [(0, 9, 3), (9, 0, 3)])
+def test_an_image_without_pixels_is_named(recipe, shape):
+    samples = [(np.zeros((9, 9, 3), np.uint8), 0), (np.zeros(shape, np.uint8), 0)]
+    with pytest.raises(LoaderError, match=r"^Sample 1 failed.*has no pixels"):
+        list(Loader(samples, 2, operations=[create_transforms(32, recipe=recipe)]))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("cached", [False, True])
+def test_worker_processes_give_the_same(version, disk, cached):
+    check(open_dataset(version[0]), processes=2, cache_decoded=cached and disk / "cache")
+
+
 @pytest.mark.slow
 def test_it_stays_in_bounds(version, tmp_path):
     code = f"""

@@ -1,5 +1,8 @@
 """Converting in processes, as a host with many cores does once a run has lasted a few seconds."""
 
+import errno
+import multiprocessing
+
 import psutil
 import pytest
 
@@ -58,6 +61,21 @@ def test_what_lives_in_this_process_stays_on_threads(disk, s3, pools, monkeypatc
 
 def test_a_short_run_starts_none(disk, pools, monkeypatch):
     monkeypatch.setattr(processes, "_SECONDS_ON_THREADS", 3600)
+    write_images(disk / "source")
+    assert (publish(disk / "source", disk / "data").version, pools) == (1, [])
+
+
+def test_a_daemon_process_starts_none(disk, pools, monkeypatch):
+    monkeypatch.setattr(multiprocessing.current_process(), "daemon", True)
+    write_images(disk / "source")
+    assert (publish(disk / "source", disk / "data").version, pools) == (1, [])
+
+
+def test_a_host_without_semaphores_stays_on_threads(disk, pools, monkeypatch):
+    def refuse(*_, **__):
+        raise OSError(errno.ENOSYS, "Function not implemented")
+
+    monkeypatch.setattr("loky.backend.synchronize.SemLock.__init__", refuse)
     write_images(disk / "source")
     assert (publish(disk / "source", disk / "data").version, pools) == (1, [])
 
