@@ -1,4 +1,4 @@
-"""Store what the current formats look like: python -m tests.stored.make tests/stored/NEW_FOLDER
+"""Store what format 1 looks like: python -m tests.stored.make tests/stored/NEW_FOLDER
 
 What each sample should be is noted from the sources, not from shardmill's reading of them.
 """

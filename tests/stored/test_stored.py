@@ -1,4 +1,4 @@
-"""What an earlier release stored opens whole, and can be added to."""
+"""What make.py stored opens whole, and can be added to."""
 
 import hashlib
 from pathlib import Path
@@ -16,9 +16,9 @@ from tests.support.datasets import plain
 IMAGES = ["tree", "shared", "captions"]
 
 
-@pytest.fixture(params=sorted(Path(__file__).parent.glob("format-*")), ids=lambda path: path.name)
-def stored(request, disk):
-    return (disk / "stored").copy_from(request.param)
+@pytest.fixture
+def stored(disk):
+    return (disk / "stored").copy_from(Path(__file__).with_name("format-1"))
 
 
 def expected(stored, name):
