@@ -73,6 +73,8 @@ class _Watched:
 
 
 class _Recorded:
+    is_self_contained = False  # It notes its calls in this process.
+
     def __init__(self, part, steps):
         self._part, self._steps, self.source_file = part, steps, part.conversion.source_file
 
