@@ -24,6 +24,7 @@ def cli(*arguments):
     with (
         mock.patch.object(sys, "argv", ["shardmill", *map(str, arguments)]),
         mock.patch.dict("os.environ"),
+        mock.patch("gc.set_threshold"),
         redirect_stdout(out),
         redirect_stderr(err),
     ):
