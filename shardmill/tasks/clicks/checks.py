@@ -46,6 +46,7 @@ WARNINGS = {
     "no_stray_labels": "Labels that are mostly 0 and 1 are all so",
     "one_vocabulary": "All partitions declare the same vocabulary sizes",
     "ids_keep_their_meaning": "Ids are numbered as before",
+    "keys_are_counted_as_before": "Keys need the same count for an id, in the same splits",
 }
 
 _FEW_LABELS = 0.05  # Of a split's rows.

@@ -17,7 +17,10 @@ from shardmill.tasks.clicks import agreement_checks, checks, columns, drift, sec
 from shardmill.tasks.clicks.converter import ClickConverter
 from shardmill.tasks.clicks.layouts.tfrecord import MANIFEST, TFRecords
 from shardmill.tasks.clicks.numberers.base import Numbered
-from shardmill.tasks.clicks.numberers.checks import ids_keep_their_meaning
+from shardmill.tasks.clicks.numberers.checks import (
+    ids_keep_their_meaning,
+    keys_are_counted_as_before,
+)
 from shardmill.tasks.clicks.options import ClickOptions
 from shardmill.tasks.clicks.readers import READERS
 from shardmill.tasks.clicks.readers.base import ClickReader
@@ -157,9 +160,11 @@ class _Inspector:
         return {"drop_leaked": False}  # Format 1 has this key for every kind.
 
     def plan_checks(self) -> list[Check]:
+        numberer = self.converter.numberer
         return [
             *agreement_checks.partition_checks(self.plan, self.summaries),
-            *ids_keep_their_meaning(self.converter.numberer),
+            *ids_keep_their_meaning(numberer),
+            *([] if self.options.vocabulary else keys_are_counted_as_before(numberer)),
             *agreement_checks.counted_split_is_there(self.plan, self.converter.rules),
         ]
 

@@ -12,7 +12,7 @@ from shardmill.tasks.model.parts import PartSizes
 from tests.support.commands import cli
 from tests.support.logs import keys_of, log_rows, log_text, read_rows, write_logs
 from tests.support.own_logs import USERS, arrays, keys_by_id, publish_users, users_in, write_table
-from tests.support.reading import gate_failure
+from tests.support.reading import gate_failure, warned
 from tests.support.sources import write_criteo
 
 
@@ -34,6 +34,21 @@ def test_counts_add_up_over_days_and_ids_never_change(place):
     assert (users_in(data), keys(data)) == ("aa??.b?a", {2: "a", 3: "b"})
     assert result.converted == 1
     assert not [name for name in data.names() if name.startswith("_work/parts")]
+
+
+@pytest.mark.parametrize(
+    ("options", "change"),
+    [
+        ({"min_count": 2}, "user has min_count 1 and had 2"),
+        ({"vocabulary_from": "train"}, "they come from every split and came from train"),
+    ],
+)
+def test_a_day_that_forgets_how_to_count_is_warned_of_once(source, data, options, change):
+    name = "keys_are_counted_as_before"
+    publish_users(source, data, 1, "aabc", **options)
+    assert name not in warned(publish_users(source, data, 2, "abca", **options))
+    assert change in "".join(publish_users(source, data, 3, "baac").warnings)
+    assert name not in warned(publish_users(source, data, 4, "caab"))
 
 
 def test_a_day_that_is_replaced_or_dropped_no_longer_counts(source, data):

@@ -1,7 +1,10 @@
-"""Whether a version's ids mean what those of the one before did."""
+"""Whether a version's ids are given as those of the one before were."""
 
+from shardmill._spelling import option
+from shardmill._words import some
 from shardmill.tasks.clicks.numberers.base import Numberer
-from shardmill.tasks.model.checks import Check, Table, equal, worded
+from shardmill.tasks.clicks.rules import Rules, summaries_of
+from shardmill.tasks.model.checks import Check, Table, equal, none_of, worded
 
 
 def ids_keep_their_meaning(numberer: Numberer) -> list[Check]:
@@ -38,3 +41,36 @@ def ids_keep_their_meaning(numberer: Numberer) -> list[Check]:
         warning=not mixes_ids,
     )
     return [check]
+
+
+def keys_are_counted_as_before(numberer: Numberer) -> list[Check]:
+    """A run that forgets an option would give ids for good, and no other check would say why."""
+    plan, rules = numberer.plan, numberer.rules
+    stored = summaries_of(plan.head.build.partitions if plan.head and plan.incoming else ())
+    changes = [_counting_changes(was, rules) for was in stored.values() if was.ids == "counted"]
+    if not changes or rules.ids != "counted":
+        return []
+    fewest = min(changes, key=len)  # None, once a partition has been published in the new way.
+    check = Check(
+        "keys_are_counted_as_before",
+        Table.of("counting", [{"changes": len(fewest)}]),
+        none_of("changes", "change(s) in counting"),
+        lambda _: f"Keys are counted in another way than in the version before: {some(fewest)}.",
+        f"Every run needs the same {option('min_count')} and {option('vocabulary_from')}. "
+        "Roll back if that is not meant.",
+        warning=True,
+    )
+    return [check]
+
+
+def _counting_changes(was: Rules, now: Rules) -> list[str]:
+    counts = {column.name: column.min_count for column in was.id_columns}
+    changes = [
+        f"{column.name} has min_count {column.min_count} and had {counts[column.name]}"
+        for column in now.id_columns
+        if counts.get(column.name, column.min_count) != column.min_count
+    ]
+    if was.vocabulary_from != now.vocabulary_from:
+        new, old = (rules.vocabulary_from or "every split" for rules in (now, was))
+        changes.insert(0, f"they come from {new} and came from {old}")
+    return changes

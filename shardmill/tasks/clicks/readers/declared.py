@@ -72,8 +72,8 @@ class DeclaredTables(ClickReader):
             )
         if keys:
             raise SourceError(
-                "If it is a click log with columns of its own, draft a schema for it, and give "
-                f"that as {option('schema')}:\n"
+                f"If it is a click log with columns of its own, give its {option('schema')}. "
+                "Every run needs it. To draft one:\n"
                 f"  shardmill schema {listing.location} --label COLUMN > schema.yaml"
             )
 
