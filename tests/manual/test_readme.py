@@ -33,7 +33,8 @@ def shell(line, folder):
 
 
 def commands(page, bucket):
-    return "".join(blocks(page, "sh")).replace("s3://bucket", bucket).splitlines()
+    text = "".join(blocks(page, "sh")).replace("\\\n", "")
+    return text.replace("s3://bucket", bucket).splitlines()
 
 
 def test_the_readme_from_top_to_bottom(disk, s3):
@@ -68,7 +69,7 @@ def test_the_readme_from_top_to_bottom(disk, s3):
 
 def test_the_pages_on_click_logs_vocabularies_and_serving(disk, s3, monkeypatch):
     columns = {"price": [9.5, 1.0] * 2, "country": ["NA"] * 4, "item_id": [17, 17, 3, 4]}
-    for folder in ("raw/clicks", "raw/holdout"):
+    for folder in ("raw/clicks", "raw/holdout", "raw/days/2026-01-01"):
         write_table(disk / f"{folder}/a.parquet", **columns)
     for line in commands("docs/guides/click-logs.md", s3):
         shell(line, disk)

@@ -1,6 +1,7 @@
 """Publishing a range of days as one version."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import date
 
@@ -10,11 +11,13 @@ from shardmill._words import count
 from shardmill.storage.base import Storage
 from shardmill.storage.locations import Location, open_storage
 from shardmill.storage.s3_settings import split_settings
+from shardmill.tasks.kinds import choose_reader
 from shardmill.tasks.model.gaps import Gaps, blamed, gaps_text, runs_of
 from shardmill.tasks.model.progress import Progress
 from shardmill.tasks.options import Options
 from shardmill.tasks.pipeline.days import check_dated, on_day, options_on
 from shardmill.tasks.pipeline.executors import Executor
+from shardmill.tasks.pipeline.injection import injected
 from shardmill.tasks.pipeline.results import BackfillResult, PublishResult
 from shardmill.tasks.pipeline.run import Run
 from shardmill.tasks.pipeline.unattended import unattended
@@ -58,7 +61,7 @@ def backfill(
             return found.result(run, run.finish())
         except (SourceError, QualityError) as error:
             damaged = {day: why for day, why in blamed(error).items() if day in found.usable}
-            if not damaged or found.obstacle(without=[*damaged]):
+            if not damaged or found.obstacle(without=[*damaged]) or not found.has_a_reader():
                 raise
             text = gaps_text([], damaged)
             if not skip_damaged:
@@ -110,6 +113,14 @@ class _Range:
     def _options_of(self, day: str) -> Options:
         options = replace(self.options, as_split="test") if day in self.in_test else self.options
         return options_on(date.fromisoformat(day), options)
+
+    def has_a_reader(self) -> bool:
+        """If no day has one, the fault is in the options or the location, and not in a day."""
+        for day, listing in self.usable.items():
+            with suppress(SourceError):
+                choose_reader(listing, self._options_of(day), injected().kinds)
+                return True
+        return False
 
     def obstacle(self, without: Sequence[str] = ()) -> str | None:
         """Say why the usable days cannot be published, if they cannot."""

@@ -19,6 +19,7 @@ from shardmill.tasks.pipeline.days import scheduled_day
 from shardmill.tasks.pipeline.executors import ThreadExecutor
 from shardmill.tasks.sources import arrival
 from tests.support.commands import cli
+from tests.support.own_logs import write_table
 from tests.support.reading import data_files, metadata, warned
 from tests.support.sources import (
     every_layout,
@@ -396,6 +397,14 @@ def test_damaged_days_fail_with_an_offer_to_skip_them_which_publishes_the_rest(d
     clean = fill(disk / "clean", 1, 4)
     assert data_files(disk / "data", result) == data_files(disk / "clean/data", clean)
     assert verdict(result) == ("Incomplete", f"2 days are damaged: {day(2)}, {day(4)}.")
+
+
+def test_days_that_all_need_a_schema_are_not_called_damaged(disk):
+    for number in (1, 2):
+        write_table(disk / "raw" / day(number) / "part.parquet", user=["a", "b"])
+    with pytest.raises(SourceError, match="Every run needs it") as caught:
+        fill(disk, 1, 2)
+    assert "is damaged" not in str(caught.value)
 
 
 def test_skipping_never_leaves_no_day_or_takes_another_day_as_test(disk):
