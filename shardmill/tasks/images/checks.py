@@ -168,24 +168,23 @@ def partition_checks(plan: Plan, classes: Classes) -> list[Check]:
         {"name": p.name, "resize": str(p.settings["resize"] or "none"), "own": str(own)}
         for p in plan.partitions
     ]
+    highest = [
+        {"name": name, "label": summary.highest_label}
+        for name, summary in classes.summaries.items()
+        if summary.highest_label != UNLABELLED  # Labels that are text have no numbers yet.
+    ]
+    last_class = (len(longest(names.values())) or MAX_CLASSES) - 1
+    in_range = Check(
+        "labels_in_range",
+        Table.of("partition_labels", highest),
+        between("label", UNLABELLED, last_class, unit="highest labels"),
+        lambda row: f"Partition {row['name']!r} has label {row['label']}, which has no class.",
+        "Correct its labels, or write it with class names that continue the others'.",
+    )
     return [
         class_names_agree(names, may_grow=True),
         _sorts_agree(sorts, are_lists),
-        Check(
-            "labels_in_range",
-            Table.of(
-                "partition_labels",
-                [{"name": n, "label": s.highest_label} for n, s in classes.summaries.items()],
-            ),
-            between(
-                "label",
-                UNLABELLED,
-                (len(longest(names.values())) or MAX_CLASSES) - 1,
-                unit="highest labels",
-            ),
-            lambda row: f"Partition {row['name']!r} has label {row['label']}, which has no class.",
-            "Correct its labels, or write it with class names that continue the others'.",
-        ),
+        *([in_range] if highest else []),
         Check(
             "one_resize",
             Table.of("partitions", sizes),

@@ -45,10 +45,15 @@ def find_duplicates(manifest: pa.Table, dataset: Storage, *, exact_only: bool) -
         columns = {"problem": pa.repeat(problem, len(rows)), "exact": exact}
         for prefix, chosen in (("", rows), ("other_", others)):
             columns[f"{prefix}file"] = chosen
-            names = ("split", "name", "label", "id")
+            names = ("split", "name", "label", "id", "source_name")
             columns |= {prefix + name: manifest[name].take(chosen) for name in names}
         tables.append(pa.table(columns))
     return pa.concat_tables(tables)
+
+
+def _named(pair: Row, prefix: str) -> str:
+    source = pair[f"{prefix}source_name"]
+    return str(pair[f"{prefix}name"]) + (f" (from {source})" if source else "")
 
 
 def duplicate_checks(
@@ -68,7 +73,7 @@ def duplicate_checks(
             return (
                 f"{row['split']} has {count(len(own), 'image')} {what.format(others)} "
                 f"({exact:,} byte for byte, {len(own) - exact:,} alike), "
-                f"such as {first['name']} and {first['other_name']}."
+                f"such as {_named(first, '')} and {_named(first, 'other_')}."
             )
 
         rows = [{"split": split, "images": len(own)} for split, own in by_split.items()]

@@ -48,14 +48,13 @@ def sections(plan: Plan, output: Output) -> list[Section]:
     small = thumbnails(plan.dataset, manifest, [*sheet, *paired])
 
     def picture(file: int) -> Picture:
-        [row] = (
-            manifest.select(["text", "label", "labels", "name", "id"]).slice(file, 1).to_pylist()
-        )
+        shown = manifest.select(["text", "label", "labels", "name", "id", "source_name"])
+        [row] = shown.slice(file, 1).to_pylist()
         labels = [row["label"]] if row["labels"] is None else row["labels"]
         words = ", ".join(names[n] if 0 <= n < len(names) else "unlabelled" for n in labels)
         if row["text"] is not None:
             words = row["text"] if output.metadata["captioned"] else f"{words}: {row['text']}"
-        return Picture(small[file], words, row["name"], row["id"])
+        return Picture(small[file], words, row["name"], row["id"], row["source_name"])
 
     of = "this run's partitions" if len(plan.partitions) > len(plan.incoming) > 0 else "the dataset"
     return [

@@ -62,6 +62,7 @@ class Picture:
     caption: str
     name: str
     id: str
+    source_name: str | None
 
 
 @dataclass(frozen=True)

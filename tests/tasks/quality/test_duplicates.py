@@ -63,6 +63,18 @@ def test_a_copy_in_another_split_is_a_leak(source, data, edit):
     )
 
 
+def test_a_leak_names_the_files_of_the_source(source, data):
+    for name, seed in (("train/cat/tom.jpg", 0), ("train/dog/rex.jpg", 1), ("test/cat/x.jpg", 0)):
+        (source / name).write(photo(seed))
+    result = publish(source, data, silence=["no_empty_class"])
+    [warning], page = result.warnings, data.at(result.report).read().decode()
+    assert "(from test/cat/x.jpg) and train/class_000/img_00000.jpg (from train/cat/tom" in warning
+    [row] = beside(data, result.report, "duplicates.parquet").rows()
+    assert (row["source_name"], row["other_source_name"]) == ("test/cat/x.jpg", "train/cat/tom.jpg")
+    assert "from train/cat/tom.jpg" in page
+    assert "highest labels -1" not in page
+
+
 @pytest.mark.parametrize(
     ("warning", "train", "test"),
     [
