@@ -115,10 +115,10 @@ def _rows(rows: Any, url: str, skipped: int, width: int, may_be_unquoted: bool) 
 
 
 def bad_row(url: str, line: int, problem: str) -> SourceError:
-    return SourceError(
-        f"{url}, line {line}: {problem}. "
-        "Give each row all its cells, and quote one that holds the delimiter or a line break."
-    )
+    remedy = "Give each row all its cells, and quote one that holds the delimiter or a line break."
+    if "field limit" in problem:
+        remedy = "Shorten that cell, or close a quote that was left open before it."
+    return SourceError(f"{url}, line {line}: {problem}. {remedy}")
 
 
 def quoted_or_not(read: Callable[[bool], T]) -> T:

@@ -178,7 +178,7 @@ def test_wrong_rows_get_a_message_that_names_the_place(avazu, data):
         (table.to_pydict() | {"C1": ["1"] * 6999 + ["x"]}, SourceError, "Row 6999 has 'x' for C1"),
         (table.to_pydict() | {"C1": [1]}, UsageError, "differ in length"),
         (table[:1].to_pylist()[0], UsageError, "For one row, give a list of one dict"),
-        ([*table[:1].to_pylist(), {"C1": 1}], SourceError, "no column hour"),
+        ([*table[:1].to_pylist(), {"C1": 1}], SourceError, "Row 1: There is no column hour"),
         (table[:2].to_pydict() | {"C1": ["1", [2]]}, SourceError, r"Row 1 has \[2\] for C1"),
         (table[:2].to_pydict() | {"hour": ["\ud83d", ""]}, SourceError, "Row 0 has .* for hour"),
         (table[:2].to_pandas().to_dict(), UsageError, "From pandas, give the frame"),

@@ -28,7 +28,7 @@ _NAMES = [
 def pick(names: tuple[str, ...]) -> dict[str, int]:
     if (places := feature_places([*map(column_name, names)])) is None:
         raise SourceError(
-            f"The rows have the columns {some(names, shown=50)}. Give 13 named like I1 to I13 and "
+            f"The columns are {some(names, shown=50)}. Give 13 named like I1 to I13 and "
             "26 named like C1 to C26, with none missing."
         )
     return dict(zip(_NAMES, places, strict=True))

@@ -103,7 +103,7 @@ class Encoder:
 
     def _encode(self, columns: Mapping[str, pa.Array], rows: int, first_row: int) -> Encoded:
         def fail(row: int, problem: str) -> SourceError:
-            return SourceError(f"Row {first_row + row} {problem}. Correct it, or leave it out.")
+            return SourceError(f"Row {first_row + row} {problem}. Correct the row, or drop it.")
 
         numbering, table = self._numbering, self._stored.table
         if self._schema:
@@ -154,7 +154,7 @@ def _pick(schema: ClickSchema, names: tuple[str, ...]) -> dict[str, int]:
             found[entry.name] = at
         elif not entry.optional:
             raise SourceError(
-                f"The rows have no column {entry.name}. They have: {some(names, shown=50)}. "
+                f"There is no column {entry.name}. The columns are: {some(names, shown=50)}. "
                 "Add it, with None for its empty cells."
             )
     return found

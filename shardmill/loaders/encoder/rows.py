@@ -58,8 +58,11 @@ def _of_dicts(rows: Sequence[Mapping[Any, Any]], pick: Picker) -> dict[str, Any]
     """Each row is looked at alone, so that what it gives does not depend on the others."""
     columns: dict[str, list[Any]] = {}
     for number, row in enumerate(rows):
-        values = list(row.values())
-        for name, at in pick(tuple(map(str, row))).items():
+        try:
+            values, places = list(row.values()), pick(tuple(map(str, row)))
+        except SourceError as error:
+            raise SourceError(f"Row {number}: {error}") from None
+        for name, at in places.items():
             if name not in columns:
                 columns[name] = [None] * len(rows)
             columns[name][number] = values[at]
@@ -99,7 +102,7 @@ def _as_texts(name: str, cells: list[Any]) -> pa.Array:
         except _UNFIT:
             raise SourceError(
                 f"Row {row} has {cut_short(ascii(cell), 40)} for {name}, which is not a value of "
-                "the sort that the rows before it have. Correct it, or leave it out."
+                "the sort that the rows before it have. Correct the row, or drop it."
             ) from None
         first = first or text
     raise SourceError(f"The rows have values of several sorts for {name}. Correct them.")

@@ -134,7 +134,7 @@ def test_a_null_or_endless_caption_rejects_its_row(disk):
         (b"image_path,txt\nimages/0.jpg,caf\xe9\n", "line 2, is not UTF-8"),
         (
             b"image_path,txt\nimages/0.jpg," + b"x" * 200_000,
-            "line 2: field larger than field limit",
+            "line 2: field larger than field limit .* Shorten that cell",
         ),
         (b"image_path,txt\nimages/0.jpg," + b"x," * 2**20, "line 2, is over the limit"),
         (b'image_path,txt\n0.jpg,"Untitled\n1.jpg,pizza 12"\n', "opened on line 2 takes in"),
