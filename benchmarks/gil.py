@@ -13,9 +13,11 @@ import sys
 import tempfile
 import time
 import uuid
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Iterator
+from functools import cache, partial
+from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import data
 import readers
@@ -29,7 +31,7 @@ SECONDS = 6
 
 def main() -> None:
     arguments = parse_arguments(__doc__, images=5000, rows=6_000_000)
-    print("\n| Job | CPU µs a row | Of which with the GIL | Cores at most | Rows/s at most |")
+    print("\n| Job | CPU µs a row | With the GIL | Cores, on threads | Cores, with processes |")
     print("|---|---:|---:|---:|---:|")
     with tempfile.TemporaryDirectory(dir=arguments.scratch) as scratch:
         folder, jobs = Path(scratch), {}
@@ -38,12 +40,12 @@ def main() -> None:
             in_new_process(data.write_criteo, rows, arguments.rows)
             in_new_process(shardmill_publish, rows, clicks)
             jobs["Publishing Criteo"] = partial(publish, rows, folder)
-            jobs["Loading Criteo"] = partial(load, readers.shardmill_criteo, clicks)
+            jobs["Loading Criteo"] = partial(load, readers.criteo_loader, clicks)
         if arguments.photos:
             in_new_process(data.write_photos, arguments.photos, photos, arguments.images, 5, 100)
             in_new_process(shardmill_publish, photos, full)
             in_new_process(partial(shardmill_publish, photos, small, resize=256))
-            default, remote = partial(load, readers.shardmill_images), f"{s3_server.ROOT}/photos"
+            default, remote = partial(load, readers.image_loader), f"{s3_server.ROOT}/photos"
             images = partial(default, recipe="imagenet")
             jobs |= {
                 "Publishing photos": partial(publish, photos, folder),
@@ -60,16 +62,11 @@ def main() -> None:
                 in_new_process(shardmill_publish, photos, remote)
             for name, job in jobs.items():
                 cpu, held = in_new_process(sampled, job, folder / "samples")
-                print_row(name, cpu, held)
-                if job.func is publish:  # The same work, of which less is in the run's process.
-                    _, held = in_new_process(sampled_with_processes, job, folder / "samples")
-                    print_row(f"{name}, in processes", cpu, held)
-
-
-def print_row(name: str, cpu: float, held: float) -> None:
-    each = f"{cpu * 1e6:,.{2 if cpu < 1e-5 else 0}f}"
-    cells = f"{each} | {held / cpu:.0%} | {cpu / held:.0f} | {1 / held:,.0f}"
-    print(f"| {name} | {cells} |", flush=True)
+                # The same work, of which less is in the first process.
+                _, still_held = in_new_process(sampled_with_processes, job, folder / "samples")
+                each = f"{cpu * 1e6:,.{2 if cpu < 1e-5 else 0}f}"
+                cells = f"{each} | {held / cpu:.0%} | {cpu / held:.0f} | {cpu / still_held:.0f}"
+                print(f"| {name} | {cells} |", flush=True)
 
 
 def publish(source: Path, root: Path | str) -> int:
@@ -78,12 +75,22 @@ def publish(source: Path, root: Path | str) -> int:
     return rows
 
 
-def load(reader: Callable[..., object], dataset: Path | str, **options: object) -> int:
-    return sum(reader(dataset, workers=1, **options))
+def load(*arguments: Any, **options: object) -> int:
+    """One more epoch of a loop that goes on, so that opening the dataset is not counted."""
+    steps, batches = _loop(*arguments, **{"workers": 1} | options)
+    return sum(len(labels) for _, labels in islice(batches, steps))
 
 
-def sampled_with_processes(job: Callable[[], int], output: Path) -> tuple[float, float]:
-    """Convert as a long run on a host with many cores does."""
+@cache
+def _loop(make: Callable[..., Any], dataset: Path | str, **options: object) -> tuple[int, Iterator]:
+    loader = make(dataset, **options)
+    return len(loader), loader.repeat()
+
+
+def sampled_with_processes(job: partial[int], output: Path) -> tuple[float, float]:
+    """Load with `processes`, or convert as a long run on a host with many cores does."""
+    if job.func is load:
+        return sampled(partial(job, processes=1), output)
     from shardmill.tasks.pipeline import processes
 
     processes._CORES_FOR_THREADS = processes._SECONDS_ON_THREADS = 0

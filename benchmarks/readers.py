@@ -17,7 +17,7 @@ def _sizes(batches: Iterable[Any]) -> Iterator[int]:
     return (len(labels) for _, labels in batches)
 
 
-def _image_loader(
+def image_loader(
     dataset: Path | str, cache_dir: str | None = None, recipe: str = "default", **options: Any
 ) -> Any:
     from shardmill.loaders import Loader, create_transforms, open_dataset
@@ -33,13 +33,13 @@ def _image_loader(
 
 
 def shardmill_images(dataset: Path | str, **options: Any) -> Iterator[int]:
-    return _sizes(_image_loader(dataset, **options))
+    return _sizes(image_loader(dataset, **options))
 
 
 def shardmill_second_epoch(dataset: Path, epochs: int = 1, **options: Any) -> Iterator[int]:
     """And any more `epochs`. It starts from an empty cache, so the first is in its start-up."""
     with tempfile.TemporaryDirectory(dir=dataset.parent) as folder:
-        loader = _image_loader(dataset, cache_decoded=folder, **options)
+        loader = image_loader(dataset, cache_decoded=folder, **options)
         sum(_sizes(loader))
         for _ in range(epochs):
             yield from _sizes(loader)
@@ -48,7 +48,7 @@ def shardmill_second_epoch(dataset: Path, epochs: int = 1, **options: Any) -> It
 def shardmill_with_cache_dir(dataset: str, scratch: Path, *, epochs_before: int) -> Iterator[int]:
     """Starts from an empty cache, so any earlier epochs are in its start-up."""
     with tempfile.TemporaryDirectory(dir=scratch) as folder:
-        loader = _image_loader(dataset, folder)
+        loader = image_loader(dataset, folder)
         for _ in range(epochs_before):
             sum(_sizes(loader))
         yield from _sizes(loader)
@@ -224,10 +224,14 @@ def with_litdata(dataset: Path) -> Iterator[int]:
     return _sizes(litdata.StreamingDataLoader(data, batch_size=IMAGE_BATCH, num_workers=CORES))
 
 
-def shardmill_criteo(dataset: Path, **options: Any) -> Iterator[int]:
+def criteo_loader(dataset: Path, **options: Any) -> Any:
     from shardmill.loaders import Loader, open_dataset
 
-    return _sizes(Loader(open_dataset(dataset), CRITEO_BATCH, shuffle=True, **options))
+    return Loader(open_dataset(dataset), CRITEO_BATCH, shuffle=True, **options)
+
+
+def shardmill_criteo(dataset: Path) -> Iterator[int]:
+    return _sizes(criteo_loader(dataset))
 
 
 def tf_data(dataset: Path, run_rows: int = 1, *, shuffle: bool = True) -> Iterator[int]:

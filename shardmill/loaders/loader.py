@@ -37,6 +37,7 @@ from shardmill.loaders.workers.tensors import (
 )
 
 _RESTARTS_BEFORE_WARNING = 2
+_SAMPLES_ORDERED_AT_ONCE = 2048  # The shuffle costs nearly as much for one sample as for these.
 
 
 class Loader(DataLoaderAttributes):
@@ -215,7 +216,7 @@ class Loader(DataLoaderAttributes):
         steps = self._steps(start.position)
         if not 0 <= step - skipped < len(steps):
             raise IndexError(f"There is no step {step}: this epoch has {skipped + len(steps)}.")
-        return self._task(start, steps, step - skipped).indices
+        return next(self._tasks_for(start, steps, [step - skipped])).indices
 
     def state_dict(self) -> dict[str, Any]:
         """Return the loader's position, as a small dict that can be saved as JSON.
@@ -282,23 +283,26 @@ class Loader(DataLoaderAttributes):
 
     def _tasks(self, start: Cursor) -> Iterator[Step]:
         steps = self._steps(start.position)
-        return (self._task(start, steps, step) for step in range(len(steps)))
+        numbers, at_once = range(len(steps)), max(1, _SAMPLES_ORDERED_AT_ONCE // self.batch_size)
+        for first in numbers[::at_once]:
+            yield from self._tasks_for(start, steps, numbers[first : first + at_once])
 
     def _endless_tasks(self, start: Cursor) -> Iterator[Step]:
         yield from self._tasks(start)
         for epoch in count(start.epoch + 1):
             yield from self._tasks(self._progress.beginning(epoch))
 
-    def _task(self, start: Cursor, steps: Steps, step: int) -> Step:
-        real = steps.positions(step, self.rank)
+    def _tasks_for(self, start: Cursor, steps: Steps, numbers: Sequence[int]) -> Iterator[Step]:
+        real = spans = [steps.positions(step, self.rank) for step in numbers]
         if self.last_batch == "pad":  # Padding wraps round to the epoch's first samples.
-            first = steps.boundary(step) + self.rank * self.batch_size
-            positions = np.arange(first, first + self.batch_size)
-        else:
-            positions = np.arange(real.start, real.stop)
+            firsts = (steps.boundary(step) + self.rank * self.batch_size for step in numbers)
+            spans = [range(first, first + self.batch_size) for first in firsts]
+        each = [np.arange(span.start, span.stop) for span in spans]
         order = self._dataset.sample_order(self.shuffle, self.seed, start.order_batch)
-        indices = order.indices(start.epoch, positions % self._size)
-        return Step(start.epoch, positions, indices, len(real), steps.boundary(step + 1))
+        left = order.indices(start.epoch, np.concatenate(each) % self._size)
+        for step, positions, kept in zip(numbers, each, real, strict=True):
+            indices, left = left[: len(positions)], left[len(positions) :]
+            yield Step(start.epoch, positions, indices, len(kept), steps.boundary(step + 1))
 
     def _run(self, tasks: Callable[[Cursor], Iterator[Step]], loop: Loop) -> Iterator[Any]:
         maker, start = self._maker_for_this_loop(), self._progress.begin(loop)

@@ -114,3 +114,17 @@ def test_day_ordered_rows_are_mixed_in_each_batch_while_ranks_read_their_own_blo
     assert sum(read) < 1.01 * len(np.unique(blocks))
     assert sum(read) * 4096 < 1.25 * rows.size
     assert max(len(np.unique(step)) for step in blocks) < 2 * BLOCKS_IN_PLAY
+
+
+@pytest.mark.parametrize("last_batch", ["keep", "drop", "pad"])
+def test_a_long_loop_gives_each_step_the_samples_of_its_positions(last_batch):
+    size, batch = 10_003, 100
+    whole = Order(size, True, 0, 2 * batch).indices(0, np.arange(size)).tolist()
+    settings = {"shuffle": True, "world_size": 2, "last_batch": last_batch, "workers": 0}
+    ranks = [Loader(range(size), batch, rank=rank, **settings) for rank in range(2)]
+    batches = [made for step in zip(*ranks, strict=True) for made in step]
+    given = np.concatenate([made[0] if last_batch == "pad" else made for made in batches])
+    assert (
+        given.tolist()
+        == (whole + whole)[: {"keep": size, "drop": 10_000, "pad": 10_200}[last_batch]]
+    )
