@@ -166,12 +166,12 @@ def test_every_reader_reaches_its_files_through_the_locations_profile(moto, othe
     result = shardmill.backfill(other.at("raw/{date}"), other.at("data"), *days, min_count=1)
     frozen = {"vocabulary": other.at("data@1"), "partition": "a"}
     assert publish(other.at("raw/2026-01-01"), other.at("frozen"), **frozen).rows == result.rows
-    for data in (
-        loaders.open_dataset(other.at("data@1")),
-        loaders.open_tfrecords(other.at("data/shards/*/*.tfrecord")),
+    for data, rows in (
+        (loaders.open_dataset(other.at("data@1")), 40),
+        (loaders.open_tfrecords(other.at("data/shards/*/*.tfrecord")), 40 + 20),  # Both splits.
     ):
         batches = loaders.Loader(pickle.loads(pickle.dumps(data)), 1, processes=1, collate_fn=len)
-        assert sum(batches) == 40
+        assert sum(batches) == rows
     loaders.open_encoder(other.at("data")).save(other.at("encoder"))
     loaders.open_encoder(other.at("encoder"))
 

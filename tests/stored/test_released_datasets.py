@@ -100,6 +100,8 @@ def test_a_rebuild_gives_the_same_files_rows_and_digests(source, data, name, pub
     files, stored = data_files(data, first), documents(Place(first.path))
     if name in ("binaries", "records"):  # They have no days, in which the release found "no gap".
         del stored["checks"]["no_missing_days True"]
+    if name == "text-labels":  # The release compared no number with the range.
+        del stored["checks"]["labels_in_range True"]
     result = shardmill.publish(source, data, **publish["options"], rebuild=True)
     assert (result.version, result.converted) == (2, 2)
     assert data_files(data, result) == files

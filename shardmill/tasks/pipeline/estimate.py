@@ -6,6 +6,7 @@ from dataclasses import fields
 import pyarrow.compute as pc
 
 from shardmill._threads import ordered_map
+from shardmill.store.packs import stored_files
 from shardmill.tasks.model.parts import Cost, PartRows, Span
 from shardmill.tasks.model.plan import Plan
 from shardmill.tasks.pipeline.build import Work
@@ -35,9 +36,9 @@ def estimate(
             totals.update(found._asdict(), converted_rows=span.stop - span.start)
             continue
         rows[span.partition, span.split] -= len(found.rejected)
-        files = pc.count_distinct(found.files["path"]).as_py()
-        totals["copy_requests" if how == "copied" else "referenced_files"] += files
-        totals[f"{how}_bytes"] += pc.sum(found.files["size"]).as_py() or 0
+        sizes = stored_files(found.files, ["size"])["size"]
+        totals["copy_requests" if how == "copied" else "referenced_files"] += len(sizes)
+        totals[f"{how}_bytes"] += pc.sum(sizes).as_py() or 0
     totals.update(
         converted_shards=len(shards["converted"]),
         copied_shards=len(shards["copied"] - shards["converted"]),

@@ -3,7 +3,6 @@
 import signal
 import sys
 import time
-from contextlib import suppress
 from functools import cached_property
 from multiprocessing import current_process
 from threading import Lock
@@ -56,30 +55,29 @@ class Processes:
         return rows
 
     def close(self) -> None:
-        with self._lock, suppress(KeyError):
-            vars(self).pop("_pool").shutdown()
+        with self._lock:
+            if pool := vars(self).pop("_pool", None):
+                pool.shutdown()
 
     def _submit(self, conversion: Conversion) -> Any:
         with self._lock:
-            try:
-                pool = self._pool
-            except (OSError, NotImplementedError):  # No semaphores, as without /dev/shm.
-                self._most = 0
-                return None
-            return pool.submit(keeping_spelling(conversion.run))
+            return self._pool and self._pool.submit(keeping_spelling(conversion.run))
 
     @cached_property
     def _pool(self) -> Any:
         # Unlike multiprocessing, loky neither forks threads nor runs the user's script again.
         from loky import ProcessPoolExecutor
 
-        return ProcessPoolExecutor(
-            self._most,
-            timeout=_IDLE_SECONDS,
-            initializer=signal.signal,
-            initargs=(signal.SIGINT, signal.SIG_IGN),  # Ctrl-C is the run's to handle.
-            env={"OMP_NUM_THREADS": "1"},
-        )
+        try:
+            return ProcessPoolExecutor(
+                self._most,
+                timeout=_IDLE_SECONDS,
+                initializer=signal.signal,
+                initargs=(signal.SIGINT, signal.SIG_IGN),  # Ctrl-C is the run's to handle.
+                env={"OMP_NUM_THREADS": "1"},
+            )
+        except (OSError, NotImplementedError):  # No semaphores, as without /dev/shm.
+            return None
 
 
 def _opens_anywhere(storage: Storage) -> bool:
