@@ -23,6 +23,20 @@ def photo_files(folder: Path) -> list[Path]:
     return found
 
 
+def shrunk(photos: Path, scratch: Path) -> Path:
+    """Return a folder of the photos at the size that img2dataset stores by default.
+
+    Their copies stay distinct, whereas `--resize` makes copies equal, and a cache keeps one.
+    """
+    from PIL import Image, ImageOps
+
+    (folder := scratch / "shrunk").mkdir()
+    for number, path in enumerate(photo_files(photos)):
+        image = ImageOps.cover(Image.open(path).convert("RGB"), (256, 256))
+        image.save(folder / f"{number}.jpg", quality=95)
+    return folder
+
+
 def write_photos(photos: Path, folder: Path, count: int, shards: int, group_rows: int) -> None:
     originals = [path.read_bytes() for path in photo_files(photos)]
     names = [f"class {label}" for label in range(CLASSES)]

@@ -44,7 +44,9 @@ def main() -> None:
         if arguments.photos:
             in_new_process(data.write_photos, arguments.photos, photos, arguments.images, 5, 100)
             in_new_process(shardmill_publish, photos, full)
-            in_new_process(partial(shardmill_publish, photos, small, resize=256))
+            shrunk = data.shrunk(arguments.photos, folder)
+            in_new_process(data.write_photos, shrunk, folder / "g", arguments.images, 5, 100)
+            in_new_process(shardmill_publish, folder / "g", small)
             default, remote = partial(load, readers.image_loader), f"{s3_server.ROOT}/photos"
             images = partial(default, recipe="imagenet")
             jobs |= {
@@ -52,7 +54,7 @@ def main() -> None:
                 "Publishing photos to S3": partial(publish, photos, s3_server.ROOT),
                 "Loading photos": partial(images, full),
                 "Loading photos from S3": partial(images, remote),
-                "Loading from `--resize 256`": partial(images, small),
+                "Loading photos of 256 px": partial(images, small),
                 "Loading from `cache_decoded`": partial(images, small, cache_decoded=kept),
                 "The default recipe, photos": partial(default, full),
                 "The default recipe, `cache_decoded`": partial(default, full, cache_decoded=kept),

@@ -8,6 +8,7 @@ import ctypes
 import sys
 import tarfile
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -124,7 +125,7 @@ def from_jpegs(title: str, bench: Bench, **options: int) -> None:
 def decoded(bench: Bench) -> None:
     if not bench.images:
         return
-    dataset = published(bench, resize=RESIZED)
+    dataset = published(replace(bench, photos=data.shrunk(bench.photos, bench.folder)))
     in_new_process(partial(prepare_turboloader, dataset, decoded=True))
     theirs = partial(with_turboloader, f"{dataset}.tbl", DECODED_EPOCHS, epochs_before=1)
     cached = partial(readers.shardmill_second_epoch, dataset, DECODED_EPOCHS, recipe="imagenet")

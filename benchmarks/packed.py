@@ -25,7 +25,6 @@ from measure import (
     run_parts,
     timed,
 )
-from PIL import Image, ImageOps
 from writers import shardmill_publish
 
 publish_packs = partial(shardmill_publish, layout="packed")
@@ -35,23 +34,13 @@ def publishing(bench: Bench) -> None:
     if not (count := bench.images // 3):
         return
     jobs = {"A tree": (shardmill_publish, "all"), "Packs": (publish_packs, "all")}
-    sources = {"photos": bench.photos, "photos of 256 px": shrunk(bench.photos, bench.folder)}
+    sources = {"photos": bench.photos, "photos of 256 px": data.shrunk(bench.photos, bench.folder)}
     with s3_server.s3(bench.folder / "s3"):
         for number, (name, photos) in enumerate(sources.items()):
             own = replace(bench, folder=bench.folder / str(number))
             own.folder.mkdir()
             publish.write_photos(photos, own.folder, count)
             own.compare(f"{count:,} {name} to S3", publish.cases(own, jobs, s3_server.ROOT))
-
-
-def shrunk(photos: Path, scratch: Path) -> Path:
-    """Return a folder of the photos at the size that img2dataset stores by default."""
-    (folder := scratch / "shrunk").mkdir()
-    for path in photos.glob("*.[jJ][pP]*[gG]"):
-        ImageOps.cover(Image.open(path).convert("RGB"), (256, 256)).save(
-            folder / path.name, quality=95
-        )
-    return folder
 
 
 def loading(bench: Bench) -> None:
