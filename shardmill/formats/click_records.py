@@ -308,7 +308,7 @@ def _decode(
     return len(ids), LEFT_OVER if at != len(buffer) else 0
 
 
-_BURST = 64  # Records fetched into the cache together, so that their misses overlap.
+_AHEAD = 12  # A record is fetched into the CPU's cache while this many others are decoded.
 
 
 @kernel
@@ -332,10 +332,9 @@ def _gather(
             return -1, 0
         starts[row] = load64(bytes_at(places[block, 2], 8 * places[block, 3]), 8 * within[row])
     for row in range(len(ids)):
-        if row % _BURST == 0:
-            for later in range(row, min(row + _BURST, len(ids))):
-                for line in range(4):
-                    prefetch(places[which[later], 0] + starts[later] + 64 * line)
+        later = min(row + _AHEAD, len(ids) - 1)
+        for line in range(4):
+            prefetch(places[which[later], 0] + starts[later] + 64 * line)
         buffer = bytes_at(places[which[row], 0], places[which[row], 1])
         _, problem = _decode_record(
             buffer, starts[row], dense_head, dense, ids, labels, carried_features, spans, row

@@ -299,7 +299,8 @@ class Loader(DataLoaderAttributes):
             spans = [range(first, first + self.batch_size) for first in firsts]
         each = [np.arange(span.start, span.stop) for span in spans]
         order = self._dataset.sample_order(self.shuffle, self.seed, start.order_batch)
-        left = order.indices(start.epoch, np.concatenate(each) % self._size)
+        joined = np.concatenate(each)
+        left = order.indices(start.epoch, joined if spans is real else joined % self._size)
         for step, positions, kept in zip(numbers, each, real, strict=True):
             indices, left = left[: len(positions)], left[len(positions) :]
             yield Step(start.epoch, positions, indices, len(kept), steps.boundary(step + 1))

@@ -77,27 +77,49 @@ def _round(half: int, key: int, step: int, bits: int) -> int:
 
 
 @inline
+def _bits_for(size: int) -> int:
+    return max(64 - leading_zeros(size - 1 | 1), FEWEST_BITS)
+
+
+@inline
+def _feistel(value: int, bits: int, key: int) -> int:
+    low_bits = bits >> 1
+    high, low = value >> low_bits, value & ((1 << low_bits) - 1)
+    for step in range(0, ROUNDS, 2):
+        high ^= _round(low, key, step, bits - low_bits)
+        low ^= _round(high, key, step + 1, low_bits)
+    return high << low_bits | low
+
+
+@inline
 def _permute(value: int, size: int, key: int) -> int:
     """`permutation.permute`, for one value."""
-    key, bits = _scramble(key), max(64 - leading_zeros(size - 1 | 1), FEWEST_BITS)
-    low_bits = bits >> 1
+    key, bits = _scramble(key), _bits_for(size)
     while True:
-        high, low = value >> low_bits, value & ((1 << low_bits) - 1)
-        for step in range(0, ROUNDS, 2):
-            high ^= _round(low, key, step, bits - low_bits)
-            low ^= _round(high, key, step + 1, low_bits)
-        value = high << low_bits | low
+        value = _feistel(value, bits, key)
         if value < size:
             return value
 
 
+@inline
+def _permute_run(out: Indices, start: int, size: int, key: int) -> None:
+    """Permute the values from `start` on. The first loop has no branch, so it is vectorised."""
+    scrambled, bits = _scramble(key), _bits_for(size)
+    for at in range(len(out)):
+        out[at] = _feistel(start + at, bits, scrambled)
+    for at in range(len(out)):
+        if out[at] >= size:
+            out[at] = _permute(out[at], size, key)
+
+
 @kernel
 def _through_lanes(places: Indices, size: int, batch: int, window_rows: int, key: int) -> None:
-    steps, lanes = size // batch, min(LANES, batch)
-    for at in range(len(places)):
+    steps, lanes, at = size // batch, min(LANES, batch), 0
+    while at < len(places):
         step, slot = divmod(places[at], batch)
         if step == steps:
             first, lane, window, along, length = steps * batch, lanes, 0, slot, size - steps * batch
+            room = length - along
         else:
             lane = (slot * lanes + lanes - 1) // batch
             first_slot = lane * batch // lanes
@@ -109,7 +131,16 @@ def _through_lanes(places: Indices, size: int, batch: int, window_rows: int, key
             begin = max(window * window_rows - stagger, 0)
             length = min((window + 1) * window_rows - stagger, steps * width) - begin
             first, along = steps * first_slot + begin, along - begin
-        places[at] = first + _permute(along, length, _scramble(window * (LANES + 1) + lane) ^ key)
+            room = min(first_slot + width - slot, length - along)
+        # The positions that follow in the same lane and window share all of that.
+        count = 1
+        while count < min(room, len(places) - at) and places[at + count] == places[at] + count:
+            count += 1
+        run = places[at : at + count]
+        _permute_run(run, along, length, _scramble(window * (LANES + 1) + lane) ^ key)
+        for row in range(count):
+            run[row] += first
+        at += count
 
 
 @kernel
