@@ -41,7 +41,8 @@ def draw(axes: Axes, title: str, found: dict[str, int]) -> None:
 
 def main() -> None:
     page = (DOCS / "benchmarks.md").read_text()
-    figure = Figure((11.5, 5), layout="constrained")
+    figure = Figure((12.5, 5.5), layout="constrained")
+    figure.get_layout_engine().set(hspace=0.12)
     for axes, (title, header) in zip(figure.subplots(3, 2).T.flat, PANELS.items(), strict=True):
         draw(axes, title, rates(page, header))
     figure.savefig(DOCS / "images/speed.png", dpi=110)

@@ -70,7 +70,10 @@ def criteo(bench: Bench) -> None:
     publish_for_copying(bench)
     peers = {
         "Tuned `tf.train.Example` writer": (writers.example_writer, "all"),
-        "That on all cores, a tenth of the rows": (writers.example_writer_on_all_cores, "tenth"),
+        "The tuned writer on all cores, a tenth of the rows": (
+            writers.example_writer_on_all_cores,
+            "tenth",
+        ),
         f"Row-by-row script, {rows // 2000:,} rows": (writers.row_by_row_script, "few"),
         "A bare copy of the output": (writers.bare_copy, "published"),
     }
