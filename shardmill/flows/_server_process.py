@@ -12,12 +12,14 @@ import threading
 import uvicorn
 from prefect.server.api.server import create_app
 
+from shardmill.flows.server_retries import retrying
+
 _STOP_SECONDS = 15
 
 
 def main(port: int) -> None:
     config = uvicorn.Config(
-        create_app(final=True),
+        retrying(create_app(final=True)),
         host="127.0.0.1",
         port=port,
         log_level="warning",

@@ -1,6 +1,8 @@
 """What an operator does in Prefect's UI, in Chromium, with `shardmill serve` running the runs."""
 
 import re
+import sqlite3
+from contextlib import closing
 
 import pytest
 from playwright.sync_api import expect
@@ -38,6 +40,7 @@ def served(tmp_path_factory):
 def submit(page):
     with page.expect_response("**/create_flow_run") as reply:
         page.get_by_role("button", name="Submit").click()
+    assert reply.value.ok, reply.value.text()
     return reply.value.json()
 
 
@@ -95,6 +98,30 @@ def test_a_share_stays_a_share_and_a_backfill_that_leaves_days_out_says_so_every
     page.goto("file://" + re.search(r"\*\*report:\*\* `?([^`\n]+)", summary)[1])
     assert page.locator("h1").inner_text() == "Incomplete"
     assert gaps in page.locator("header").inner_text()
+
+
+def test_submit_starts_one_run_though_the_database_is_being_written(served):
+    ui, api, root, page = served
+    deployment = api.deployment("vacuum", "clicks")
+    page.goto(f"{ui}/v2/deployments/deployment/{deployment['id']}/run")
+    page.get_by_role("tabpanel", name="Form").get_by_role("spinbutton").fill("3")
+    with closing(sqlite3.connect(root / "prefect/prefect.db", timeout=60)) as writer:
+        writer.execute("BEGIN IMMEDIATE")
+
+        def finish_writing(request):
+            if request.url.endswith("/create_flow_run"):
+                page.wait_for_timeout(2000)
+                writer.rollback()
+
+        page.on("request", finish_writing)
+        try:
+            run = submit(page)
+        finally:
+            page.remove_listener("request", finish_writing)
+    which = {"deployments": {"id": {"any_": [deployment["id"]]}}}
+    started = api.post("/flow_runs/filter", which)
+    assert [(found["id"], found["parameters"]["keep"]) for found in started] == [(run["id"], 3)]
+    ended(api, run)
 
 
 def test_a_failed_night_is_logged_once_and_its_copy_runs_the_same_day(served):

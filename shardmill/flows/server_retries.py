@@ -1,0 +1,58 @@
+"""Lets `serve`'s Prefect server repeat a request that found its database busy.
+
+On SQLite, a request that reads and then writes is rolled back with a 503 if anything else writes
+meanwhile. Prefect's client tries again, but its UI only says "Unknown error".
+"""
+
+import asyncio
+from collections import deque
+from http import HTTPStatus
+
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+_DELAYS = (0.05, 0.1, 0.2, 0.4, 0.8, *[1] * 8)
+
+
+def retrying(app: ASGIApp) -> ASGIApp:
+    async def retried(scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await app(scope, receive, send)
+        received: list[Message] = []
+        for delay in _DELAYS:
+            if await _answers(app, dict(scope), _from_the_start(receive, received), send):
+                return None
+            await asyncio.sleep(delay)
+        return await app(scope, _from_the_start(receive, received), send)
+
+    return retried
+
+
+def _from_the_start(receive: Receive, received: list[Message]) -> Receive:
+    """Give a request's messages again, and add the later ones to `received`."""
+    unread = deque(received)
+
+    async def again() -> Message:
+        if unread:
+            return unread.popleft()
+        received.append(message := await receive())
+        return message
+
+    return again
+
+
+async def _answers(app: ASGIApp, scope: Scope, receive: Receive, send: Send) -> bool:
+    """Pass on the app's answer, unless it is a 503."""
+    is_busy = False
+
+    async def send_unless_busy(message: Message) -> None:
+        nonlocal is_busy
+        is_busy |= message.get("status") == HTTPStatus.SERVICE_UNAVAILABLE
+        if not is_busy:
+            await send(message)
+
+    try:
+        await app(scope, receive, send_unless_busy)
+    except Exception:
+        if not is_busy:  # Starlette raises the database's error after it has sent the 503.
+            raise
+    return not is_busy
