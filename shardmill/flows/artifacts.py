@@ -41,8 +41,9 @@ class Artifacts:
         cells = [{k: _as_text(v) if isinstance(v, str) else v for k, v in r.items()} for r in rows]
         self.create("table", name, description, json.dumps(cells))
 
-    def create(self, kind: str, name: str, description: str, data: Any) -> UUID | None:
-        key = artifact_key(self.root, name)
+    def create(self, kind: str, name: str | None, description: str, data: Any) -> UUID | None:
+        """With a `name`, the artifact has a history, and Prefect copies `data` into an event."""
+        key = name and artifact_key(self.root, name)
         with self._client() as client:
             artifact = ArtifactCreate(
                 key=key, type=kind, description=description, data=data, flow_run_id=self._run.id
@@ -63,8 +64,9 @@ class Artifacts:
         with self._client() as client:
             for item in client.read_artifacts(artifact_filter=own):
                 if not (item.description or "").startswith(_SUPERSEDED):
-                    data = f"**{note}.**\n\n{item.data}" if item.type == "markdown" else item.data
-                    update = ArtifactUpdate(description=f"{note}: {item.description}", data=data)
+                    update = ArtifactUpdate(description=f"{note}: {item.description}")
+                    if item.key and item.type == "markdown":  # An update goes into an event too.
+                        update.data = f"**{note}.**\n\n{item.data}"
                     client.update_artifact(item.id, update)
 
     @contextmanager

@@ -13,11 +13,14 @@ from shardmill.flows.server import shown_url
 from shardmill.storage.base import Storage
 from shardmill.storage.locations import open_storage
 
+_TITLE = "**The report.**"
+
 
 def show_report(artifacts: Artifacts, dataset: str, report: str | None) -> None:
     """Give the current run a link to `report`, or else the command that opens it.
 
     A link lets its holder read that one report, so it goes into this artifact and nowhere else.
+    The artifact has no name, which keeps it out of the events that automations pass on.
     """
     if report is None:
         return
@@ -33,11 +36,11 @@ def show_report(artifacts: Artifacts, dataset: str, report: str | None) -> None:
     if link is None:
         where = f" on {socket.gethostname()}" if storage.is_local else ""
         text = f"To open the report, run this{where}:{command}"
-        artifacts.create("markdown", "report", "How to open the report", text)
+        artifacts.create("markdown", None, f"{_TITLE} A command opens it.", text)
         return
     url = quote(shown_url(link[0]), safe="%/:?&=+@[]")  # A parenthesis would end it in Markdown.
     # This is what Prefect stores for a link artifact.
-    artifacts.create("markdown", "report", link[1] + command, f"[Open the report]({url})")
+    artifacts.create("markdown", None, f"{_TITLE} {link[1]}{command}", f"[Open the report]({url})")
 
 
 def _link(storage: Storage, report: str) -> tuple[str, str] | None:

@@ -43,8 +43,14 @@ def write_day(disk, number, bad=0):
 
 
 def summaries(server, run):
-    found = (a for a in server.of_run("artifacts", run) if "-summary--" in a["key"])
+    found = (a for a in server.of_run("artifacts", run) if "-summary--" in str(a["key"]))
     return sorted(found, key=lambda artifact: artifact["created"])
+
+
+def retry(server, run):
+    state = {"type": "SCHEDULED", "name": "AwaitingRetry"}
+    server.post(f"/flow_runs/{run['id']}/set_state", {"state": state})
+    return execute(server, run)
 
 
 def test_a_retry_shows_what_it_reused_and_that_its_verdict_stands(server, photos, disk):
@@ -55,15 +61,14 @@ def test_a_retry_shows_what_it_reused_and_that_its_verdict_stands(server, photos
         assert remedy in failure["data"]
 
     write_day(disk, 2)
-    retry = {"state": {"type": "SCHEDULED", "name": "AwaitingRetry"}}
-    server.post(f"/flow_runs/{run['id']}/set_state", retry)
-    assert execute(server, run)["state_name"] == "Completed"
+    assert retry(server, run)["state_name"] == "Completed"
     first, second = summaries(server, run)
     assert first["description"] == "Superseded by attempt 2: Failed"
     assert first["data"].startswith("**Superseded by attempt 2.**")
     assert "- **of those, reused:** 1 day: 2026-01-01\n" in second["data"]
     assert "- **attempt:** 2, whose verdict stands" in second["data"]
-    gates = {a["description"] for a in server.of_run("artifacts", run) if "-gate--" in a["key"]}
+    artifacts = server.of_run("artifacts", run)
+    gates = {a["description"] for a in artifacts if "-gate--" in str(a["key"])}
     assert gates == {"Superseded by attempt 2: The gate failed", "The gate passed"}
     assert "reuse 2026-01-01 train.parquet rows 0-5" in server.tasks(run, 9)
 
@@ -71,6 +76,23 @@ def test_a_retry_shows_what_it_reused_and_that_its_verdict_stands(server, photos
     log = "\n".join(server.logs(run))
     assert (log.count("The quality gate failed"), log.count("give max_rejected")) == (1, 1)
     assert not re.search(r"Traceback|\\n", log)
+
+
+def test_a_superseded_report_keeps_its_link_and_no_event_holds_a_link(server, photos, disk):
+    from shardmill.flows.report_server import serving_reports
+
+    write_day(disk, 1, bad=1)
+    with serving_reports([disk / "data"]):
+        run = server.start(server.deployment("backfill", photos), parameters=TWO_DAYS)
+        execute(server, run)
+        write_day(disk, 1)
+        retry(server, run)
+    first, second = server.reports(run)
+    assert first["description"].startswith("Superseded by attempt 2: **The report.**")
+    links = {re.search(r"\((http.+)\)", report["data"])[1] for report in (first, second)}
+    eventually(lambda: server.events("prefect.artifact.updated", f"prefect.artifact.{first['id']}"))
+    events = str(server.events_since(run))
+    assert (len(links), [link for link in links if link in events]) == (2, [])
 
 
 def test_a_run_takes_parameters_that_its_form_lacks_and_its_remedy_says_where_they_are(

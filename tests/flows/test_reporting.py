@@ -33,7 +33,8 @@ def test_a_run_shows_progress_a_summary_the_gate_and_the_rejected_rows(server, f
         r["name"] for r in stored
     )
     assert shown["my-photos-gate"][0]["result"] == "warning"
-    assert shown["my-photos-report"].endswith(f"    shardmill report '{result.report}' --open")
+    [report] = server.reports(run)
+    assert report["data"].endswith(f"    shardmill report '{result.report}' --open")
     [rejected] = shown["my-photos-rejected"]
     assert (rejected["shard"], rejected["row"]) == ("`train *[a](b).parquet`", 6)
 
@@ -107,7 +108,7 @@ def test_no_credential_reaches_the_server_the_terminal_or_a_stored_file(server, 
     password = "hunter2-of-the-endpoint"
     secrets = [os.environ["AWS_ACCESS_KEY_ID"], os.environ["AWS_SECRET_ACCESS_KEY"], password]
     environment = os.environ | {"PREFECT_API_URL": server}
-    days, seen = ("--start", "2026-01-01", "--end", "2026-01-01"), []
+    days, runs, seen = ("--start", "2026-01-01", "--end", "2026-01-01"), [], []
     for source, fault, code in (
         (s3 / "{date}", "403", 1),
         (s3 / "{date}", None, 0),
@@ -116,16 +117,15 @@ def test_no_credential_reaches_the_server_the_terminal_or_a_stored_file(server, 
         proxy.fault = lambda request, fault=fault: fault if request.is_write else None
         ran = cli_process("backfill", source, s3 / "data", *days, env=environment)
         assert ran.code == code
-        run = server.newest_run()
+        runs.append(run := server.newest_run())
         eventually(lambda run=run: any("Finished in state" in line for line in server.logs(run)))
-        shown = server.artifacts(run)
-        links = [shown.pop(key) for key in [*shown] if key.endswith("-report")]
         if code == 0:  # A signed link names its key, but is the only thing that does.
-            [link] = links
-            assert [secret for secret in secrets if secret in link] == secrets[:1]
-            secrets.append(re.search("X-Amz-Signature=([0-9a-f]+)", link)[1])
-        seen += [ran, run, server.logs(run), server.tasks(run, 1), shown]
-    seen += [server.post("/events/filter", {})]
-    seen += [server.events("shardmill.", f"shardmill.dataset.{s3}/data"), (s3 / "data").contents()]
+            [report] = server.reports(run)
+            assert [secret for secret in secrets if secret in report["data"]] == secrets[:1]
+            secrets.append(re.search("X-Amz-Signature=([0-9a-f]+)", report["data"])[1])
+        seen += [ran, run, server.logs(run), server.tasks(run, 1), server.artifacts(run)]
+    events = server.events_since(runs[0])
+    assert f"prefect.artifact.{report['id']}" in str(events)
+    seen += [events, (s3 / "data").contents()]
     assert "access denied" in str(seen)
     assert [secret for secret in secrets if secret in str(seen)] == []

@@ -1,6 +1,5 @@
 """`shardmill serve` as a process, with the server that it starts, and its UI in Chromium."""
 
-import re
 import signal
 import socket
 from datetime import UTC, datetime, timedelta
@@ -69,7 +68,7 @@ def served(s3_server, tmp_path_factory):
 def open_report(page, ui, run):
     """Click from the run to its report, and return the report's verdict."""
     page.goto(f"{ui}/v2/runs/flow-run/{run['id']}?tab=Artifacts")
-    page.get_by_text(re.compile("-report--")).first.click()
+    page.get_by_text("The report.", exact=True).first.click()
     page.get_by_role("link", name="Open the report").click()
     return page.locator("header:has(.outcome) h1").inner_text()
 

@@ -232,9 +232,10 @@ def test_a_configs_settings_reach_a_flow_and_its_dask_worker_and_its_keys_do_not
     assert (result.version, proxy.requests, other.refused) == (1, [], [])
     run = server.newest_run()
     assert run["parameters"]["dataset"] == other.at("data")
-    shown = server.artifacts(run)
+    [report] = server.reports(run)
     # A signed link names the key's id and its token, which are of no use without its secret.
-    assert KEYS["aws_secret_access_key"] not in shown.pop("data-report")
-    assert "report.html?profile=theirs" in server.by_key(run)["data-report"]["description"]
-    seen = str((run, server.logs(run), shown, moto.contents()))
+    assert KEYS["aws_secret_access_key"] not in report["data"]
+    assert "report.html?profile=theirs" in report["description"]
+    shown = server.logs(run), server.artifacts(run), server.events_since(run)
+    seen = str((run, shown, moto.contents()))
     assert [key for key in KEYS.values() if key in seen] == []

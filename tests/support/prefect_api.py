@@ -2,6 +2,8 @@
 
 import json
 import time
+import uuid
+from datetime import UTC, datetime
 
 import urllib3
 
@@ -54,7 +56,13 @@ class Api(str):
 
     def by_key(self, run):
         """The artifacts, by their keys without the part that names the dataset's place."""
-        return {item["key"].partition("--")[0]: item for item in self.of_run("artifacts", run)}
+        found = self.of_run("artifacts", run)
+        return {item["key"].partition("--")[0]: item for item in found if item["key"]}
+
+    def reports(self, run):
+        """The artifacts that open the attempts' reports, oldest first."""
+        found = [item for item in self.of_run("artifacts", run) if not item["key"]]
+        return sorted(found, key=lambda item: item["created"])
 
     def artifacts(self, run):
         found = self.by_key(run)
@@ -70,6 +78,19 @@ class Api(str):
     def events(self, prefix, resource):
         which = {"event": {"prefix": [prefix]}, "resource": {"id": [resource]}}
         return self.post("/events/filter", {"filter": which})["events"]
+
+    def events_since(self, run):
+        """Every event that the server has had since it made `run`."""
+        # The server stores its queue of events every few seconds, so wait for one put at the end.
+        marker = {"event": "marker", "id": str(uuid.uuid4()), "occurred": str(datetime.now(UTC))}
+        self.post("/events", [marker | {"resource": {"prefect.resource.id": marker["id"]}}])
+        eventually(lambda: self.events("marker", marker["id"]))
+        page = self.post("/events/filter", {"filter": {"occurred": {"since": run["created"]}}})
+        found = page["events"]
+        while page["next_page"]:
+            page = self.get(page["next_page"].removeprefix(self))
+            found += page["events"]
+        return found
 
     def deployment(self, flow, name):
         return self.get(f"/deployments/name/shardmill-{flow}/{name}")
