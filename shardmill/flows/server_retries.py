@@ -5,9 +5,9 @@ meanwhile. Prefect's client tries again, but its UI only says "Unknown error".
 """
 
 import asyncio
-from collections import deque
 from http import HTTPStatus
 
+from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 _DELAYS = (0.05, 0.1, 0.2, 0.4, 0.8, *[1] * 8)
@@ -17,27 +17,26 @@ def retrying(app: ASGIApp) -> ASGIApp:
     async def retried(scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await app(scope, receive, send)
-        received: list[Message] = []
+        try:
+            body = await Request(scope, receive).body()
+        except ClientDisconnect:  # A browser left the page, for which Prefect logs a traceback.
+            return None
         for delay in _DELAYS:
-            if await _answers(app, dict(scope), _from_the_start(receive, received), send):
+            if await _answers(app, dict(scope), _replaying(body, receive), send):
                 return None
             await asyncio.sleep(delay)
-        return await app(scope, _from_the_start(receive, received), send)
+        return await app(scope, _replaying(body, receive), send)
 
     return retried
 
 
-def _from_the_start(receive: Receive, received: list[Message]) -> Receive:
-    """Give a request's messages again, and add the later ones to `received`."""
-    unread = deque(received)
+def _replaying(body: bytes, receive: Receive) -> Receive:
+    unread = [{"type": "http.request", "body": body}]
 
-    async def again() -> Message:
-        if unread:
-            return unread.popleft()
-        received.append(message := await receive())
-        return message
+    async def replayed() -> Message:
+        return unread.pop() if unread else await receive()
 
-    return again
+    return replayed
 
 
 async def _answers(app: ASGIApp, scope: Scope, receive: Receive, send: Send) -> bool:

@@ -1,8 +1,10 @@
 """What an operator does in Prefect's UI, in Chromium, with `shardmill serve` running the runs."""
 
 import re
+import socket
 import sqlite3
 from contextlib import closing
+from urllib.parse import urlsplit
 
 import pytest
 from playwright.sync_api import expect
@@ -124,6 +126,17 @@ def test_submit_starts_one_run_though_the_database_is_being_written(served):
     ended(api, run)
 
 
+def test_a_browser_that_leaves_during_a_request_logs_no_error(served):
+    ui, api, root, _ = served
+    head = b"POST /api/flow_runs/filter HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Length: 2\r\n\r\n"
+    with socket.create_connection(("127.0.0.1", urlsplit(ui).port)) as connection:
+        connection.sendall(head + b"{")
+        connection.shutdown(socket.SHUT_WR)
+        assert connection.recv(1) == b""
+    ended(api, api.start(api.deployment("vacuum", "photos"), parameters={"keep": 1}))
+    assert not re.search(b"ClientDisconnect|ASGI", (root / "log").read())
+
+
 def test_a_failed_night_is_logged_once_and_its_copy_runs_the_same_day(served):
     ui, api, root, page = served
     night = {"type": "SCHEDULED", "state_details": {"scheduled_time": "2025-03-02T02:00Z"}}
@@ -140,7 +153,11 @@ def test_a_failed_night_is_logged_once_and_its_copy_runs_the_same_day(served):
 
     log = "\n".join(api.logs(failed))  # By now the failed run's process has logged its last.
     assert (log.count("was not ready"), log.count("does not exist")) == (1, 1)
-    assert not re.search(r"Traceback|\\n", log + (root / "log").read().decode())
+    assert not re.search(r"Traceback|\\n", log)
+    # The terminal has the server's log too, so look for the end of this failure's traceback.
+    terminal = (root / "log").read().decode()
+    assert "was not ready" in terminal
+    assert not re.search(r"SourceError|was not ready.*\\n", terminal)
 
 
 def test_a_cancelled_run_leaves_a_summary(served):
