@@ -5,12 +5,14 @@ meanwhile. Prefect's client tries again, but its UI only says "Unknown error".
 """
 
 import asyncio
+import time
 from http import HTTPStatus
 
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-_DELAYS = (0.05, 0.1, 0.2, 0.4, 0.8, *[1] * 8)
+_RETRY_SECONDS = 10
+_PAUSE_SECONDS = 0.2
 
 
 def retrying(app: ASGIApp) -> ASGIApp:
@@ -21,10 +23,11 @@ def retrying(app: ASGIApp) -> ASGIApp:
             body = await Request(scope, receive).body()
         except ClientDisconnect:  # A browser left the page, for which Prefect logs a traceback.
             return None
-        for delay in _DELAYS:
+        deadline = time.monotonic() + _RETRY_SECONDS
+        while time.monotonic() < deadline:
             if await _answers(app, dict(scope), _replaying(body, receive), send):
                 return None
-            await asyncio.sleep(delay)
+            await asyncio.sleep(_PAUSE_SECONDS)
         return await app(scope, _replaying(body, receive), send)
 
     return retried

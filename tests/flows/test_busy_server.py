@@ -1,5 +1,6 @@
 """A Prefect server on SQLite answers 503 while its database is busy. No run may fail of that."""
 
+import asyncio
 import signal
 import sqlite3
 import threading
@@ -78,3 +79,25 @@ def test_serve_outlasts_a_503_to_each_of_its_requests(server, flows, disk, refus
             signal.signal(number, handler)
     assert server.deployment("publish", "busy")["parameters"]["source"] == disk / "in"
     assert all(path in refused() for path in ("/deployments/", "/flow_runs/filter"))
+
+
+def test_serves_server_answers_503_once_its_time_for_retries_is_up(monkeypatch):
+    from starlette.responses import Response
+
+    from shardmill.flows import server_retries
+
+    bodies = []
+
+    async def busy(scope, receive, send):
+        bodies.append((await receive())["body"])
+        await Response("Busy", 503)(scope, receive, send)
+
+    async def post():
+        transport = httpx.ASGITransport(server_retries.retrying(busy))
+        async with httpx.AsyncClient(transport=transport) as client:
+            return await client.post("http://127.0.0.1/", content=b"a run")
+
+    monkeypatch.setattr(server_retries, "_RETRY_SECONDS", 1)
+    reply = asyncio.run(post())
+    assert (reply.status_code, reply.text) == (503, "Busy")
+    assert (len(bodies) > 1, set(bodies)) == (True, {b"a run"})

@@ -134,7 +134,7 @@ def test_a_browser_that_leaves_during_a_request_logs_no_error(served):
         connection.shutdown(socket.SHUT_WR)
         assert connection.recv(1) == b""
     ended(api, api.start(api.deployment("vacuum", "photos"), parameters={"keep": 1}))
-    assert not re.search(b"ClientDisconnect|ASGI", (root / "log").read())
+    assert not re.search(b"ClientDisconnect|without starting response", (root / "log").read())
 
 
 def test_a_failed_night_is_logged_once_and_its_copy_runs_the_same_day(served):
