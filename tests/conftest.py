@@ -142,12 +142,15 @@ def server(_isolated, server_home):
 @pytest.fixture
 def flows(server):
     """`shardmill.flows`, talking to that server."""
+    from prefect.logging.handlers import APILogWorker
     from prefect.settings import PREFECT_API_URL, temporary_settings
 
     from shardmill import flows
 
     with temporary_settings({PREFECT_API_URL: str(server)}):
         yield flows
+        # Its thread imports as it polls, and dies if TensorFlow Datasets has replaced `import`.
+        APILogWorker.drain_all(timeout=60)
 
 
 @pytest.fixture
