@@ -102,30 +102,6 @@ def test_a_share_stays_a_share_and_a_backfill_that_leaves_days_out_says_so_every
     assert gaps in page.locator("header").inner_text()
 
 
-def test_submit_starts_one_run_though_the_database_is_being_written(served):
-    ui, api, root, page = served
-    deployment = api.deployment("vacuum", "clicks")
-    page.goto(f"{ui}/v2/deployments/deployment/{deployment['id']}/run")
-    page.get_by_role("tabpanel", name="Form").get_by_role("spinbutton").fill("3")
-    with closing(sqlite3.connect(root / "prefect/prefect.db", timeout=60)) as writer:
-        writer.execute("BEGIN IMMEDIATE")
-
-        def finish_writing(request):
-            if request.url.endswith("/create_flow_run"):
-                page.wait_for_timeout(2000)
-                writer.rollback()
-
-        page.on("request", finish_writing)
-        try:
-            run = submit(page)
-        finally:
-            page.remove_listener("request", finish_writing)
-    which = {"deployments": {"id": {"any_": [deployment["id"]]}}}
-    started = api.post("/flow_runs/filter", which)
-    assert [(found["id"], found["parameters"]["keep"]) for found in started] == [(run["id"], 3)]
-    ended(api, run)
-
-
 def test_a_browser_that_leaves_during_a_request_logs_no_error(served):
     ui, api, root, _ = served
     head = b"POST /api/flow_runs/filter HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Length: 2\r\n\r\n"
@@ -153,11 +129,10 @@ def test_a_failed_night_is_logged_once_and_its_copy_runs_the_same_day(served):
 
     log = "\n".join(api.logs(failed))  # By now the failed run's process has logged its last.
     assert (log.count("was not ready"), log.count("does not exist")) == (1, 1)
-    assert not re.search(r"Traceback|\\n", log)
-    # The terminal has the server's log too, so look for the end of this failure's traceback.
     terminal = (root / "log").read().decode()
     assert "was not ready" in terminal
-    assert not re.search(r"SourceError|was not ready.*\\n", terminal)
+    assert "SourceError" not in terminal
+    assert not re.search(r"Traceback|\\n", log + terminal)
 
 
 def test_a_cancelled_run_leaves_a_summary(served):
@@ -171,3 +146,28 @@ def test_a_cancelled_run_leaves_a_summary(served):
     summary = eventually(lambda: api.artifacts(run).get("photos-summary"))
     assert summary.startswith("### Cancelled\n")
     assert "- **day:** 2025-03-01" in summary
+
+
+# Last, because the server's own services may log errors while the database is locked.
+def test_submit_starts_one_run_though_the_database_is_being_written(served):
+    ui, api, root, page = served
+    deployment = api.deployment("vacuum", "clicks")
+    page.goto(f"{ui}/v2/deployments/deployment/{deployment['id']}/run")
+    page.get_by_role("tabpanel", name="Form").get_by_role("spinbutton").fill("3")
+    with closing(sqlite3.connect(root / "prefect/prefect.db", timeout=60)) as writer:
+        writer.execute("BEGIN IMMEDIATE")
+
+        def finish_writing(request):
+            if request.url.endswith("/create_flow_run"):
+                page.wait_for_timeout(2000)
+                writer.rollback()
+
+        page.on("request", finish_writing)
+        try:
+            run = submit(page)
+        finally:
+            page.remove_listener("request", finish_writing)
+    which = {"deployments": {"id": {"any_": [deployment["id"]]}}}
+    started = api.post("/flow_runs/filter", which)
+    assert [(found["id"], found["parameters"]["keep"]) for found in started] == [(run["id"], 3)]
+    ended(api, run)

@@ -117,7 +117,7 @@ def test_datasets_in_folders_of_one_name_share_no_name_or_key(server, flows, dis
     for team in ("team-a", "team-b"):
         flows.publish_flow(str(disk / "source"), f"{disk}/{team}/clicks")
         runs.append(server.newest_run())
-        keys += [artifact["key"] for artifact in server.by_key(runs[-1]).values()]
+        keys += [item["key"] for item in server.of_run("artifacts", runs[-1]) if item["key"]]
         resource = f"shardmill.dataset.{disk}/{team}/clicks"
         [event] = eventually(lambda resource=resource: server.events("shardmill.", resource))
         assert event["resource"]["prefect.resource.name"] == f"clicks in {disk}/{team}"
