@@ -149,7 +149,8 @@ def flows(server):
 
     with temporary_settings({PREFECT_API_URL: str(server)}):
         yield flows
-        # Its thread imports as it polls, and dies if TensorFlow Datasets has replaced `import`.
+        # Stop the log thread. Importing TensorFlow Datasets replaces `__import__` for a moment,
+        # and the thread dies if it imports something just then.
         APILogWorker.drain_all(timeout=60)
 
 

@@ -42,7 +42,7 @@ class Artifacts:
         self.create("table", name, description, json.dumps(cells))
 
     def create(self, kind: str, name: str | None, description: str, data: Any) -> UUID | None:
-        """With a `name`, the artifact has a history, and Prefect copies `data` into an event."""
+        """A `name` gives it a key. Prefect then keeps its history, and puts `data` in an event."""
         key = name and artifact_key(self.root, name)
         with self._client() as client:
             artifact = ArtifactCreate(
@@ -65,7 +65,8 @@ class Artifacts:
             for item in client.read_artifacts(artifact_filter=own):
                 if not (item.description or "").startswith(_SUPERSEDED):
                     update = ArtifactUpdate(description=f"{note}: {item.description}")
-                    if item.key and item.type == "markdown":  # An update goes into an event too.
+                    # Prefect copies an update into an event, so leave out the report's link.
+                    if item.key and item.type == "markdown":
                         update.data = f"**{note}.**\n\n{item.data}"
                     client.update_artifact(item.id, update)
 

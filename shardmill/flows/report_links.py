@@ -20,7 +20,7 @@ def show_report(artifacts: Artifacts, dataset: str, report: str | None) -> None:
     """Give the current run a link to `report`, or else the command that opens it.
 
     A link lets its holder read that one report, so it goes into this artifact and nowhere else.
-    The artifact has no name, which keeps it out of the events that automations pass on.
+    The artifact has no key, which keeps the link out of the events that automations pass on.
     """
     if report is None:
         return
