@@ -73,12 +73,15 @@ class BlockRing:
         end, size, *_ = self._rows[block].tolist()
         return self._holds(end, size, self._counters[_WRITTEN])
 
-    def fill(self, block: int, items: int, fetch: Callable[[], bytes]) -> None:
-        """Fetch a block, unless another process has it or is about to. One thread at a time."""
+    def fill(self, block: int, items: int, fetch: Callable[[], bytes | None]) -> None:
+        """Fetch a block, unless another process has it or is about to. One thread at a time.
+
+        `fetch` gives None if the block is no longer needed.
+        """
         self._lock(1 + block)
         try:
-            if block not in self:
-                self._write(block, items, fetch())
+            if block not in self and (data := fetch()):
+                self._write(block, items, data)
         finally:
             self._unlock(1 + block)
 

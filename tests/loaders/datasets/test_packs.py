@@ -10,6 +10,7 @@ from PIL import Image
 
 from shardmill import LoaderError, UsageError, publish
 from shardmill.loaders import Loader, open_dataset
+from shardmill.loaders.cache.prefetch import PrefetchCache
 from shardmill.loaders.datasets.published import packs
 from shardmill.loaders.order.shuffle import Order
 from shardmill.store import streaming
@@ -118,6 +119,20 @@ def test_a_view_of_most_images_still_fetches_each_block_once(remote, proxy):
     view = open_dataset(remote, columns="n").filter(np.arange(COUNT) % 10 > 0)
     assert sorted(checked(Loader(view, 64, shuffle=True))) == [n for n in range(COUNT) if n % 10]
     assert reads(proxy) == COUNT // 24
+
+
+def test_a_fetch_whose_turn_comes_after_its_block_was_read_asks_for_nothing(
+    remote, proxy, monkeypatch
+):
+    """As when another worker fetched the block first, and the last read gave its memory back."""
+    queued = []
+    monkeypatch.setattr(
+        PrefetchCache, "start", lambda _, keys, load: queued.extend((load, key) for key in keys)
+    )
+    open_dataset(remote).__getitems__(range(48))
+    for load, key in queued:
+        load(key)
+    assert (len(queued), reads(proxy)) == (2, 2)
 
 
 def test_indexing_fetches_one_image(remote, proxy, monkeypatch):

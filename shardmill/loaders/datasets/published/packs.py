@@ -93,8 +93,9 @@ class RemotePacks:
 
     def take(self, image: int) -> bytes | None:
         block = self._block_of(image)
-        if self._announced.pop(image, False) and block not in self._ring:
+        if self._announced.get(image) and block not in self._ring:
             self._fetches.get([block], self._fetch)
+        self.forget(image)  # After the fetch, which looks for it, and before the block is freed.
         first = self._span(block)[0]
         start, stop = self._index.span(image)
         return self._ring.take(block, start - first, stop - first)
@@ -118,9 +119,15 @@ class RemotePacks:
         return self._index.span(first)[0], self._index.span(stop - 1)[1]
 
     def _fetch(self, block: int) -> None:
-        path, _ = self._index.file(int(self._bounds[block]))
-        read = partial(self._storage.read_range, path, *self._span(block))
         # The images are then read alone, so only those that are affected fail.
         with suppress(StorageError, OSError):
-            self._ring.fill(block, self._images_in(block), partial(with_retries, read))
+            self._ring.fill(block, self._images_in(block), partial(self._read_if_awaited, block))
         self._fetches.forget(block)
+
+    def _read_if_awaited(self, block: int) -> bytes | None:
+        """While this fetch waited its turn, another worker's copy may have been read and freed."""
+        images = range(*self._bounds[block : block + 2].tolist())
+        if not any(map(self._announced.get, images)):
+            return None
+        path, _ = self._index.file(images.start)
+        return with_retries(partial(self._storage.read_range, path, *self._span(block)))
