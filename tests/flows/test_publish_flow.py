@@ -8,6 +8,7 @@ import os
 import sqlite3
 import threading
 import time
+from contextlib import suppress
 
 import numpy as np
 import psutil
@@ -153,7 +154,8 @@ def test_the_embedded_server_has_no_telemetry_keeps_its_records_and_stops(disk):
     embedded = None
     while embedded is None and publisher.poll() is None:
         time.sleep(0.1)
-        embedded = next((c for c in publisher.children() if "uvicorn" in c.cmdline()), None)
+        with suppress(psutil.NoSuchProcess):  # Libraries start short-lived children on import.
+            embedded = next((c for c in publisher.children() if "uvicorn" in c.cmdline()), None)
     settings = embedded.environ()
     assert (settings[unset[0]], settings[unset[1]].lower()) == ("1", "false")
     assert "127.0.0.1" in embedded.cmdline()

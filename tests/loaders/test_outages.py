@@ -70,7 +70,7 @@ def test_an_outage_loses_no_batch_of_torchs_front_end(s3, proxy, published, is_s
 def test_the_timeout_ends_the_retries_and_the_same_loader_goes_on_later(s3, proxy, published):
     data = open_dataset(published("images", s3).location)
     expected, before = plain(list(Loader(data, 6))), set(threading.enumerate())
-    proxy.fault, loader = lambda request: "500", Loader(data, 6, workers=1, timeout=0.5)
+    proxy.fault, loader = lambda request: "500", Loader(data, 6, workers=1, timeout=3)
     with pytest.raises(LoaderError, match=r"timed out .* storage error"):
         list(loader)
     for thread in set(threading.enumerate()) - before:

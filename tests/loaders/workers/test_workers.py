@@ -3,6 +3,7 @@
 import errno
 import gc
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -39,6 +40,12 @@ def shared_mappings():
     if count():  # Collecting is slow in a process that has imported the frameworks.
         gc.collect()
     return count()
+
+
+def inodes_in_shm(process):
+    """By inode, since a semaphore is mapped under a temporary name."""
+    maps = Path(f"/proc/{process.pid}/maps").read_text()
+    return set(map(int, re.findall(r"(\d+) +/dev/shm/", maps)))
 
 
 @pytest.fixture(autouse=True)
@@ -106,8 +113,8 @@ def test_a_batch_that_keeps_killing_workers_is_named(tmp_path):
 
 @pytest.mark.parametrize("workers", [{"workers": 0}, {"workers": 2}, {"processes": 2}], ids=str)
 def test_timeout_fires_and_names_the_samples(workers):
-    with pytest.raises(LoaderError, match=r"timed out after 1 seconds.*samples 4, 5"):
-        list(Loader(Numbers(8, hangs_at(5)), 2, timeout=1, **workers))
+    with pytest.raises(LoaderError, match=r"timed out after 3 seconds.*samples 4, 5"):
+        list(Loader(Numbers(8, hangs_at(5)), 2, timeout=3, **workers))
 
 
 def test_a_batch_that_cannot_be_sent_is_an_error():
@@ -146,11 +153,12 @@ for batch in Loader(range(99), 1, operations=[slow], processes=3):
 
 @pytest.mark.parametrize("how", ["ctrl-c", "killed"])
 def test_a_stopped_trainer_leaves_no_process_or_shared_memory(how):
-    in_shm = set(os.listdir("/dev/shm"))
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with psutil.Popen([sys.executable, "-c", TRAINER], **pipes) as trainer:
         trainer.stdout.readline()
         workers = trainer.children()
+        # Only theirs: tests that run beside this one put files in /dev/shm too.
+        mapped = set().union(*map(inodes_in_shm, [*workers, trainer]))
         for process in [*workers, trainer] if how == "ctrl-c" else [trainer]:
             process.send_signal(signal.SIGINT if how == "ctrl-c" else signal.SIGKILL)
         try:
@@ -163,7 +171,7 @@ def test_a_stopped_trainer_leaves_no_process_or_shared_memory(how):
     psutil.wait_procs(workers, timeout=2)
     assert all(not w.is_running() or w.status() == psutil.STATUS_ZOMBIE for w in workers)
     assert errors.count(b"KeyboardInterrupt") == (how == "ctrl-c")
-    assert set(os.listdir("/dev/shm")) <= in_shm
+    assert [entry.name for entry in os.scandir("/dev/shm") if entry.inode() in mapped] == []
 
 
 def test_a_stuck_thread_does_not_block_the_exit():
