@@ -60,7 +60,7 @@ class _Worker:
         self.process = context.Process(
             target=serve, args=(theirs, maker, number, count), daemon=True
         )
-        with theirs, _without_opencv_threads():
+        with theirs, _without_opencv_threads(), _sigint_blocked(context):
             self.process.start()
 
     def listen(self, finish: Callable[[Any], Any]) -> None:
@@ -171,6 +171,18 @@ def _stop_all(workers: list[_Worker], owner: int) -> None:
             worker.hang_up()
         for worker in workers:
             worker.stop()
+
+
+@contextmanager
+def _sigint_blocked(context: Any) -> Iterator[None]:
+    """A forked worker inherits the block, so Ctrl-C cannot reach it before it ignores Ctrl-C."""
+    # Only for a fork: a fork server would pass the block on to the user's own processes.
+    blocked = [signal.SIGINT] if context.get_start_method() == "fork" else []
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, blocked)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 @contextmanager

@@ -174,6 +174,19 @@ def test_a_stopped_trainer_leaves_no_process_or_shared_memory(how):
     assert [entry.name for entry in os.scandir("/dev/shm") if entry.inode() in mapped] == []
 
 
+def test_a_worker_ignores_ctrl_c_from_the_moment_of_its_fork():
+    code = """
+import os, signal
+from shardmill.loaders import Loader
+signal.signal(signal.SIGINT, signal.default_int_handler)
+os.register_at_fork(after_in_child=lambda: signal.raise_signal(signal.SIGINT))
+def blocked(_):
+    return len(signal.pthread_sigmask(signal.SIG_BLOCK, []))
+print(*Loader(range(2), 2, operations=[blocked], processes=1), blocked(0))
+"""
+    assert python(code) == (0, "[0 0] 0\n", "")
+
+
 def test_a_stuck_thread_does_not_block_the_exit():
     ran = python(TRAINER.replace("processes=3", "timeout=0.2"), timeout=60)
     assert "timed out" in ran.err
