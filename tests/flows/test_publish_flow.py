@@ -154,7 +154,7 @@ def test_the_embedded_server_has_no_telemetry_keeps_its_records_and_stops(disk):
     embedded = None
     while embedded is None and publisher.poll() is None:
         time.sleep(0.1)
-        with suppress(psutil.NoSuchProcess):  # Libraries start short-lived children on import.
+        with suppress(psutil.NoSuchProcess):  # A child may exit while it is being listed.
             embedded = next((c for c in publisher.children() if "uvicorn" in c.cmdline()), None)
     settings = embedded.environ()
     assert (settings[unset[0]], settings[unset[1]].lower()) == ("1", "false")

@@ -175,8 +175,8 @@ def _stop_all(workers: list[_Worker], owner: int) -> None:
 
 @contextmanager
 def _sigint_blocked(context: Any) -> Iterator[None]:
-    """A forked worker inherits the block, so Ctrl-C cannot reach it before it ignores Ctrl-C."""
-    # Only for a fork: a fork server would pass the block on to the user's own processes.
+    """A forked worker inherits the signal mask, so Ctrl-C cannot interrupt its start."""
+    # Only for a fork: a fork server would pass the mask on to the user's own processes.
     blocked = [signal.SIGINT] if context.get_start_method() == "fork" else []
     before = signal.pthread_sigmask(signal.SIG_BLOCK, blocked)
     try:

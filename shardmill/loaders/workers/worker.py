@@ -45,7 +45,7 @@ def _portable(error: BaseException, worker: int) -> BaseException:
 @retrying_until(threading.Event())  # For ever, since the trainer ends this process.
 def serve(connection: socket.socket, maker: Maker, worker: int, workers: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the trainer's to handle.
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])  # It was blocked for the fork.
     signal.signal(signal.SIGTERM, signal.SIG_DFL)  # The trainer's might save a checkpoint.
     if torch := sys.modules.get("torch"):
         torch.set_num_threads(1)

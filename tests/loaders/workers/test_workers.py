@@ -43,7 +43,7 @@ def shared_mappings():
 
 
 def inodes_in_shm(process):
-    """By inode, since a semaphore is mapped under a temporary name."""
+    """Return the inodes of the files that it maps. A semaphore is mapped under another name."""
     maps = Path(f"/proc/{process.pid}/maps").read_text()
     return set(map(int, re.findall(r"(\d+) +/dev/shm/", maps)))
 
@@ -153,11 +153,11 @@ for batch in Loader(range(99), 1, operations=[slow], processes=3):
 
 @pytest.mark.parametrize("how", ["ctrl-c", "killed"])
 def test_a_stopped_trainer_leaves_no_process_or_shared_memory(how):
+    in_shm = set(os.listdir("/dev/shm"))
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with psutil.Popen([sys.executable, "-c", TRAINER], **pipes) as trainer:
         trainer.stdout.readline()
         workers = trainer.children()
-        # Only theirs: tests that run beside this one put files in /dev/shm too.
         mapped = set().union(*map(inodes_in_shm, [*workers, trainer]))
         for process in [*workers, trainer] if how == "ctrl-c" else [trainer]:
             process.send_signal(signal.SIGINT if how == "ctrl-c" else signal.SIGKILL)
@@ -172,6 +172,9 @@ def test_a_stopped_trainer_leaves_no_process_or_shared_memory(how):
     assert all(not w.is_running() or w.status() == psutil.STATUS_ZOMBIE for w in workers)
     assert errors.count(b"KeyboardInterrupt") == (how == "ctrl-c")
     assert [entry.name for entry in os.scandir("/dev/shm") if entry.inode() in mapped] == []
+    # Tests that run beside this one add semaphores and Paddle's files.
+    added = set(os.listdir("/dev/shm")) - in_shm
+    assert [name for name in added if not name.startswith(("sem.", "paddle_"))] == []
 
 
 def test_a_worker_ignores_ctrl_c_from_the_moment_of_its_fork():

@@ -82,7 +82,7 @@ class RemotePacks:
                 by_block[self._block_of(image)].append(image)
         for block, wanted in by_block.items():
             start, stop = self._span(block)
-            share = (stop - start) * len(wanted) // self._images_in(block)
+            share = (stop - start) * len(wanted) // len(self._images_in(block))
             is_whole = self._ring.is_worth_fetching(block, stop - start, share)
             announced.update(dict.fromkeys(wanted, is_whole))
             if not is_whole:
@@ -95,7 +95,7 @@ class RemotePacks:
         block = self._block_of(image)
         if self._announced.get(image) and block not in self._ring:
             self._fetches.get([block], self._fetch)
-        self.forget(image)  # After the fetch, which looks for it, and before the block is freed.
+        self.forget(image)  # Not sooner: a block with no announced image is not fetched.
         first = self._span(block)[0]
         start, stop = self._index.span(image)
         return self._ring.take(block, start - first, stop - first)
@@ -111,23 +111,27 @@ class RemotePacks:
     def _block_of(self, image: int) -> int:
         return int(self._bounds.searchsorted(image, side="right")) - 1
 
-    def _images_in(self, block: int) -> int:
-        return int(self._bounds[block + 1] - self._bounds[block])
+    def _images_in(self, block: int) -> range:
+        return range(*self._bounds[block : block + 2].tolist())
 
     def _span(self, block: int) -> tuple[int, int]:
-        first, stop = self._bounds[block : block + 2].tolist()
-        return self._index.span(first)[0], self._index.span(stop - 1)[1]
+        images = self._images_in(block)
+        return self._index.span(images[0])[0], self._index.span(images[-1])[1]
 
     def _fetch(self, block: int) -> None:
+        read = partial(self._read_if_needed, block)
         # The images are then read alone, so only those that are affected fail.
         with suppress(StorageError, OSError):
-            self._ring.fill(block, self._images_in(block), partial(self._read_if_awaited, block))
+            self._ring.fill(block, len(self._images_in(block)), read)
         self._fetches.forget(block)
 
-    def _read_if_awaited(self, block: int) -> bytes | None:
-        """While this fetch waited its turn, another worker's copy may have been read and freed."""
-        images = range(*self._bounds[block : block + 2].tolist())
+    def _read_if_needed(self, block: int) -> bytes | None:
+        """Return the block's bytes, or None if this process waits for none of its images.
+
+        While a fetch is queued, its images may be read from a copy that another worker fetched.
+        """
+        images = self._images_in(block)
         if not any(map(self._announced.get, images)):
             return None
-        path, _ = self._index.file(images.start)
+        path, _ = self._index.file(images[0])
         return with_retries(partial(self._storage.read_range, path, *self._span(block)))
